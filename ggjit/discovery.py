@@ -1,0 +1,132 @@
+"""Finds what extends ggjit: the modules of its own packages, and installed plug-ins."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import pkgutil
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, Self
+
+from ggjit.errors import warn
+from ggjit.locks import Lock
+
+PLUGIN_GROUP = "ggjit.plugins"
+PLUGIN_INTERFACE = 1
+"""Goes up when a plug-in written for the last one could misbehave."""
+
+problems: dict[str, str] = {}
+"""By name, why a module or a plug-in did not load."""
+
+_loaded: set[str] = set()
+_lock = Lock()
+_plugins_registrations: ContextVar[list[Registration] | None] = ContextVar("registrations", default=None)
+
+
+class Registration:
+    """Undoes a registration, through `undo()` or at the end of a `with` block."""
+
+    def __init__(self, undo: Callable[[], None]) -> None:
+        self._undo: Callable[[], None] | None = undo
+        if (made := _plugins_registrations.get()) is not None:
+            made.append(self)
+
+    def undo(self) -> None:
+        undo, self._undo = self._undo, None
+        if undo is not None:
+            undo()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.undo()
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def load_package(package: str) -> None:
+    """Imports every module of a package, once. A module that fails is reported, and does not stop the others."""
+    with _lock:
+        if package in _loaded:
+            return
+        token = _plugins_registrations.set(None)  # ours stay, even if a failing plug-in caused the import
+        try:
+            for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+                try:
+                    importlib.import_module(module.name)
+                except Exception as error:
+                    problems[module.name] = describe(error)
+                    warn(f"{module.name} failed to load: {problems[module.name]}")
+        finally:
+            _plugins_registrations.reset(token)
+        _loaded.add(package)
+
+
+def load_plugins() -> None:
+    """Starts every installed plug-in, once. One that fails is reported, and leaves nothing registered."""
+    with _lock:
+        if PLUGIN_GROUP in _loaded:
+            return
+        _loaded.add(PLUGIN_GROUP)  # first, as a plug-in may ask for the devices
+        failures: dict[str, str] = {}
+        for entry in _entry_points(failures):
+            if reason := _start(entry):
+                failures[f"plug-in {entry.name}"] = reason
+        problems.update(failures)
+    for name, reason in failures.items():
+        warn(f"{name} failed to load: {reason}")
+
+
+def _entry_points(failures: dict[str, str]) -> list[Any]:
+    if not any(map(_may_hold_plugins, sys.path)):
+        return []
+    from importlib.metadata import distributions
+
+    found: dict[tuple[str, str], Any] = {}
+    for distribution in distributions():
+        try:
+            for entry in distribution.entry_points.select(group=PLUGIN_GROUP):
+                found.setdefault((entry.name, entry.value), entry)
+        except Exception as error:
+            failures[f"the entry points of {distribution.name}"] = describe(error)
+    return [found[key] for key in sorted(found)]
+
+
+def _may_hold_plugins(place: str) -> bool:
+    """A quick look, which spares most starts the import of `importlib.metadata`."""
+    try:
+        names = os.listdir(place or ".")
+    except OSError:
+        return os.path.isfile(place)  # an archive
+    for name in names:
+        if name.lower().endswith((".dist-info", "egg-info")):
+            with contextlib.suppress(OSError), open(os.path.join(place, name, "entry_points.txt"), "rb") as file:
+                if PLUGIN_GROUP.encode() in file.read():
+                    return True
+    return False
+
+
+def _start(entry: Any) -> str | None:
+    """Loads one plug-in, or says why it cannot be."""
+    made: list[Registration] = []
+    token = _plugins_registrations.set(made)
+    try:
+        plugin = entry.load()
+        interface = getattr(plugin, "GGJIT_INTERFACE", None)
+        if interface == PLUGIN_INTERFACE:
+            plugin.register()
+            return None
+        reason = f"its GGJIT_INTERFACE is {interface!r}, and this ggjit has interface {PLUGIN_INTERFACE}"
+    except (Exception, SystemExit) as error:
+        reason = describe(error)
+    finally:
+        _plugins_registrations.reset(token)
+    for registration in reversed(made):
+        registration.undo()
+    return reason

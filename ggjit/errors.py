@@ -1,0 +1,60 @@
+"""The errors and warnings that ggjit raises. Each error is also the builtin that fits."""
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+
+class Error(Exception):
+    """The base of every error that ggjit raises on purpose."""
+
+
+class ShapeError(Error, ValueError):
+    """Shapes, axes or sizes do not fit together."""
+
+
+class DTypeError(Error, TypeError, ValueError):
+    """A dtype is unknown, or wrong for its use, or a value does not fit in it."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument, an input or a setting has a value that cannot be used."""
+
+
+class GraphError(Error, ValueError):
+    """A graph cannot be computed as it was built."""
+
+
+class BoundsError(Error, IndexError):
+    """An index, a position or a byte range lies outside what it points into."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A plan or a buffer needs more memory than its device has."""
+
+
+class DeviceError(Error, RuntimeError):
+    """A device is missing, cannot do what was asked of it, or failed."""
+
+
+class FormatError(Error, ValueError):
+    """A file is damaged, or holds something that ggjit cannot use."""
+
+
+class NotFoundError(Error, FileNotFoundError):
+    """A file, a folder or a hub repository cannot be found or opened."""
+
+
+class GgjitWarning(UserWarning):
+    """The category of every warning that ggjit issues."""
+
+
+def warn(message: str) -> None:
+    """Warns at the user's own line, however deep in the package the cause was found."""
+    package = os.path.dirname(__file__) + os.sep
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, GgjitWarning, stacklevel=level)
