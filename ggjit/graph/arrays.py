@@ -1,0 +1,64 @@
+"""Turns whatever users pass as data into clean NumPy arrays, and quantised blocks into values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ggjit.errors import DTypeError
+from ggjit.graph.dtypes import BFLOAT16, Array, DType
+
+
+def as_array(what: str, data: Any) -> Array:
+    """An array of numbers from an array, nested lists, a number or a DLPack tensor."""
+    try:
+        if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
+            data = np.from_dlpack(data)
+        array = np.asarray(data)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise DTypeError(f"{what}: cannot read a {type(data).__name__} as an array: {error}") from error
+    if array.dtype.kind not in "biuf" and array.dtype.name != BFLOAT16.name:
+        raise DTypeError(f"{what}: expected numbers that fit in 64 bits, got {array.dtype} values")
+    return array
+
+
+def convert(what: str, data: Any, dtype: DType) -> Array:
+    """A dense, aligned array of `dtype`: `data` itself if it is one. Only floats may lose precision."""
+    array = as_array(what, data)
+    if array.dtype != dtype.dtype and dtype.kind != "float" and array.size:
+        if array.dtype.kind not in "biu":
+            raise DTypeError(f"{what}: expected {dtype} values, got {array.dtype}")
+        low, high = (0, 1) if dtype.kind == "bool" else (np.iinfo(dtype.dtype).min, np.iinfo(dtype.dtype).max)
+        for extreme in (int(array.min()), int(array.max())):
+            if not low <= extreme <= high:
+                raise DTypeError(f"{what}: {extreme} does not fit in {dtype}")
+    with np.errstate(over="ignore"):
+        return np.require(array, dtype.dtype, ["C", "A", "E"])
+
+
+def encode(values: Array, dtype: DType) -> Array:
+    """The GGUF block bytes of float32 values, flat."""
+    import gguf
+
+    kind = gguf.GGMLQuantizationType[dtype.name.upper()]
+    blocks = values.reshape(-1, values.shape[-1])
+    try:
+        return gguf.quants.quantize(blocks, kind).reshape(-1) if values.size else np.empty(0, np.uint8)
+    except NotImplementedError:
+        raise DTypeError(f"quantize: there is no encoder for {dtype}; load it from a GGUF file") from None
+
+
+def decode(raw: Array, dtype: DType) -> Array:
+    """The values that some bytes hold, flat. Plain dtypes are not copied."""
+    if not dtype.is_quantized:
+        return raw.view(dtype.dtype)
+    import gguf
+
+    kind = gguf.GGMLQuantizationType[dtype.name.upper()]
+    return gguf.quants.dequantize(raw, kind) if raw.size else np.empty(0, np.float32)
+
+
+def raw_bytes(array: Array) -> Array:
+    """The bytes of a dense array, flat and not copied."""
+    return array.reshape(-1).view(np.uint8)

@@ -1,0 +1,127 @@
+"""Ops that users define, by a shape rule and a function of arrays."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ggjit.errors import ArgumentError, ShapeError
+from ggjit.graph.bundles import Bundle, Result, results_of
+from ggjit.graph.dims import Expr, Size, product, upper
+from ggjit.graph.dtypes import FLOAT32, DType, plain_dtype
+from ggjit.graph.functions import ArrayFunction
+from ggjit.graph.op import OPS, Op
+from ggjit.graph.operands import TensorLike, plain
+from ggjit.graph.shapes import as_shape
+from ggjit.graph.tensor import Tensor
+
+
+class _Node(Tensor):
+    """Keeps its own definition, as the name may be defined again: in a notebook, or by a factory."""
+
+    def __init__(self, definition: Op, /, *arguments: Any, **attrs: Any) -> None:
+        self._definition = definition
+        super().__init__(definition.name, *arguments, **attrs)
+
+    @property
+    def definition(self) -> Op:
+        return self._definition
+
+
+class _BundleNode(_Node, Bundle):
+    pass
+
+
+def computed_as(dtype: DType) -> DType:
+    """numba has no 16-bit floats."""
+    return FLOAT32 if dtype.kind == "float" and dtype.block_bytes == 2 else dtype
+
+
+def work(function: ArrayFunction, node: Tensor) -> Size:
+    """A rough count of operations."""
+    shapes = [*(x.shape for x in node.inputs), *(result.shape for result in results_of(node))]
+    return max(map(product, shapes), key=upper) * function.flops
+
+
+def define(name: str, rule: Callable[..., Any], function: ArrayFunction) -> Op:
+    if name in OPS and OPS[name].function is None:
+        raise ArgumentError(
+            f"custom_op: {name} is a built-in op; choose another name, or give it a kernel with register_kernel"
+        )
+    wanted = _keywords(rule, function.attributes)
+
+    def build(*operands: TensorLike, **given: Any) -> Any:
+        inputs, attrs = list(map(plain, operands)), _attributes(name, function, given)
+        keywords = {each: attrs[each] for each in wanted}
+        try:
+            inspect.signature(rule).bind(*inputs, **keywords)
+        except TypeError as error:
+            raise ArgumentError(
+                f"{name}: {len(inputs)} inputs do not fit its shape rule {inspect.signature(rule)}: {error}"
+            ) from None
+        answer = rule(*inputs, **keywords)
+        several = isinstance(answer, list | tuple) and len(answer) > 0 and not _is_pair(answer)
+        results = [_result(name, each) for each in (answer if several else [answer])]
+        function.calls(name, [x.shape for x in inputs], [result.shape for result in results])
+        inputs = [x.astype(computed_as(x.dtype)) for x in inputs]
+        wide = [Result(shape, computed_as(dtype)) for shape, dtype in results]
+        if len(wide) == 1:
+            nodes: Sequence[Tensor] = [_Node(definition, inputs, *wide[0], **attrs)]
+        else:
+            nodes = _BundleNode(definition, inputs, wide, **attrs).unpacked()
+        outputs = tuple(node.astype(result.dtype) for node, result in zip(nodes, results, strict=True))
+        return outputs if several else outputs[0]
+
+    build.__name__ = build.__qualname__ = name
+    build.__doc__, build.__module__ = function.python.__doc__, function.python.__module__
+    defaults = {each: _plain_data(name, each, value) for each, value in function.defaults.items()}
+    definition = Op(name, build, function=function, defaults=defaults, flops=lambda node: work(function, node))
+    OPS[name] = definition
+    return definition
+
+
+def _keywords(rule: Callable[..., Any], attributes: Sequence[str]) -> list[str]:
+    """The attributes that a shape rule asks for."""
+    parameters = inspect.signature(rule).parameters
+    takes_all = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+    return [each for each in attributes if takes_all or each in parameters]
+
+
+def _attributes(op: str, function: ArrayFunction, given: Mapping[str, Any]) -> dict[str, Any]:
+    attrs = {**function.defaults, **given}
+    faults = [f"there is no attribute {name!r}" for name in attrs if name not in function.attributes]
+    faults += [f"attribute {name!r} is missing" for name in function.attributes if name not in attrs]
+    if faults:
+        raise ArgumentError(f"{op}: {', and '.join(faults)}; it takes {function.attributes}, by keyword")
+    return {name: _plain_data(op, name, attrs[name]) for name in function.attributes}
+
+
+def _plain_data(op: str, name: str, value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(_plain_data(op, name, item) for item in value)
+    value = value.item() if isinstance(value, np.generic) else value
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        raise ArgumentError(f"{op}: {name}={value} does not fit in int64")
+    if value is None or type(value) in (bool, int, float, str) or isinstance(value, Expr):
+        return value
+    raise ArgumentError(
+        f"{op}: {name} is a {type(value).__name__}, but an attribute is a number, a size, a string, None "
+        "or a tuple of those; pass an array as an input"
+    )
+
+
+def _is_pair(answer: Any) -> bool:
+    return isinstance(answer, tuple) and len(answer) == 2 and not isinstance(answer[1], Tensor | tuple | list)
+
+
+def _result(op: str, answer: Any) -> Result:
+    if isinstance(answer, Tensor):
+        return Result(answer.shape, answer.dtype)
+    if not _is_pair(answer) or isinstance(answer[1], int | Expr):
+        raise ShapeError(
+            f"{op}: its shape rule gave {answer!r}; an output is a (shape, dtype) pair, or a tensor to be like"
+        )
+    return Result(as_shape(op, answer[0]), plain_dtype(op, answer[1]))

@@ -1,0 +1,131 @@
+"""Inputs and constants: the tensors that a graph starts from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ggjit.errors import ArgumentError, DTypeError, ShapeError
+from ggjit.graph.arrays import as_array, convert, decode, encode, raw_bytes
+from ggjit.graph.dims import Expr, Shape, product, upper
+from ggjit.graph.dtypes import (
+    FLOAT32,
+    QUANTIZED,
+    Array,
+    DType,
+    DTypeLike,
+    as_dtype,
+    default_dtype,
+    plain_dtype,
+    stored_dtype,
+)
+from ggjit.graph.op import op, per_element
+from ggjit.graph.shapes import ShapeLike, as_shape
+from ggjit.graph.tensor import Tensor
+
+
+class Source:
+    """The unchanging bytes behind a constant."""
+
+    def __init__(self, memory: Array) -> None:
+        self.memory = memory
+        memory.flags.writeable = False
+
+    def release(self) -> None:
+        """A hint that the bytes will not be read soon. They stay readable."""
+
+
+class Constant(Tensor):
+    def __init__(self, source: Source, shape: Shape, dtype: DType) -> None:
+        super().__init__("constant", (), shape, dtype)
+        self.source = source
+
+    def values(self) -> Array:
+        """The values, read-only and dequantised."""
+        return decode(self.source.memory, self.dtype).reshape(tuple(map(upper, self.shape)))
+
+    def numpy(self) -> Array:
+        return self.values().copy()
+
+
+def static_shape(op: str, shape: ShapeLike) -> Shape:
+    sizes = as_shape(op, shape)
+    if any(isinstance(size, Expr) for size in sizes):
+        raise ShapeError(f"{op}: {sizes}: the shape is fixed, so it cannot hold a Dim")
+    return sizes
+
+
+@op(flops=per_element(0))
+def input(name: str, shape: ShapeLike, dtype: DTypeLike = "float32") -> Tensor:
+    """A value that each call of a plan supplies, under this name."""
+    if not isinstance(name, str) or not name:
+        raise ArgumentError(f"input: the name must be a non-empty string, not {name!r}")
+    return Tensor("input", (), as_shape("input", shape), plain_dtype("input", dtype), name=name).named(name)
+
+
+@op(flops=per_element(0))
+def constant(array: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """A snapshot of an array. With no dtype, float64 values become float32."""
+    values = as_array("constant", array)
+    target = default_dtype(values) if dtype is None else as_dtype(dtype)
+    if target.is_quantized:
+        return quantize(values, target)
+    snapshot = convert("constant", values, target)
+    if np.may_share_memory(snapshot, values):
+        snapshot = snapshot.copy()
+    return Constant(Source(raw_bytes(snapshot)), snapshot.shape, target)
+
+
+def quantize(array: Any, dtype: DTypeLike) -> Tensor:
+    """A constant that holds an array, or another constant, in a block format such as "q4_0"."""
+    target = stored_dtype(dtype)
+    if not target.is_quantized:
+        return constant(array, target)
+    values = convert("quantize", array.values() if isinstance(array, Constant) else array, FLOAT32)
+    _require_whole_blocks("quantize", values.shape, target)
+    with np.errstate(over="raise", invalid="raise"):
+        try:
+            if values.size and not np.isfinite([values.min(), values.max()]).all():
+                raise FloatingPointError
+            raw = encode(np.where(np.abs(values) < _NEGLIGIBLE, np.float32(0), values), target)
+        except FloatingPointError:
+            raise DTypeError(
+                f"quantize: values from {values.min()} to {values.max()} do not fit in {target}, "
+                "whose block scales are finite float16"
+            ) from None
+    if isinstance(array, Constant):
+        array.source.release()
+    return from_source(Source(raw), target, values.shape, getattr(array, "name", None))
+
+
+_NEGLIGIBLE = 1e-30  # far below the smallest scale; the reciprocal of less would overflow in the encoder
+
+
+def from_blocks(raw: Any, dtype: DTypeLike, shape: ShapeLike) -> Tensor:
+    """A constant from a snapshot of its bytes, laid out as in a GGUF file."""
+    try:
+        data = raw.tobytes() if isinstance(raw, np.ndarray) else memoryview(raw).tobytes()
+    except TypeError:
+        raise DTypeError(f"from_blocks: expected bytes or an array, got a {type(raw).__name__}") from None
+    return from_source(Source(np.frombuffer(data, np.uint8)), dtype, shape)
+
+
+def from_source(source: Source, dtype: DTypeLike, shape: ShapeLike, name: str | None = None) -> Tensor:
+    """A constant that reads its bytes where they are. A block format that is no dtype becomes float32."""
+    target, sizes = stored_dtype(dtype), static_shape("from_blocks", shape)
+    _require_whole_blocks("from_blocks", sizes, target)
+    expected = target.nbytes(upper(product(sizes)))
+    if source.memory.size != expected:
+        raise ShapeError(f"from_blocks: {target} {sizes} takes {expected} bytes, not {source.memory.size}")
+    if target.is_quantized and target not in QUANTIZED:
+        values = decode(source.memory, target)
+        source.release()
+        source, target = Source(raw_bytes(values)), FLOAT32
+    tensor = Constant(source, sizes, target)
+    return tensor if name is None else tensor.named(name)
+
+
+def _require_whole_blocks(op: str, shape: Shape, dtype: DType) -> None:
+    if dtype.is_quantized and (not shape or shape[-1] % dtype.block_size):
+        raise ShapeError(f"{op}: {shape}: in {dtype} the last axis must be a multiple of {dtype.block_size}")

@@ -1,0 +1,81 @@
+"""What defines an op. One definition is enough for it to run, on the reference device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from ggjit.errors import BoundsError, Error
+from ggjit.graph.cases import Case
+from ggjit.graph.dims import Size, product
+from ggjit.graph.layout import Layout
+
+if TYPE_CHECKING:
+    from ggjit.graph.functions import ArrayFunction
+    from ggjit.graph.tensor import Tensor
+
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+
+class Guard(NamedTuple):
+    """A condition on the live sizes that the bounds could not decide: `margin >= 0`."""
+
+    margin: Size
+    error: type[Error]
+    message: str
+
+
+class IndexRange(NamedTuple):
+    """The values of a node's input number `position` must lie in `start <= value < stop`."""
+
+    position: int
+    start: Size
+    stop: Size
+
+
+def index_error(op: str, index: int, start: int, stop: int) -> BoundsError:
+    return BoundsError(f"{op}: index {index} is out of range; it must be at least {start} and below {stop}")
+
+
+def per_element(flops: int) -> Callable[[Tensor], Size]:
+    return lambda node: flops * product(node.shape)
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    build: Callable[..., Any]
+    """The public function. It checks its arguments and holds the shape rule."""
+    evaluate: Callable[..., Any] | None = None
+    """The meaning in NumPy, from the inputs (floats as float64) and the attributes at live sizes. A bundle's
+    is a tuple."""
+    function: ArrayFunction | None = None
+    """For a user's op, in place of `evaluate`."""
+    view: Callable[..., Layout | None] | None = None
+    """For a view, in place of `evaluate`: its layout, from its input's layout and its attributes."""
+    flops: Callable[[Tensor], Size] = field(default=per_element(1))
+    cases: Sequence[Case] = ()
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Optional attributes. A kernel that does not declare one is used only while it has this value."""
+    decompose: Callable[..., Tensor] | None = None
+    """The same result from other ops, given the inputs and attributes, for devices that lack this one."""
+    guards: Callable[[Tensor], Iterable[Guard]] | None = None
+    indices: Callable[[Tensor], IndexRange | None] | None = None
+    elementwise: bool = False
+    writes_state: bool = False
+    in_place: bool = False
+    """Whether the result lives in the memory of the first input."""
+
+
+OPS: dict[str, Op] = {}
+
+
+def op(*, name: str = "", **definition: Any) -> Callable[[Builder], Builder]:
+    """Defines the op that the decorated function builds, under that function's name."""
+
+    def define(build: Builder) -> Builder:
+        OPS[name or build.__name__] = Op(name or build.__name__, build, **definition)
+        return build
+
+    return define

@@ -1,0 +1,77 @@
+"""Turns the arguments of an op into tensors: arrays, Python numbers and sizes mix freely with them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from ggjit.errors import DTypeError
+from ggjit.graph.dims import Expr, bounds
+from ggjit.graph.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType, floating, promote
+from ggjit.graph.leaves import constant
+from ggjit.graph.op import OPS
+from ggjit.graph.tensor import Tensor
+
+TensorLike: TypeAlias = Any
+"""A tensor, a NumPy array, nested lists, a number or a size."""
+
+_FLOAT16_OVERFLOW = 65520
+_WEAK: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT32}
+
+
+def _weak_dtype(value: TensorLike) -> DType | None:
+    """Numbers and sizes are weak: they have a kind, but take their width from the tensor that they meet."""
+    if isinstance(value, Expr):
+        return INT64
+    return next((dtype for kind, dtype in _WEAK.items() if isinstance(value, kind)), None)
+
+
+def as_tensor(value: TensorLike, dtype: DType | None = None) -> Tensor:
+    """`value` as a tensor; of `dtype`, if one is given."""
+    tensor: Tensor
+    if dtype is FLOAT16 and _weak_dtype(value):
+        largest = max(map(abs, bounds(value)))
+        if _FLOAT16_OVERFLOW <= largest < math.inf:
+            raise DTypeError(f"{value} meets a float16 tensor, but {largest} does not fit in float16; use astype")
+    if isinstance(value, Expr):
+        tensor = OPS["full"].build((), value, dtype=dtype or INT64)
+    elif isinstance(value, Tensor):
+        tensor = value
+    elif dtype and (dtype.kind == "float" or _weak_dtype(value) in (BOOL, INT64)):
+        tensor = constant(value, dtype)
+    else:
+        tensor = constant(value)
+    return tensor if dtype is None else tensor.astype(dtype)
+
+
+def plain(value: TensorLike) -> Tensor:
+    """`value` as a tensor, dequantised if need be."""
+    tensor = as_tensor(value)
+    return tensor.astype(FLOAT32) if tensor.dtype.is_quantized else tensor
+
+
+def as_floats(value: TensorLike) -> Tensor:
+    tensor = as_tensor(value)
+    return tensor.astype(floating(tensor.dtype))
+
+
+def as_indices(op: str, value: TensorLike) -> Tensor:
+    tensor = as_tensor(value)
+    if tensor.dtype.kind != "int":
+        if tensor.max_bytes:
+            raise DTypeError(f"{op}: indices and positions must be integers, not {tensor.dtype}")
+        return tensor.astype(INT64)  # NumPy reads an empty list as floats
+    return tensor
+
+
+def unify(*values: TensorLike, rule: Callable[[DType], DType] = lambda dtype: dtype) -> list[Tensor]:
+    """The values as tensors of one dtype: their promoted dtype, passed through `rule`."""
+    values = tuple(value if _weak_dtype(value) else as_tensor(value) for value in values)
+    strong = [value.dtype for value in values if isinstance(value, Tensor)]
+    dtype = promote(*strong) if strong else BOOL
+    for value in values:
+        weak = _weak_dtype(value)
+        if weak and weak.kind != dtype.kind:
+            dtype = promote(dtype, weak)
+    return [as_tensor(value, rule(dtype)) for value in values]

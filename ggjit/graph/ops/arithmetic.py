@@ -1,0 +1,83 @@
+"""Elementwise arithmetic on two operands."""
+
+from __future__ import annotations
+
+from math import inf, nan
+
+import numpy as np
+
+from ggjit.graph.cases import Case, N, bools, floats, ints
+from ggjit.graph.dtypes import Array
+from ggjit.graph.op import op, per_element
+from ggjit.graph.operands import TensorLike, plain
+from ggjit.graph.ops.elementwise import any_dtype, apply, binary, numbers, to_float
+from ggjit.graph.tensor import Tensor
+
+_FLOATS = Case(floats(N, 37, special=(nan, inf, 0)), floats(37, special=(-inf,)))
+_INTS = Case(ints(5, 19), ints(5, 1, dtype="int64"))
+_BOOLS = Case(bools(67), bools(67))
+_DIVISIONS = [
+    Case(floats(7, 37, special=(1e30, inf, 0)), floats(37, special=(0, -inf, 1e-3))),
+    Case(ints(67, special=(-(2**31),)), ints(67, low=-3, high=4)),
+]
+
+add = binary(
+    "add",
+    np.add,
+    any_dtype,
+    [
+        _FLOATS,
+        _INTS,
+        _BOOLS,
+        Case(floats(), floats()),
+        Case(floats(3, 0, 2), floats(2)),
+        Case(floats(2, 1, 3, 1, 2, 5), floats(3, 1, 2, 1, 1)),
+        Case(floats(61, 1031), floats(61, 1)),
+        Case(floats(3, 37, dtype="float16"), floats(37, dtype="float16")),
+        Case(floats(3, 37, dtype="bfloat16"), 2.5),
+        Case(floats(7, dtype="float64"), ints(7)),
+    ],
+)
+subtract = binary("subtract", np.subtract, numbers, [_FLOATS, _INTS])
+multiply = binary("multiply", np.multiply, any_dtype, [_FLOATS, _INTS, _BOOLS, Case(floats(N, 3), N)])
+divide = binary("divide", np.divide, to_float, [_FLOATS, _INTS], flops=4)
+floor_divide = binary("floor_divide", np.floor_divide, numbers, _DIVISIONS, flops=20)
+remainder = binary("remainder", np.remainder, numbers, _DIVISIONS, flops=20)
+maximum = binary("maximum", np.maximum, any_dtype, [_FLOATS, _INTS, _BOOLS])
+minimum = binary("minimum", np.minimum, any_dtype, [_FLOATS, _INTS, _BOOLS])
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    if base.dtype.kind == "f":
+        return np.asarray(np.power(base, exponent))
+    # A negative power of an integer is truncated toward zero, where NumPy would raise.
+    whole = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, whole)
+
+
+pow = binary(
+    "pow",
+    _power,
+    numbers,
+    [
+        Case(floats(7, 37, low=0.1, special=(0, 1, inf, nan)), floats(37, special=(0, inf, -inf))),
+        Case(floats(7, 37, special=(0, -1, -inf)), ints(37, low=-3, high=5)),
+        Case(floats(37), 0.5),
+        Case(ints(67, low=-4, high=5), ints(67, low=-2, high=9)),
+    ],
+    flops=60,
+)
+
+
+@op(
+    evaluate=lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    decompose=lambda x, low, high: minimum(maximum(x, low), high),
+    cases=[Case(floats(N, 37, special=(nan,)), -1, floats(37)), Case(ints(19), -5, 5)],
+    flops=per_element(2),
+    elementwise=True,
+)
+def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Tensor:
+    """Limits `x` to the range from `min` to `max`. Either may be left out."""
+    if min is None:
+        return plain(x) if max is None else minimum(x, max)
+    return maximum(x, min) if max is None else apply("clip", x, min, max, rule=numbers)

@@ -1,0 +1,157 @@
+"""Scaled dot-product attention, with grouped heads."""
+
+from __future__ import annotations
+
+import math
+from math import inf
+
+import numpy as np
+
+from ggjit.errors import ArgumentError, DTypeError, GraphError, ShapeError
+from ggjit.graph.cases import Case, Data, N, bools, floats, ints
+from ggjit.graph.dims import Expr, Shape, Size, exact_quotient, product, same
+from ggjit.graph.dtypes import Array, promote
+from ggjit.graph.op import IndexRange, op
+from ggjit.graph.operands import TensorLike, as_floats, as_indices, plain
+from ggjit.graph.ops.views import expand_dims
+from ggjit.graph.shapes import broadcast, require_broadcasts, require_same
+from ggjit.graph.state import State, Write
+from ggjit.graph.tensor import Tensor
+
+
+def token_positions(op: str, positions: TensorLike, shape: Shape) -> Tensor:
+    """Positions of shape (..., tokens), with an axis added so that they broadcast over `shape`'s heads."""
+    tensor = as_indices(op, positions)
+    require_broadcasts(op, f"for {shape}, positions", tensor.shape, (*shape[:-3], shape[-2]))
+    return expand_dims(tensor, -2) if tensor.ndim > 1 else tensor
+
+
+def optional_inputs(node: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    """An attention node's positions and mask."""
+    positions = node.inputs[3] if node.attrs["positioned"] else None
+    return positions, node.inputs[-1] if node.attrs["masked"] else None
+
+
+def _attention(
+    q: Array, k: Array, v: Array, *optional: Array, scale: float, causal: bool, window: int | None,
+    positioned: bool, masked: bool,
+) -> Array:  # fmt: skip
+    k, v = (np.repeat(x, q.shape[-3] // max(x.shape[-3], 1), -3) for x in (k, v))
+    queries, keys = q.shape[-2], k.shape[-2]
+    scores = q @ k.mT * scale
+    last = (optional[0] if positioned else np.arange(queries) + keys - queries)[..., None]
+    visible = np.ones(scores.shape, bool)
+    if causal or positioned:
+        visible = visible & (np.arange(keys) <= last)
+    if window is not None:
+        visible = visible & (np.arange(keys) > last - window)
+    if masked and optional[-1].dtype == bool:
+        visible = visible & optional[-1]
+    elif masked:
+        scores, visible = scores + optional[-1], visible & (optional[-1] != -inf)
+    scores = np.where(visible, scores, -inf)
+    peak = scores.max(-1, keepdims=True, initial=-inf)
+    weights = np.exp(scores - np.where(peak == -inf, 0, peak))
+    total = weights.sum(-1, keepdims=True)
+    weights /= np.where(total == 0, 1, total)
+    # A value that is not finite reaches only the queries that see it, though 0 · NaN is NaN.
+    result = weights @ np.where(np.isfinite(v), v, 0)
+    for special, found in ((inf, v == inf), (-inf, v == -inf), (math.nan, np.isnan(v))):
+        if found.any():
+            result = result + np.where(visible @ found, special, 0)
+    return np.asarray(result)
+
+
+def _cases() -> list[Case]:
+    def qkv(heads: int, shared: int, queries: Size, keys: Size, dim: int, of: str = "float32") -> list[Data]:
+        return [floats(heads, queries, dim), *(floats(shared, keys, dim, dtype=of) for _ in "kv")]
+
+    return [
+        Case(*qkv(2, 2, N, N, 19), causal=True),
+        Case(*qkv(6, 2, N, 211, 64, "float16"), positions=ints(N, low=0, high=211)),
+        Case(*qkv(4, 1, 67, 151, 32, "bfloat16"), causal=True, window=23),
+        Case(*qkv(9, 1, 1, N, 37), scale=100.0),
+        Case(*qkv(2, 1, 19, 7, 8), causal=True, mask=bools(19, 7)),
+        Case(*qkv(2, 2, N, 37, 5), mask=floats(2, 1, 37, special=(-inf,) * 9)),
+        Case(floats(2, 3, 19, 16), floats(1, 3, 23, 16), floats(2, 3, 23, 7), positions=ints(2, 19, low=0, high=23)),
+        Case(floats(19, 8), floats(23, 8), floats(23, 8, special=(math.nan,)), causal=True),
+    ]
+
+
+@op(
+    evaluate=_attention,
+    defaults={"causal": False, "window": None, "positioned": False, "masked": False},
+    indices=lambda node: IndexRange(3, 0, node.inputs[1].shape[-2]) if node.attrs["positioned"] else None,
+    flops=lambda node: product((4, *node.shape, node.inputs[1].shape[-2])),
+    cases=_cases(),
+)
+def attention(
+    q: TensorLike,
+    k: TensorLike,
+    v: TensorLike,
+    *,
+    causal: bool = False,
+    mask: TensorLike = None,
+    positions: TensorLike = None,
+    window: int | None = None,
+    scale: float | None = None,
+) -> Tensor:
+    """softmax(q · kᵀ · scale + mask) · v, on (..., heads, tokens, dim). `k` and `v` may have fewer heads.
+
+    `positions`, shaped (..., tokens), lets query i see keys 0 to `positions[i]`; `causal` aligns the last
+    query with the last key. With either, `window` keeps only that many of the latest keys. In a boolean mask
+    True means attend, and a float mask is added. A query that sees no key gives zeros.
+    """
+    q, k, v = as_floats(q), as_floats(k), as_floats(v)
+    if q.ndim == k.ndim == v.ndim == 2:
+        options = {"causal": causal, "mask": mask, "positions": positions, "window": window, "scale": scale}
+        return attention(q[None], k[None], v[None], **options)[0]
+    shape = _result_shape(q, k, v)
+    if causal and positions is None and (_reads_state(k) or _reads_state(v)):
+        raise GraphError("attention: causal attention over a state needs positions=, to know how full it is")
+    if window is not None and (not isinstance(window, int | np.integer) or window < 1):
+        raise ArgumentError(f"attention: the window must be a positive integer, not {window!r}")
+    if window is not None and not causal and positions is None:
+        raise ArgumentError("attention: a window needs causal=True or positions=")
+    if scale is not None and not isinstance(scale, int | float | np.number):
+        raise ArgumentError(f"attention: the scale must be a number, not {scale!r}")
+
+    inputs = [q, k, v]
+    if positions is not None:
+        inputs.append(token_positions("attention", positions, shape))
+    if mask is not None:
+        inputs.append(mask := plain(mask))
+        if mask.dtype.kind == "int":
+            raise DTypeError(f"attention: a mask is bool (True attends) or float (added), not {mask.dtype}")
+        require_broadcasts("attention", "a mask", mask.shape, (*shape[:-1], k.shape[-2]))
+    return Tensor(
+        "attention",
+        inputs,
+        shape,
+        promote(q.dtype, k.dtype, v.dtype),
+        scale=1 / math.sqrt(max(int(q.shape[-1]), 1)) if scale is None else float(scale),
+        causal=bool(causal) and positions is None,
+        window=None if window is None else int(window),
+        positioned=positions is not None,
+        masked=mask is not None,
+    )
+
+
+def _reads_state(x: Tensor) -> bool:
+    while x.base.op in ("astype", "copy"):
+        x = x.base.inputs[0]
+    return isinstance(x.base, State | Write)
+
+
+def _result_shape(q: Tensor, k: Tensor, v: Tensor) -> Shape:
+    operands = f"q {q.shape}, k {k.shape} and v {v.shape}"
+    if min(q.ndim, k.ndim, v.ndim) < 3 or any(isinstance(x.shape[-1], Expr) for x in (q, k, v)):
+        raise ShapeError(f"attention: {operands}: each must be (..., heads, tokens, dim) with a fixed dim")
+    require_same("attention", operands, "the dims", q.shape[-1], k.shape[-1])
+    require_same("attention", operands, "the key and value counts", k.shape[-2], v.shape[-2])
+    require_same("attention", operands, "the key and value heads", k.shape[-3], v.shape[-3])
+    heads, shared = q.shape[-3], k.shape[-3]
+    if not same(heads, shared) and not isinstance(exact_quotient(heads, shared), int):
+        raise ShapeError(f"attention: {operands}: {heads} query heads do not divide among {shared} key heads")
+    batch = broadcast("attention", q.shape[:-3], k.shape[:-3], v.shape[:-3], operands=operands)
+    return (*batch, heads, q.shape[-2], v.shape[-1])

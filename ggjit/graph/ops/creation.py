@@ -1,0 +1,71 @@
+"""Tensors made from a size or a number alone."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ggjit.errors import ArgumentError, DTypeError
+from ggjit.graph.arrays import convert
+from ggjit.graph.cases import Case, N
+from ggjit.graph.dims import Expr, Size, as_size, bounds, is_size, positive_part
+from ggjit.graph.dtypes import FLOAT32, INT64, DTypeLike, default_dtype, plain_dtype
+from ggjit.graph.op import op
+from ggjit.graph.shapes import ShapeLike, as_shape
+from ggjit.graph.tensor import Tensor
+
+
+@op(
+    evaluate=lambda shape, value: np.full(shape, value),
+    cases=[Case((N, 19), 2.5), Case((3,), N * 2 + 1, dtype="int32"), Case((N,), True)],
+    elementwise=True,
+)
+def full(shape: ShapeLike, fill_value: float | Size, *, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor with one value everywhere. The value may be a size."""
+    if not isinstance(fill_value, int | float | np.generic | Expr):
+        raise ArgumentError("full: the value must be one number or a size; for more, use broadcast_to")
+    extremes = np.asarray(bounds(fill_value) if isinstance(fill_value, Expr) else fill_value)
+    target = default_dtype(extremes) if dtype is None else plain_dtype("full", dtype)
+    converted = convert("full", extremes, target)
+    value = fill_value if isinstance(fill_value, Expr) else converted.item()
+    shape = as_shape("full", shape)
+    return Tensor("full", (), shape, target, shape=shape, value=value)
+
+
+def zeros(shape: ShapeLike, *, dtype: DTypeLike = "float32") -> Tensor:
+    return full(shape, 0, dtype=dtype)
+
+
+def ones(shape: ShapeLike, *, dtype: DTypeLike = "float32") -> Tensor:
+    return full(shape, 1, dtype=dtype)
+
+
+@op(
+    evaluate=lambda start, step, count: start + step * np.arange(count),
+    cases=[Case(N), Case(N + 9, 2, -3, dtype="int32"), Case(1, N, dtype="float32"), Case(0.5, 9, 0.25)],
+)
+def arange(
+    start: float | Size, /, stop: float | Size | None = None, step: float = 1, *, dtype: DTypeLike | None = None
+) -> Tensor:
+    """Evenly spaced values from `start` up to, but not including, `stop`: int64 if all three are whole."""
+    if stop is None:
+        start, stop = 0, start
+    if not isinstance(step, int | float | np.number) or step == 0:
+        raise ArgumentError(f"arange: the step must be a number other than 0, not {step!r}")
+    whole = all(map(is_size, (start, stop, step)))
+    count: Size
+    if whole:
+        start, stop, step = as_size(start), as_size(stop), int(step)
+        count = (positive_part(stop - start if step > 0 else start - stop) + abs(step) - 1) // abs(step)
+    elif all(isinstance(end, int | float | np.number) and math.isfinite(end) for end in (start, stop, step)):
+        start, end, step = np.array([start, stop, step], float).tolist()
+        count = max(0, math.ceil((end - start) / step))
+    else:
+        raise ArgumentError(f"arange: from {start} to {stop} by {step}: give sizes, or finite numbers")
+    target = (INT64 if whole else FLOAT32) if dtype is None else plain_dtype("arange", dtype)
+    if target.kind != "float" and (not whole or target.kind == "bool"):
+        raise DTypeError(f"arange: the values from {start} to {stop} by {step} are not {target}")
+    if whole:
+        convert("arange", [*bounds(as_size(start)), *bounds(as_size(start + step * (count - 1)))], target)
+    return Tensor("arange", (), (count,), target, start=start, step=step, count=count)

@@ -1,0 +1,75 @@
+"""What the elementwise ops share: promotion, broadcasting and the form of their definitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from ggjit.errors import DTypeError
+from ggjit.graph.cases import Case
+from ggjit.graph.dtypes import DType, floating
+from ggjit.graph.op import op, per_element
+from ggjit.graph.operands import TensorLike, unify
+from ggjit.graph.shapes import broadcast
+from ggjit.graph.tensor import Tensor
+
+Rule = Callable[[str, DType], DType]
+"""From an op's name and its operands' promoted dtype to the dtype that it computes in."""
+
+
+class Unary(Protocol):
+    def __call__(self, x: TensorLike, /) -> Tensor: ...
+
+
+class Binary(Protocol):
+    def __call__(self, x1: TensorLike, x2: TensorLike, /) -> Tensor: ...
+
+
+def any_dtype(name: str, dtype: DType) -> DType:
+    return dtype
+
+
+def to_float(name: str, dtype: DType) -> DType:
+    return floating(dtype)
+
+
+def only(*kinds: str) -> Rule:
+    def rule(name: str, dtype: DType) -> DType:
+        if dtype.kind not in kinds:
+            raise DTypeError(f"{name}: takes {' or '.join(kinds)} operands, not {dtype}; use astype")
+        return dtype
+
+    return rule
+
+
+numbers = only("int", "float")
+
+
+def apply(name: str, *values: TensorLike, rule: Rule, result: DType | None = None, **attrs: Any) -> Tensor:
+    operands = unify(*values, rule=lambda dtype: rule(name, dtype))
+    shape = broadcast(name, *(operand.shape for operand in operands))
+    return Tensor(name, operands, shape, result or operands[0].dtype, **attrs)
+
+
+def unary(name: str, evaluate: Any, rule: Rule, cases: Sequence[Case], flops: int = 1, **more: Any) -> Unary:
+    def build(x: TensorLike, /) -> Tensor:
+        return apply(name, x, rule=rule)
+
+    _define(build, name, evaluate=evaluate, cases=cases, flops=per_element(flops), **more)
+    return build
+
+
+def binary(
+    name: str, evaluate: Any, rule: Rule, cases: Sequence[Case], flops: int = 1, result: DType | None = None
+) -> Binary:
+    def build(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+        return apply(name, x1, x2, rule=rule, result=result)
+
+    _define(build, name, evaluate=evaluate, cases=cases, flops=per_element(flops))
+    return build
+
+
+def _define(build: Callable[..., Tensor], name: str, **definition: Any) -> None:
+    build.__name__ = build.__qualname__ = name
+    build.__doc__ = f"Elementwise `{name}`, with NumPy's broadcasting."
+    op(elementwise=True, **definition)(build)

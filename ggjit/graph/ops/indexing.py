@@ -1,0 +1,82 @@
+"""Ops that gather the elements of other tensors: `take` and `concat`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ggjit.errors import ShapeError
+from ggjit.graph.cases import Case, N, bools, floats, ints, weights
+from ggjit.graph.dims import Size
+from ggjit.graph.dtypes import QUANTIZED, promote
+from ggjit.graph.op import IndexRange, op
+from ggjit.graph.operands import TensorLike, as_indices, as_tensor, plain, unify
+from ggjit.graph.ops.views import expand_dims, reshape
+from ggjit.graph.shapes import as_axis, replaced, require_same
+from ggjit.graph.tensor import Tensor
+
+
+def _index_range(node: Tensor) -> IndexRange:
+    size = node.inputs[0].shape[node.attrs["axis"]]
+    return IndexRange(1, -size, size)
+
+
+@op(
+    evaluate=lambda x, indices, axis: np.take(x, indices, axis),
+    indices=_index_range,
+    cases=[
+        Case(floats(11, 37), ints(N, low=-11, high=11), axis=0),
+        Case(floats(3, 11, 5, dtype="float16"), ints(2, 7, dtype="int64", low=0, high=11), axis=1),
+        Case(ints(N, 11), ints(19, low=-11, high=11), axis=-1),
+        Case(bools(11), ints(low=0, high=11)),
+        *(Case(weights(11, 3 * of.block_size, dtype=of.name), ints(N, low=0, high=11), axis=0) for of in QUANTIZED),
+        Case(weights(3, 32, dtype="q8_0"), ints(5, low=0, high=32), axis=1),
+    ],
+)
+def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
+    """The entries of `x` at `indices` along an axis. Negative indices count from the end.
+
+    With no axis, `x` is read flat. A quantised table gives float32.
+    """
+    x, indices = as_tensor(x), as_indices("take", indices)
+    if axis is None:
+        x, axis = reshape(x, -1), 0
+    axis = as_axis("take", axis, x.shape)
+    if axis == x.ndim - 1 or not x.layout.has_whole_blocks(x.dtype.block_size):
+        x = plain(x)
+    return Tensor("take", (x, indices), replaced(x.shape, axis, *indices.shape), promote(x.dtype), axis=axis)
+
+
+@op(
+    evaluate=lambda *parts, axis: np.concatenate(parts, axis),
+    cases=[
+        Case([floats(N, 37), floats(3, 37), floats(0, 37)]),
+        Case([floats(5, 19), floats(5, N), ints(5, 1)], axis=-1),
+        Case([bools(2, 3, 5), bools(2, 4, 5)], axis=1),
+    ],
+)
+def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0) -> Tensor:
+    """Joins tensors along an axis; with `axis=None`, flat."""
+    if not isinstance(arrays, Iterable):
+        raise ShapeError(f"concat: expected a sequence of tensors, not a {type(arrays).__name__}")
+    parts = unify(*arrays)
+    if not parts:
+        raise ShapeError("concat: there is nothing to join")
+    if axis is None:
+        parts, axis = [reshape(part, -1) for part in parts], 0
+    first = parts[0].shape
+    axis = as_axis("concat", axis, first)
+    total: Size = 0
+    for part in parts:
+        operands = f"{first} and {part.shape} along axis {axis}"
+        require_same("concat", operands, "the ranks", len(first), part.ndim)
+        for a, b in zip(replaced(first, axis), replaced(part.shape, axis), strict=True):
+            require_same("concat", operands, "the sizes", a, b)
+        total = total + part.shape[axis]
+    return Tensor("concat", parts, replaced(first, axis, total), parts[0].dtype, axis=axis)
+
+
+def stack(arrays: Sequence[TensorLike], /, axis: int = 0) -> Tensor:
+    """Joins tensors of one shape along a new axis."""
+    return concat([expand_dims(part, axis) for part in unify(*arrays)], axis)

@@ -1,0 +1,56 @@
+"""Comparisons, logical and bitwise ops, and `where`."""
+
+from __future__ import annotations
+
+from math import nan
+
+import numpy as np
+
+from ggjit.errors import DTypeError
+from ggjit.graph.cases import Case, N, bools, floats, ints
+from ggjit.graph.dtypes import BOOL
+from ggjit.graph.op import op
+from ggjit.graph.operands import TensorLike, as_tensor, unify
+from ggjit.graph.ops.elementwise import any_dtype, binary, only, unary
+from ggjit.graph.shapes import broadcast
+from ggjit.graph.tensor import Tensor
+
+_BOOLS = [Case(bools(3, 37), bools(37))]
+_BITS = [*_BOOLS, Case(ints(37), ints(37))]
+_COMPARED = [
+    Case(floats(N, 37, special=(nan, 1)), floats(37, special=(1,))),
+    Case(ints(67, low=-2, high=3), ints(67, low=-2, high=3)),
+    *_BOOLS,
+]
+
+equal = binary("equal", np.equal, any_dtype, _COMPARED, result=BOOL)
+not_equal = binary("not_equal", np.not_equal, any_dtype, _COMPARED[:2], result=BOOL)
+less = binary("less", np.less, any_dtype, _COMPARED, result=BOOL)
+less_equal = binary("less_equal", np.less_equal, any_dtype, _COMPARED[:2], result=BOOL)
+greater = binary("greater", np.greater, any_dtype, _COMPARED[:2], result=BOOL)
+greater_equal = binary("greater_equal", np.greater_equal, any_dtype, _COMPARED[:2], result=BOOL)
+
+logical_and = binary("logical_and", np.logical_and, only("bool"), _BOOLS)
+logical_or = binary("logical_or", np.logical_or, only("bool"), _BOOLS)
+logical_xor = binary("logical_xor", np.logical_xor, only("bool"), _BOOLS)
+logical_not = unary("logical_not", np.logical_not, only("bool"), [Case(bools(37))])
+
+bitwise_and = binary("bitwise_and", np.bitwise_and, only("bool", "int"), _BITS)
+bitwise_or = binary("bitwise_or", np.bitwise_or, only("bool", "int"), _BITS)
+bitwise_xor = binary("bitwise_xor", np.bitwise_xor, only("bool", "int"), _BITS)
+bitwise_invert = unary("bitwise_invert", np.invert, only("bool", "int"), [Case(bools(37)), Case(ints(37))])
+
+
+@op(
+    evaluate=np.where,
+    cases=[Case(bools(N, 37), floats(37, special=(nan,)), floats(N, 1)), Case(bools(19), ints(19), -1)],
+    elementwise=True,
+)
+def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1` where the condition holds, and `x2` elsewhere."""
+    condition = as_tensor(condition)
+    if condition.dtype is not BOOL:
+        raise DTypeError(f"where: the condition must be bool, not {condition.dtype}")
+    x1, x2 = unify(x1, x2)
+    shape = broadcast("where", condition.shape, x1.shape, x2.shape)
+    return Tensor("where", (condition, x1, x2), shape, x1.dtype)

@@ -1,0 +1,106 @@
+"""Reductions along any set of axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from math import inf, nan
+from typing import Any, Protocol
+
+import numpy as np
+
+from ggjit.errors import ShapeError
+from ggjit.graph.cases import Case, N, bools, floats, ints
+from ggjit.graph.dims import Size, product, upper
+from ggjit.graph.dtypes import BOOL, INT64, Array, DType, floating
+from ggjit.graph.op import Guard, op
+from ggjit.graph.operands import TensorLike, plain
+from ggjit.graph.shapes import Axes, as_axes
+from ggjit.graph.tensor import Tensor
+
+
+class Reduction(Protocol):
+    def __call__(self, x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor: ...
+
+
+def reduced_count(node: Tensor) -> Size:
+    return product(node.inputs[0].shape[axis] for axis in node.attrs["axis"])
+
+
+def _not_empty(node: Tensor) -> Iterator[Guard]:
+    message = f"{node.op}: shape {node.inputs[0].shape} has no elements along the axes {node.attrs['axis']}"
+    yield Guard(reduced_count(node) - 1, ShapeError, message)
+
+
+def _reduction(
+    name: str, evaluate: Callable[..., Any], result: Callable[[DType], DType], cases: Sequence[Case], **definition: Any
+) -> Reduction:
+    def build(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        x = plain(x)
+        axes = tuple(sorted(as_axes(name, axis, x.shape)))
+        shape = tuple(1 if a in axes else size for a, size in enumerate(x.shape) if keepdims or a not in axes)
+        node = Tensor(name, [x], shape, result(x.dtype), axis=axes, keepdims=bool(keepdims))
+        for guard in definition.get("guards", lambda node: ())(node):
+            if upper(guard.margin) < 0:
+                raise guard.error(guard.message)
+        return node
+
+    build.__name__ = build.__qualname__ = name
+    build.__doc__ = f"The `{name}` along some axes, or along all of them."
+    define = op(evaluate=evaluate, cases=cases, flops=lambda node: product(node.inputs[0].shape), **definition)
+    return define(build)
+
+
+def _widened(dtype: DType) -> DType:
+    return dtype if dtype.kind == "float" else INT64
+
+
+def _position(find: Callable[..., Array]) -> Callable[..., Array]:
+    """`argmax` or `argmin` over several axes: the position among those axes' elements, read flat."""
+
+    def evaluate(x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
+        moved = np.moveaxis(x, axis, range(x.ndim - len(axis), x.ndim))
+        kept = moved.shape[: x.ndim - len(axis)]
+        found = find(moved.reshape(*kept, np.prod(moved.shape[len(kept) :], dtype=int)), -1)
+        return np.expand_dims(found, axis) if keepdims else found
+
+    return evaluate
+
+
+def _mean(x: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
+    return np.sum(x, axis, np.float64, keepdims=keepdims) / np.prod([x.shape[a] for a in axis])
+
+
+_EXTREMES = [
+    Case(floats(N, 67, special=(nan, inf, -inf)), -1),
+    Case(floats(7, N, 19, special=(nan,)), 0, keepdims=True),
+    Case(ints(3, 5, 37, low=-9, high=9)),
+    Case(bools(3, 5), 1),
+    Case(floats(100_003)),
+]
+_TRUTHS = [Case(bools(N, 3), -1), Case(ints(2, 37, low=0, high=2), 0)]
+
+sum = _reduction(
+    "sum",
+    np.sum,
+    _widened,
+    [
+        Case(floats(N, 67), -1),
+        Case(floats(7, N, 19), (0, 1), keepdims=True),
+        Case(floats(3, 2, 5, 2, 7, 3), (0, 2, 5)),
+        Case(floats(1_000_003, low=1, high=2)),
+        Case(floats(30_011, 3, low=1, high=2), 0),
+        Case(floats(3, 4099, dtype="float16", low=0), -1),
+        Case(floats(3, 0), -1),
+        Case(floats()),
+        Case(ints(5, 37, special=(2**31 - 1,) * 2)),
+        Case(bools(5, 37), 0),
+    ],
+)
+mean = _reduction("mean", _mean, floating, [Case(floats(N, 67), -1), Case(floats(N, 19), 0), Case(ints(5, 7))])
+prod = _reduction("prod", np.prod, _widened, [Case(floats(N, 19), -1), Case(ints(5, 19), 0)])
+max = _reduction("max", np.max, lambda dtype: dtype, _EXTREMES, guards=_not_empty)
+min = _reduction("min", np.min, lambda dtype: dtype, _EXTREMES[:3], guards=_not_empty)
+argmax = _reduction("argmax", _position(np.argmax), lambda dtype: INT64, _EXTREMES, guards=_not_empty)
+argmin = _reduction("argmin", _position(np.argmin), lambda dtype: INT64, _EXTREMES[:3], guards=_not_empty)
+any = _reduction("any", np.any, lambda dtype: BOOL, _TRUTHS)
+all = _reduction("all", np.all, lambda dtype: BOOL, _TRUTHS)

@@ -1,0 +1,120 @@
+"""Ops that work through a row in order: sorting, selection and running sums.
+
+Their nodes work along the last axis. For another one, the public function puts views round the node.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import inf, nan
+
+import numpy as np
+
+from ggjit.errors import ShapeError
+from ggjit.graph.bundles import Bundle, Result
+from ggjit.graph.cases import Case, N, floats, ints
+from ggjit.graph.custom import computed_as
+from ggjit.graph.dims import Size, as_size, is_size, lower, product, upper
+from ggjit.graph.dtypes import INT64, Array
+from ggjit.graph.op import Guard, op
+from ggjit.graph.operands import TensorLike, plain
+from ggjit.graph.ops.views import permute_dims
+from ggjit.graph.shapes import as_axis
+from ggjit.graph.tensor import Tensor
+
+_ODD = (nan, nan, inf, -inf, 0.0, -0.0, 0.0, 1, 1)
+
+
+def _swapped(op: str, x: Tensor, axis: int) -> Tensor:
+    """With `axis` and the last axis in each other's place."""
+    order, axis = list(range(x.ndim)), as_axis(op, axis, x.shape)
+    order[axis], order[-1] = order[-1], order[axis]
+    return permute_dims(x, order)
+
+
+def _rows(op: str, x: Tensor, axis: int) -> Tensor:
+    return _swapped(op, x.astype(computed_as(x.dtype)), axis)
+
+
+def _order(x: Array, descending: bool) -> Array:
+    if not descending:
+        return np.argsort(x, kind="stable")
+    backwards: Array = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")
+    return backwards[..., ::-1]
+
+
+@op(
+    evaluate=_order,
+    cases=[
+        Case(floats(N, 67, special=_ODD)),
+        Case(floats(3, N, 5, special=_ODD), axis=1, descending=True),
+        Case(ints(2, 1031, low=-9, high=9), descending=True),
+    ],
+    defaults={"descending": False},
+    flops=lambda node: product(node.shape) * 16 * upper(node.shape[-1]).bit_length(),
+)
+def argsort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    """The int64 indices that sort `x` along an axis. NaN is the largest value, and ties always keep their order."""
+    rows = _rows("argsort", plain(x), axis)
+    return _swapped("argsort", Tensor("argsort", [rows], rows.shape, INT64, descending=bool(descending)), axis)
+
+
+def _top(x: Array, k: int, largest: bool) -> tuple[Array, Array]:
+    indices = _order(x, largest)[..., :k]
+    return np.take_along_axis(x, indices, -1), indices
+
+
+def _has_enough(node: Tensor) -> Iterator[Guard]:
+    k, size = node.attrs["k"], node.inputs[0].shape[-1]
+    yield Guard(size - k, ShapeError, f"top_k: k is {k}, but the axis has only {size} elements")
+
+
+@op(
+    evaluate=_top,
+    cases=[
+        Case(floats(N, 67, special=_ODD), 5),
+        Case(floats(N + 3, 5, special=_ODD), N, axis=0, largest=False),
+        Case(floats(3, 4099, dtype="float16"), 40),
+        Case(ints(3, 37, low=-4, high=4), 37),
+    ],
+    defaults={"largest": True},
+    guards=_has_enough,
+    flops=lambda node: 16 * product(node.inputs[0].shape),
+)
+def top_k(x: TensorLike, /, k: Size, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The `k` largest values along an axis, or the smallest, best first; and their int64 indices.
+
+    NaN is the largest value, and of equal ones the first wins.
+    """
+    if not is_size(k) or lower(k := as_size(k)) < 0:
+        raise ShapeError(f"top_k: k must be a size that is never negative, not {k!r}")
+    x = plain(x)
+    rows = _rows("top_k", x, axis)
+    shape = (*rows.shape[:-1], k)
+    node = Bundle("top_k", [rows], [Result(shape, rows.dtype), Result(shape, INT64)], k=k, largest=bool(largest))
+    for guard in _has_enough(node):
+        if upper(guard.margin) < 0:
+            raise guard.error(guard.message)
+    values, indices = node.unpacked()
+    return _swapped("top_k", values.astype(x.dtype), axis), _swapped("top_k", indices, axis)
+
+
+@op(
+    evaluate=lambda x: np.cumsum(x, -1),
+    cases=[
+        Case(floats(N, 67), -1),
+        Case(floats(N, 5, 3), 0),
+        Case(floats(300_007, low=1, high=2)),
+        Case(floats(3, 4099, dtype="bfloat16", low=0), 1),
+        Case(ints(5, 37, special=(2**31 - 1,) * 9), 1),
+    ],
+    flops=lambda node: 64 * product(node.shape),  # each sum waits for the last
+)
+def cumsum(x: TensorLike, /, axis: int | None = None) -> Tensor:
+    """Running sums along an axis, which only a vector may leave out. Integers and booleans give int64."""
+    x = plain(x)
+    if axis is None and x.ndim > 1:
+        raise ShapeError(f"cumsum: shape {x.shape} has several axes; say which, with axis=")
+    rows = _rows("cumsum", x, axis := 0 if axis is None else axis)
+    sums = Tensor("cumsum", [rows], rows.shape, rows.dtype if x.dtype.kind == "float" else INT64)
+    return _swapped("cumsum", sums.astype(x.dtype) if x.dtype.kind == "float" else sums, axis)

@@ -1,0 +1,134 @@
+"""Elementwise functions of one operand, and conversion between dtypes."""
+
+from __future__ import annotations
+
+import math
+from math import inf, nan
+
+import numpy as np
+
+from ggjit.errors import ArgumentError
+from ggjit.graph.cases import Case, N, bools, floats, ints, weights
+from ggjit.graph.dtypes import FLOAT32, QUANTIZED, Array, DTypeLike, as_dtype, plain_dtype
+from ggjit.graph.op import op, per_element
+from ggjit.graph.operands import TensorLike, as_tensor
+from ggjit.graph.ops.elementwise import apply, numbers, to_float, unary
+from ggjit.graph.tensor import Tensor
+
+_ODD = (nan, inf, -inf, 0.0)
+_USUAL = [Case(floats(N, 37, low=-6, high=6, special=_ODD)), Case(floats(67, low=-1e-4, high=1e-4))]
+_SATURATING = [*_USUAL, Case(floats(67, low=-1e4, high=1e4))]
+_POSITIVE = [
+    Case(floats(N, 37, low=0.01, high=9, special=(*_ODD, -1))),
+    Case(floats(67, low=1e-42, high=1e-39)),
+    Case(floats(67, low=0.999, high=1.001)),
+]
+_NUMBERS = [_USUAL[0], Case(ints(37))]
+_ROUNDED = [Case(floats(67, low=-9, high=9, special=(*_ODD, 0.5, -1.5, 2.5, 2**23 + 1, -1e20))), _NUMBERS[1]]
+_PERIODIC = [*_USUAL, Case(floats(67, low=-1e5, high=1e5)), Case(floats(67, low=-1e30, high=1e30))]
+
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+negative = unary("negative", np.negative, numbers, _NUMBERS)
+abs = unary("abs", np.abs, numbers, _NUMBERS)
+floor = unary("floor", np.floor, numbers, _ROUNDED)
+ceil = unary("ceil", np.ceil, numbers, _ROUNDED)
+round = unary("round", np.round, numbers, _ROUNDED)
+relu = unary("relu", lambda x: np.maximum(x, 0), numbers, _NUMBERS)
+sqrt = unary("sqrt", np.sqrt, to_float, _POSITIVE, flops=4)
+rsqrt = unary("rsqrt", lambda x: 1 / np.sqrt(x), to_float, _POSITIVE, 8, decompose=lambda x: 1 / sqrt(x))
+exp = unary(
+    "exp",
+    np.exp,
+    to_float,
+    [*_USUAL, Case(floats(67, low=85, high=91)), Case(floats(67, low=-90, high=-85)), Case(ints(7, high=9))],
+    flops=14,
+)
+log = unary("log", np.log, to_float, _POSITIVE, flops=20)
+sin = unary("sin", np.sin, to_float, _PERIODIC, flops=30)
+cos = unary("cos", np.cos, to_float, _PERIODIC, flops=30)
+tanh = unary("tanh", np.tanh, to_float, _SATURATING, flops=20)
+erf = unary("erf", _erf, to_float, _SATURATING, flops=35)
+sigmoid = unary("sigmoid", _sigmoid, to_float, _SATURATING, 18, decompose=lambda x: 1 / (1 + exp(-x)))
+silu = unary("silu", lambda x: x * _sigmoid(x), to_float, _SATURATING, 18, decompose=lambda x: x * sigmoid(x))
+
+GELU_TANH_SCALE, GELU_TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+
+def _gelu(x: Array, approximate: str) -> Array:
+    if approximate == "tanh":
+        return x * _sigmoid(2 * GELU_TANH_SCALE * (x + GELU_TANH_CUBIC * x**3))
+    return np.asarray(x * _erfc(-x / math.sqrt(2)) / 2)
+
+
+def _decompose_gelu(x: Tensor, approximate: str) -> Tensor:
+    if approximate == "tanh":
+        return x * sigmoid(2 * GELU_TANH_SCALE * (x + GELU_TANH_CUBIC * x * x * x))
+    return x * (1 + erf(x * math.sqrt(0.5))) * 0.5
+
+
+@op(
+    evaluate=_gelu,
+    decompose=_decompose_gelu,
+    defaults={"approximate": "none"},
+    cases=[*_SATURATING, Case(floats(7, 37, low=-6, high=6), approximate="tanh")],
+    flops=per_element(35),
+    elementwise=True,
+)
+def gelu(x: TensorLike, /, approximate: str = "none") -> Tensor:
+    """x · Φ(x), exactly or with `approximate="tanh"`."""
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
+    return apply("gelu", x, rule=to_float, approximate=approximate)
+
+
+def _astype(x: Array, dtype: str) -> Array:
+    target = as_dtype(dtype)
+    if target.kind != "int" or x.dtype.kind != "f":
+        return x.astype(target.dtype)
+    limits = np.iinfo(target.dtype)
+    inside = np.where((x > limits.min) & (x < limits.max), x, 0).astype(target.dtype)
+    return np.where(x >= limits.max, limits.max, np.where(x <= limits.min, limits.min, inside))
+
+
+_HALF_EDGES = (*_ODD, 65504, 65520, 1e-7, 6e-5, 1e-9, 2049, 2051)
+
+
+@op(
+    evaluate=_astype,
+    cases=[
+        *(Case(floats(N, 37, special=_HALF_EDGES), to) for to in ("float16", "bfloat16", "bool")),
+        *(Case(floats(67, dtype=of, special=_HALF_EDGES), "float32") for of in ("float16", "bfloat16")),
+        *(Case(floats(67, low=-99, high=99, special=(*_ODD, 3e9, -1e19)), to) for to in ("int32", "int64")),
+        *(Case(ints(37, dtype="int64", special=(2**40 + 1,)), to) for to in ("float32", "int32", "bool")),
+        *(Case(weights(5, 2 * of.block_size, dtype=of.name), "float32") for of in QUANTIZED),
+        Case(ints(37), "float16"),
+        Case(bools(37), "float32"),
+        Case(bools(37), "int32"),
+    ],
+    elementwise=True,
+)
+def astype(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
+    """Converts to another dtype. Floats become integers by truncation, saturating, and NaN becomes 0."""
+    x = as_tensor(x)
+    if x.dtype == dtype:
+        return x  # type: ignore[no-any-return]
+    target = plain_dtype("astype", dtype)
+    if x.dtype.is_quantized and target is not FLOAT32:
+        return astype(astype(x, FLOAT32), target)
+    if x.dtype.is_quantized and not x.layout.has_whole_blocks(x.dtype.block_size):
+        # Blocks decode only whole: dequantise what the view looks at, then take the view of that.
+        return _view_like(x, astype(x.base, target))
+    return Tensor("astype", [x], x.shape, target, dtype=target.name)
+
+
+def _view_like(view: Tensor, base: Tensor) -> Tensor:
+    if not view.is_view:
+        return base
+    return Tensor(view.op, [_view_like(view.inputs[0], base)], view.shape, base.dtype, **view.attrs)

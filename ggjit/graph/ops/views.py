@@ -1,0 +1,98 @@
+"""Views, which read another tensor's memory through other strides, and `copy`, which makes one dense."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ggjit.errors import ShapeError
+from ggjit.graph.cases import Case, N, bools, floats, ints
+from ggjit.graph.dims import Shape, exact_quotient, product, same
+from ggjit.graph.layout import Layout
+from ggjit.graph.op import op, per_element
+from ggjit.graph.operands import TensorLike, as_tensor, plain
+from ggjit.graph.shapes import ShapeLike, as_axes, as_axis, as_shape, as_sizes, replaced, require_broadcasts
+from ggjit.graph.tensor import Tensor
+
+
+@op(
+    evaluate=np.asarray,
+    cases=[Case(floats(N, 37)), Case(ints(3, 5, 7, dtype="int64")), Case(bools(5, 3))],
+    elementwise=True,
+)
+def copy(x: TensorLike, /) -> Tensor:
+    """The same values, dense and in memory of their own."""
+    x = plain(x)
+    return Tensor("copy", [x], x.shape, x.dtype)
+
+
+def _infer(x: Tensor, shape: Shape) -> Shape:
+    count = product(x.shape)
+    unknown = [axis for axis, size in enumerate(shape) if same(size, -1)]
+    if len(unknown) == 1:
+        size = exact_quotient(count, product(replaced(shape, unknown[0])))
+        if size is None:
+            raise ShapeError(f"reshape: {x.shape} to {shape}: no size for -1 gives {count} elements")
+        shape = replaced(shape, unknown[0], size)
+    if not same(count, product(as_shape("reshape", shape))):
+        raise ShapeError(f"reshape: {x.shape} to {shape}: the counts {count} and {product(shape)} differ")
+    return shape
+
+
+@op(
+    view=Layout.reshaped,
+    cases=[Case(floats(N, 6, 5), (-1, 10, 3)), Case(floats(N, 4, 3), (N * 4, -1)), Case(floats(1, 1), ())],
+    flops=per_element(0),
+)
+def reshape(x: TensorLike, /, shape: ShapeLike) -> Tensor:
+    """The same elements in the same order. One size may be -1. Copies only if strides cannot do it."""
+    tensor = as_tensor(x)
+    shape = _infer(tensor, as_sizes("reshape", shape))
+    if same(shape, tensor.shape):
+        return tensor
+    if tensor.layout.reshaped(shape) is None:
+        tensor = copy(tensor)
+    return Tensor("reshape", [tensor], shape, tensor.dtype, shape=shape)
+
+
+@op(
+    view=Layout.permuted,
+    cases=[Case(floats(N, 37), (1, 0)), Case(floats(2, 3, 5, 7, dtype="float16"), (2, 0, -1, 1))],
+    flops=per_element(0),
+)
+def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
+    """Reorders the axes."""
+    tensor = as_tensor(x)
+    order = as_axes("permute_dims", axes, tensor.shape)
+    if len(order) != tensor.ndim:
+        raise ShapeError(f"permute_dims: the axes {axes} are not an order of those of shape {tensor.shape}")
+    if order == tuple(range(tensor.ndim)):
+        return tensor
+    return Tensor("permute_dims", [tensor], tuple(tensor.shape[a] for a in order), tensor.dtype, axes=order)
+
+
+@op(view=Layout.broadcast_to, cases=[Case(floats(5, 1), (N, 5, 7))], flops=per_element(0))
+def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
+    """Repeats `x` along new axes and axes of size 1."""
+    tensor, shape = as_tensor(x), as_shape("broadcast_to", shape)
+    require_broadcasts("broadcast_to", "a tensor", tensor.shape, shape)
+    if same(shape, tensor.shape):
+        return tensor
+    return Tensor("broadcast_to", [tensor], shape, tensor.dtype, shape=shape)
+
+
+def expand_dims(x: TensorLike, /, axis: int = 0) -> Tensor:
+    """Inserts an axis of size 1."""
+    x = as_tensor(x)
+    axis = as_axis("expand_dims", axis, x.shape, extra=1)
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def squeeze(x: TensorLike, /, axis: int | Sequence[int]) -> Tensor:
+    """Removes axes of size 1."""
+    x = as_tensor(x)
+    axes = as_axes("squeeze", axis, x.shape)
+    if not all(same(x.shape[a], 1) for a in axes):
+        raise ShapeError(f"squeeze: axis {axis} of shape {x.shape} does not have size 1")
+    return reshape(x, [size for a, size in enumerate(x.shape) if a not in axes])

@@ -1,0 +1,101 @@
+"""Patterns find the group of nodes, ending at a root, that one kernel or one rewrite can replace."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ggjit.graph.dims import same
+from ggjit.graph.tensor import Tensor
+
+
+class Uses:
+    """Who reads each of some ordered nodes, and so which of them a group may swallow."""
+
+    def __init__(
+        self, nodes: Sequence[Tensor], kept: Iterable[Tensor] = (), may_fuse: Callable[[Tensor], bool] = lambda _: True
+    ) -> None:
+        self.position = {node: position for position, node in enumerate(nodes)}
+        self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
+        self.kept = {*kept, *(earlier for node in nodes for earlier in node.after)}
+        self._may_fuse = may_fuse
+        for node in nodes:
+            for operand in node.inputs:
+                self.users[operand].append(node)
+
+    def is_private_to(self, node: Tensor, group: Collection[Tensor]) -> bool:
+        """Whether nothing outside the group needs `node`, so that it need never reach memory."""
+        return (
+            node in self.position
+            and node not in self.kept
+            and not node.is_leaf
+            and all(user in group for user in self.users[node])
+            and self._may_fuse(node)
+        )
+
+
+class Pattern(Protocol):
+    @property
+    def roots(self) -> Collection[str]:
+        """The ops at which a match can end."""
+
+    def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...] | None:
+        """The matched nodes in order, with `root` last."""
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Ops in a row, each read by the next alone."""
+
+    ops: tuple[str, ...]
+
+    @property
+    def roots(self) -> Collection[str]:
+        return self.ops[-1:]
+
+    def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...] | None:
+        if root.op != self.ops[-1]:
+            return None
+        if len(self.ops) == 1:
+            return (root,)
+        for operand in root.inputs:
+            if uses.is_private_to(operand, {root}) and (earlier := Chain(self.ops[:-1]).match(operand, uses)):
+                return (*earlier, root)
+        return None
+
+
+@dataclass(frozen=True)
+class Region:
+    """A root and as many as can be of the `member` nodes that feed it, all of its first operand's shape.
+
+    Growth stops at a member for which `is_source` holds: it is swallowed, but its operands are not.
+    """
+
+    roots: Collection[str]
+    member: Callable[[Tensor], bool]
+    limit: int
+    is_source: Callable[[Tensor], bool] = lambda _: False
+
+    def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...]:
+        shape = root.shape if root.definition.elementwise else root.inputs[0].shape
+        group, sealed = {root: None}, set[Tensor]()
+        frontier: list[tuple[int, Tensor]] = []
+        queued: set[Tensor] = set()
+        node: Tensor | None = root
+        while node is not None and len(group) < self.limit:
+            for operand in node.inputs:
+                if self.is_source(node):
+                    sealed.add(operand)
+                elif operand in uses.position and operand not in queued:
+                    queued.add(operand)
+                    heapq.heappush(frontier, (-uses.position[operand], operand))
+            node = None
+            while frontier and node is None:  # latest first, so that a node's users are settled before it
+                _, candidate = heapq.heappop(frontier)
+                fits = candidate not in sealed and same(candidate.shape, shape) and self.member(candidate)
+                if fits and uses.is_private_to(candidate, group):
+                    node, group[candidate] = candidate, None
+        return tuple(reversed(group))

@@ -1,0 +1,159 @@
+"""Device-neutral rewrites. Each builds new nodes: the user's graph is never changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ggjit.graph.arrays import decode, raw_bytes
+from ggjit.graph.dims import dims_in, key, same
+from ggjit.graph.evaluation import evaluate, strided
+from ggjit.graph.graph import ordered
+from ggjit.graph.leaves import Constant, Source
+from ggjit.graph.ops.normalization import rms_norm
+from ggjit.graph.ops.views import copy
+from ggjit.graph.patterns import Chain, Uses
+from ggjit.graph.scopes import current_pin, current_scope, on
+from ggjit.graph.state import Write
+from ggjit.graph.tensor import Tensor
+
+_SMALL_BYTES = 1 << 16  # a constant this small may grow by folding, and is merged with its equals
+
+
+def rewrite(
+    roots: Sequence[Tensor], rule: Callable[[Tensor, Tensor], Tensor], given: Sequence[Tensor] = ()
+) -> list[Tensor]:
+    """Rebuilds a graph from its leaves, or from `given`, up. `rule(old, node)` gets each node on its new inputs.
+
+    Whatever no root needs is left behind.
+    """
+    new = {tensor: tensor for tensor in given}
+    for old in ordered(roots, given):
+        node = old
+        if any(new[dependency] is not dependency for dependency in old.inputs + old.after):
+            node = old.with_inputs([new[x] for x in old.inputs], [new[x] for x in old.after])
+        scope, pin = current_scope.set(old.scope), current_pin.set(old.pin)
+        try:
+            new[old] = rule(old, node)
+        finally:
+            current_scope.reset(scope)
+            current_pin.reset(pin)
+    return [new[root] for root in roots]
+
+
+def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lambda node: False) -> list[Tensor]:
+    """Folds constants, merges common subexpressions, and uses cheaper ops where there are some.
+
+    A node that is pinned or claimed keeps its op, and is merged only with an equal one that has its pin.
+    """
+
+    def may_change(node: Tensor) -> bool:
+        return node.pin is None and not is_claimed(node)
+
+    uses = Uses(ordered(roots), kept=roots, may_fuse=may_change)
+    seen: dict[object, Tensor] = {}
+
+    def rule(old: Tensor, node: Tensor) -> Tensor:
+        if may_change(node):
+            node = _folded(_cheaper(old, node, uses))
+        pin = None if node.is_view or node.op == "input" else node.pin
+        return seen.setdefault((_identity(node), pin), node)
+
+    return rewrite(roots, rule)
+
+
+def _identity(node: Tensor) -> object:
+    if isinstance(node, Constant):
+        data = node.source.memory
+        return node.dtype.name, node.shape, data.tobytes() if data.size <= 64 else node.source
+    if node.op == "state" or isinstance(node, Write):
+        return id(node)
+    attrs = repr(key(tuple(node.attrs.items())))  # as text, in which -0.0 and 0.0 differ
+    return id(node.definition), tuple(map(id, node.inputs)), node.dtype.name, attrs
+
+
+def constant_values(tensor: Tensor) -> np.ndarray | None:
+    """The values of a constant, or of a view of one that involves no Dim."""
+    if not isinstance(tensor.base, Constant) or dims_in(tensor.layout):
+        return None
+    return strided(decode(tensor.base.source.memory, tensor.dtype), tensor.layout, {})
+
+
+def _folded(node: Tensor) -> Tensor:
+    if node.is_leaf or node.is_view or not all(isinstance(x.base, Constant) for x in node.inputs):
+        return node
+    if dims_in((node.shape, *node.attrs.values(), *(x.layout for x in node.inputs))):
+        return node
+    if node.max_bytes > max(_SMALL_BYTES, sum(x.base.max_bytes for x in node.inputs)):
+        return node  # dequantising or broadcasting a large constant would trade memory for little
+    inputs = [values for x in node.inputs if (values := constant_values(x)) is not None]
+    folded = Constant(Source(raw_bytes(evaluate(node, inputs, {}).copy())), node.shape, node.dtype)
+    folded.name = node.name
+    return folded
+
+
+def _cheaper(old: Tensor, node: Tensor, uses: Uses) -> Tensor:
+    if node.op == "pow" and not node.inputs[1].ndim and constant_values(node.inputs[1]) == 2:
+        return node.inputs[0] * node.inputs[0]
+    if match := Chain(("rms_norm", "multiply")).match(old, uses):
+        norm, weight = node.inputs if old.inputs[0] is match[0] else reversed(node.inputs)
+        bare = norm.op == "rms_norm" and len(norm.inputs) == 1
+        if bare and norm.dtype == "float32" and same(weight.shape, norm.shape[-1:]):  # a narrow one is rounded
+            return rms_norm(norm.inputs[0], weight, norm.attrs["eps"])
+    return node
+
+
+def decompose(roots: Sequence[Tensor], is_supported: Callable[[Tensor], bool]) -> list[Tensor]:
+    """Replaces each unsupported node by its op's decomposition, if all of that is supported."""
+
+    def rule(old: Tensor, node: Tensor) -> Tensor:
+        build = node.definition.decompose
+        if build is None or is_supported(node):
+            return node
+        result = build(*node.inputs, **node.attrs).astype(node.dtype)
+        result = copy(result) if result.is_view else result  # views of the node count on its being dense
+        [result] = rewrite([result], rule, node.inputs)
+        parts = [part for part in ordered([result], node.inputs) if not (part.is_leaf or part.is_view)]
+        if not all(map(is_supported, parts)):
+            return node
+        return result.standing_for(node) if parts else result
+
+    return rewrite(roots, rule)
+
+
+def protect_old_versions(roots: Sequence[Tensor]) -> list[Tensor]:
+    """Makes each read of a state's version see that version, although the next write happens in place.
+
+    A reader that comes first is put before the write for good. A later one reads a copy made before it.
+    """
+    nodes = ordered(roots)
+    position = {node: index for index, node in enumerate(nodes)}
+    write_of = {node.inputs[0]: node for node in nodes if node.definition.in_place}
+    before: dict[Tensor, list[Tensor]] = {write: [] for write in write_of.values()}
+    late = {
+        operand.base
+        for node in nodes
+        for operand in node.inputs[isinstance(node, Write) :]
+        if not node.is_view and operand.base in write_of and position[node] >= position[write_of[operand.base]]
+    }
+    snapshots: dict[Tensor, Tensor] = {}
+
+    def rule(old: Tensor, node: Tensor) -> Tensor:
+        inputs = list(node.inputs)
+        for index, operand in enumerate(old.inputs):
+            if isinstance(old, Write) and index == 0:
+                continue
+            inputs[index] = snapshots.get(operand, inputs[index])
+        if any(a is not b for a, b in zip(inputs, node.inputs, strict=True)) or before.get(old):
+            node = node.with_inputs(inputs, [*node.after, *before.get(old, ())])
+        for operand in old.inputs[isinstance(old, Write) :]:
+            if not old.is_view and operand.base in write_of and operand.base not in late:
+                before[write_of[operand.base]].append(node)
+        if old in late:
+            with on(None):
+                snapshots[old] = copy(node)
+            before[write_of[old]].append(snapshots[old])
+        return node
+
+    return rewrite(roots, rule) if write_of else list(roots)

@@ -1,0 +1,83 @@
+"""The rules for shapes and axes that many ops share."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ggjit.errors import ShapeError
+from ggjit.graph.dims import Shape, Size, as_size, dims_in, evaluate, is_size, lower, same
+
+ShapeLike: TypeAlias = "Size | Sequence[Size]"
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def as_sizes(op: str, shape: Any) -> Shape:
+    sizes = tuple(shape) if isinstance(shape, Sequence) or np.ndim(shape) == 1 else (shape,)
+    if not all(map(is_size, sizes)):
+        raise ShapeError(f"{op}: {shape!r}: a shape holds integers and Dims")
+    return tuple(map(as_size, sizes))
+
+
+def as_shape(op: str, shape: ShapeLike) -> Shape:
+    sizes = as_sizes(op, shape)
+    for size in sizes:
+        if lower(size) < 0 and _is_negative_at_a_corner(size):
+            raise ShapeError(f"{op}: {sizes}: the size {size} can be negative")
+    return sizes
+
+
+def _is_negative_at_a_corner(size: Size) -> bool:
+    """The bounds of a size in several large Dims may be loose, so they alone prove nothing."""
+    ends = [[(dim.name, dim.min), (dim.name, dim.max)] for dim in dims_in([size])]
+    return any(evaluate(size, dict(corner)) < 0 for corner in itertools.product(*ends))
+
+
+def as_axis(op: str, axis: int, shape: Shape, extra: int = 0) -> int:
+    """The axis counted from the front. `extra` is the number of axes that the op adds."""
+    rank = len(shape) + extra
+    if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
+        raise ShapeError(f"{op}: axis {axis!r} is out of range for shape {shape}")
+    return int(axis) % rank
+
+
+def as_axes(op: str, axes: Axes, shape: Shape) -> tuple[int, ...]:
+    if axes is None:
+        return tuple(range(len(shape)))
+    found = tuple(as_axis(op, axis, shape) for axis in (axes if isinstance(axes, Sequence) else [axes]))
+    if len(set(found)) < len(found):
+        raise ShapeError(f"{op}: the axes {axes} repeat, for shape {shape}")
+    return found
+
+
+def require_same(op: str, operands: str, what: str, a: Size, b: Size) -> None:
+    if not same(a, b):
+        dims_in([a, b])  # has a better message when one name stands for two Dims
+        raise ShapeError(f"{op}: {operands}: {what} {a} and {b} differ")
+
+
+def broadcast(op: str, *shapes: Shape, operands: str = "") -> Shape:
+    """NumPy's broadcasting. Only a static 1 stretches: a Dim that happens to be 1 does not."""
+    rank = max(map(len, shapes))
+    result: list[Size] = []
+    for column in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        size, *others = [size for size in column if not same(size, 1)] or [1]
+        for other in others:
+            if not same(size, other):
+                require_same(op, operands or " and ".join(map(str, shapes)), "the sizes", size, other)
+        result.append(size)
+    return tuple(result)
+
+
+def require_broadcasts(op: str, what: str, shape: Shape, target: Shape) -> None:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    if len(shape) > len(target) or not all(same(a, 1) or same(a, b) for a, b in pairs):
+        dims_in([shape, target])
+        raise ShapeError(f"{op}: {what} of shape {shape} cannot be broadcast to {target}")
+
+
+def replaced(shape: Shape, axis: int, *sizes: Size) -> Shape:
+    return shape[:axis] + sizes + shape[axis + 1 :]

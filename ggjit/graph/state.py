@@ -1,0 +1,92 @@
+"""State: a tensor that keeps its value from one call to the next."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from ggjit.graph.arrays import convert, decode, raw_bytes
+from ggjit.graph.dims import Shape, upper
+from ggjit.graph.dtypes import Array, DType, DTypeLike, plain_dtype
+from ggjit.graph.leaves import static_shape
+from ggjit.graph.op import op, per_element
+from ggjit.graph.shapes import ShapeLike, require_broadcasts
+from ggjit.graph.tensor import Tensor
+from ggjit.locks import Lock
+
+
+class Storage(Protocol):
+    """The part of a buffer that a state needs."""
+
+    def set(self, data: Array, offset: int = 0) -> None: ...
+    def get(self, offset: int = 0, size: int | None = None) -> Array: ...
+    def clear(self) -> None: ...
+
+
+@dataclass
+class WriteRecord:
+    """Outlives a write that the user built and dropped, so that a graph can warn of it."""
+
+    op: str
+    accounted_for: bool = False
+
+
+class State(Tensor):
+    """The first plan that uses a state gives it storage. Until then it holds only what `set` was given."""
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        super().__init__("state", (), shape, dtype)
+        self.lock = Lock()
+        self.storage: Storage | None = None
+        self.writes: list[WriteRecord] = []
+        self._pending: Array | None = None
+        self._sizes = tuple(map(upper, shape))
+
+    def attach(self, storage: Storage) -> None:
+        """Moves the state into zeroed storage."""
+        with self.lock:
+            if self._pending is not None:
+                storage.set(self._pending)
+            self.storage, self._pending = storage, None
+
+    def set(self, value: Any) -> None:
+        array = convert(f"{self}.set", value, self.dtype)
+        require_broadcasts(f"{self}.set", "a value", array.shape, self.shape)
+        data = raw_bytes(np.broadcast_to(array, self._sizes).copy())
+        with self.lock:
+            if self.storage is None:
+                self._pending = data
+            else:
+                self.storage.set(data)
+
+    def numpy(self) -> Array:
+        with self.lock:
+            if self.storage is not None:
+                data = self.storage.get(0, self.max_bytes)
+            else:
+                data = np.zeros(self.max_bytes, np.uint8) if self._pending is None else self._pending.copy()
+        return decode(data, self.dtype).reshape(self._sizes)
+
+    def reset(self) -> None:
+        with self.lock:
+            self._pending = None
+            if self.storage is not None:
+                self.storage.clear()
+
+
+class Write(Tensor):
+    """The next version of a state."""
+
+    def __init__(self, op: str, version: State | Write, *operands: Tensor, **attrs: Any) -> None:
+        super().__init__(op, (version, *operands), version.shape, version.dtype, **attrs)
+        self.state: State = version if isinstance(version, State) else version.state
+        self.record = WriteRecord(op)
+        self.state.writes.append(self.record)
+
+
+@op(flops=per_element(0))
+def state(shape: ShapeLike, dtype: DTypeLike = "float32") -> State:
+    """A tensor that starts at zero and keeps what `set_rows` and `assign` write to it."""
+    return State(static_shape("state", shape), plain_dtype("state", dtype))
