@@ -1,0 +1,1 @@
+"""The kernel registry, and the generators that fill it."""

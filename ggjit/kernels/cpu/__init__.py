@@ -1,0 +1,1 @@
+"""Kernel generators for CPUs, written once against the vector layer."""

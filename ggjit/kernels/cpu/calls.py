@@ -1,0 +1,168 @@
+"""Kernels that call a function of arrays, compiled by numba, for the whole node or for each row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ggjit.errors import DeviceError, Error, ShapeError
+from ggjit.graph.bundles import Bundle, Result, results_of
+from ggjit.graph.custom import computed_as
+from ggjit.graph.dims import Shape, Size, is_size, product, upper
+from ggjit.graph.functions import ArrayFunction, Calls
+from ggjit.graph.layout import Layout
+from ggjit.graph.ops.views import broadcast_to
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.cpu.isa import Isa
+from ggjit.kernels.cpu.kernel import KernelBuilder
+from ggjit.kernels.cpu.launch import Launch
+from ggjit.kernels.cpu.memory import View
+from ggjit.kernels.jit import llvm, native
+from ggjit.kernels.jit.native import ArrayType, NativeFunction, Text
+from ggjit.kernels.jit.values import F64, I8, I32, I64, POINTER, Value
+from ggjit.kernels.registry import YES, Match, Support, no
+from ggjit.kernels.selection import Selection
+
+
+def _operands(match: Match) -> list[Tensor]:
+    """What a chain reads from outside itself. An elementwise one's operands are given the result's shape."""
+    first, *rest = match.nodes
+    operands = [*first.inputs, *(operand for node in rest for operand in node.inputs[1:])]
+    if all(node.definition.elementwise for node in match.nodes):
+        return [broadcast_to(operand, match.root.shape) for operand in operands]
+    return operands
+
+
+def _arrays(match: Match) -> list[Result]:
+    return [*(Result(operand.shape, operand.dtype) for operand in _operands(match)), *results_of(match.root)]
+
+
+def _calls(function: ArrayFunction, match: Match) -> Calls:
+    outputs = [result.shape for result in results_of(match.root)]
+    return function.calls(match.root.op, [operand.shape for operand in _operands(match)], outputs)
+
+
+def _attributes(function: ArrayFunction, match: Match) -> dict[str, Any]:
+    return {**function.defaults, **{name: value for node in match.nodes for name, value in node.attrs.items()}}
+
+
+def can_call(function: ArrayFunction, match: Match) -> Support:
+    for _, dtype in _arrays(match):
+        if dtype.is_quantized or computed_as(dtype) is not dtype:
+            return no(f"numba has no {dtype}")
+    for name in function.attributes:
+        if name not in _attributes(function, match):
+            return no(f"it takes {name}, which is not an attribute of {match.root.op}")
+        if len({repr(node.attrs[name]) for node in match.nodes if name in node.attrs}) > 1:
+            return no(f"the nodes differ in {name}")
+    try:
+        _calls(function, match)
+    except ShapeError as error:
+        return no(str(error))
+    return YES
+
+
+def caller(
+    function: ArrayFunction | None = None, options: Mapping[str, Any] = native.CHECKED
+) -> Callable[[Match, Selection], list[Launch]]:
+    """The generator for a kernel that calls `function`, or else the function that defines the node's op."""
+
+    def generate(match: Match, selection: Selection) -> list[Launch]:
+        called = function or match.root.definition.function
+        assert called is not None
+        return [Call(selection.share(called, lambda: NativeFunction(called, options)), match)]
+
+    return generate
+
+
+def _seen(layout: Layout, batch: Shape, part: Shape) -> Layout:
+    """The layout with the axes of the batch, then those that one call sees."""
+    if not part:
+        layout = Layout((*layout.shape, 1), (*layout.strides, 1))
+    return layout.broadcast_to((*batch, *(part or (1,))))
+
+
+def _type(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [*map(_type, value)]
+    if isinstance(value, str):
+        return Text(value)
+    return None if value is None else int if is_size(value) else bool if isinstance(value, bool) else float
+
+
+class Call(Launch):
+    def __init__(self, code: NativeFunction, match: Match) -> None:
+        root, function, operands = match.root, code.function, _operands(match)
+        calls, results = _calls(function, match), results_of(root)
+        values = tuple(_attributes(function, match)[name] for name in function.attributes)
+        starts = root.starts if isinstance(root, Bundle) else [0]
+        flops = max(map(product, calls.parts), key=upper) * function.flops
+        super().__init__(call_function, root, operands, results, starts, calls, values, flops)
+        self._code, self._op = code, root.op
+        layouts = [*(operand.layout for operand in operands), *(Layout.dense(each.shape) for each in results)]
+        self._types: list[Any] = []
+        for number, each in enumerate(_arrays(match)):
+            shape, strides, _ = _seen(layouts[number], calls.batch, calls.parts[number])
+            part = Layout(shape[len(calls.batch) :], strides[len(calls.batch) :])
+            self._types.append(ArrayType(each.dtype.name, len(part.shape), part.is_dense, number < len(operands)))
+        self._types += map(_type, values)
+
+    def key(self, isa: Isa) -> str:
+        return f"{super().key(isa)} {self._code.key(self._types)}"
+
+    def load(self, isa: Isa) -> llvm.Library:
+        return self._code.load_caller(self._op, self._types, isa.machine, self.key(isa), lambda: self.source(isa))
+
+    def error(self, op: str, *words: int) -> Error:
+        status, exception, _ = words
+        if status < 0:
+            return DeviceError(f"{op}: the function {self._code.function.name} failed with status {status}")
+        return self._code.function.failure(op, *native.raised(exception))
+
+
+def call_function(
+    k: KernelBuilder,
+    out: View,
+    inputs: Sequence[View],
+    results: Sequence[Result],
+    starts: Sequence[Size],
+    calls: Calls,
+    attributes: tuple[Any, ...],
+    flops: Size,
+) -> None:
+    views = list(inputs)
+    for (shape, dtype), start in zip(results, starts, strict=True):
+        views.append(View(k, out.pointer.offset(k.size(start)), dtype, shape, Layout.dense(shape).strides))
+    views = [x.laid_out(_seen(x.layout, calls.batch, part)) for x, part in zip(views, calls.parts, strict=True)]
+    returned, exception = k.stack_cell(I64), k.stack_cell(I64)
+    for index in k.parallel(*calls.batch, flops=flops):
+        arrays = [word for view in views for word in _array_words(k, view.at(*index))]
+        status = k.call(native.ENTRY, I32, returned, exception, *arrays, *_attribute_words(k, attributes))
+        with k.when((status != 0) & (status != native.RETURNED_NONE), likely=False):
+            k.parameters[4].store(status.to(I64))
+            k.parameters[4].offset(1, I64).store(exception.load(I64))
+            k.ret(1)
+
+
+def _null(k: KernelBuilder) -> Value:
+    return Value(k, POINTER(None))
+
+
+def _array_words(k: KernelBuilder, view: View) -> list[Value]:
+    """numba's array: no owner, no Python object, count, item size, data, shape and strides in bytes."""
+    item, layout = view.dtype.block_bytes, view.layout
+    strides = Layout.dense(view.shape).strides if layout.is_dense else view.strides
+    count, *geometry = (k.index(k.size(x)) for x in (product(view.shape), *view.shape, *(s * item for s in strides)))
+    return [_null(k), _null(k), count, k.index(item), view.pointer, *geometry]
+
+
+def _attribute_words(k: KernelBuilder, value: Any) -> Iterator[Value]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _attribute_words(k, item)
+    elif value is None or isinstance(value, str):
+        yield _null(k)
+    elif is_size(value):
+        yield k.index(k.size(value))
+    else:
+        yield k.constant(I8 if isinstance(value, bool) else F64, value)

@@ -1,0 +1,118 @@
+"""The ways to multiply a group of weight codes by integer activations, exactly, for a tile of results.
+
+Each 32-bit lane belongs to one weight row, and a *quad* is a vector with four unsigned codes in each lane.
+Each operand made from the quads is multiplied by one 32-bit word of activations, broadcast to all lanes.
+"""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from ggjit.kernels.jit.values import I8, I16, I32, Type, Value, bit_width
+
+if TYPE_CHECKING:
+    from ggjit.kernels.cpu.isa.generic import Isa
+
+Step = list[Value]
+"""One vector for each register's worth of weight rows in a panel."""
+Sums = dict[tuple[int, int], Value]
+"""By the row of activations, and the position in a step."""
+
+
+@dataclass(frozen=True)
+class Dot(ABC):
+    activation: ClassVar[Type] = I8
+    order: ClassVar[Sequence[int]] = range(32)
+    """The order in which 32 activations are stored."""
+
+    @property
+    def bias(self) -> int:
+        """What `operands` subtracts from each code."""
+        return 0
+
+    def steps(self, codes: int) -> int:
+        """How many steps `operands` makes of so many codes."""
+        return codes * bit_width(self.activation) // 32
+
+    @property
+    def run(self) -> int:
+        """How many steps can be summed before `widen` must be called."""
+        return self.steps(32)
+
+    def operands(self, quads: Iterator[Step]) -> Iterator[Step]:
+        """The work on the weights alone, which the tiles of a GEMM share."""
+        return quads
+
+    def activations(self, isa: Isa, row: Value) -> Iterator[Value]:
+        """Each word of a row's activations in turn, in every lane."""
+        return (row.offset(index, I32).load(I32).splat(isa.lanes) for index in itertools.count())
+
+    @abstractmethod
+    def step(self, isa: Isa, partial: Value | None, weights: Value, activations: Value) -> Value: ...
+
+    def widen(self, isa: Isa, partial: Value) -> Value:
+        """A partial sum as int32."""
+        return partial
+
+    def multiply(self, isa: Isa, operands: Iterator[Step], rows: Sequence[Value], codes: int) -> Sums:
+        """The int32 dot products of the next `codes` weights with the activations at each address in `rows`."""
+        sums: Sums = {}
+        steps, words = range(self.steps(codes)), [self.activations(isa, row) for row in rows]
+        for first in steps[:: self.run]:
+            partials: Sums = {}
+            for _ in steps[first : first + self.run]:
+                step = next(operands)
+                for r, activations in enumerate(map(next, words)):
+                    for v, weights in enumerate(step):
+                        partials[r, v] = isa.in_register(self.step(isa, partials.get((r, v)), weights, activations))
+            for place, partial in partials.items():
+                wide = self.widen(isa, partial)
+                sums[place] = isa.in_register(sums[place] + wide if first else wide)
+        return sums
+
+
+@dataclass(frozen=True)
+class QuadDot(Dot):
+    """One instruction does four products and their sum."""
+
+    def step(self, isa: Isa, partial: Value | None, weights: Value, activations: Value) -> Value:
+        return isa.byte_quads(weights.like(0) if partial is None else partial, weights, activations)
+
+
+@dataclass(frozen=True)
+class PairDot(Dot):
+    """Narrow codes leave room to add pairs of products in 16 bits, which halves the multiplications."""
+
+    bits: int
+
+    @property
+    def run(self) -> int:
+        return 1 << (7 - self.bits)  # run · 2 · (2^bits − 1) · 127 < 2^15
+
+    def step(self, isa: Isa, partial: Value | None, weights: Value, activations: Value) -> Value:
+        pairs = isa.byte_pairs(weights, activations)
+        return pairs if partial is None else partial + pairs
+
+    def widen(self, isa: Isa, partial: Value) -> Value:
+        return isa.word_pairs(partial, partial.like(1))
+
+
+@dataclass(frozen=True)
+class WordDot(Dot):
+    """Both sides as int16. On 8-bit codes this costs no more than byte products that avoid saturation."""
+
+    activation = I16
+    order = tuple(quad + lane for quad in range(0, 32, 4) for lane in (0, 2, 1, 3))
+
+    def operands(self, quads: Iterator[Step]) -> Iterator[Step]:
+        for step in quads:
+            yield [(quad.bitcast(I16) & 0xFF).bitcast(I32) for quad in step]
+            yield [(quad.bitcast(I16) >> 8).bitcast(I32) for quad in step]
+
+    def step(self, isa: Isa, partial: Value | None, weights: Value, activations: Value) -> Value:
+        pairs = isa.word_pairs(weights, activations)
+        return pairs if partial is None else partial + pairs

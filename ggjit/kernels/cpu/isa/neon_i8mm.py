@@ -1,0 +1,21 @@
+"""NEON with the byte matrix product: Graviton 3, Apple M2 and later."""
+
+from __future__ import annotations
+
+from ggjit.kernels.cpu.dots import Dot
+from ggjit.kernels.cpu.isa.neon_dotprod import NeonDotprod
+from ggjit.kernels.cpu.signed_dots import MatrixDot
+from ggjit.kernels.jit.values import I8, Value
+
+
+class NeonI8mm(NeonDotprod):
+    name = "neon_i8mm"
+    rank = 30
+    features = (*NeonDotprod.features, "i8mm")
+
+    def dot(self, bits: int) -> Dot:
+        return MatrixDot(bits)
+
+    def byte_matrices(self, total: Value, a: Value, b: Value) -> Value:
+        name = "llvm.aarch64.neon.smmla.v4i32.v16i8"
+        return total.builder.call(name, total.ir.type, total, a.bitcast(I8), b.bitcast(I8))

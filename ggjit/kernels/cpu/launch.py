@@ -1,0 +1,131 @@
+"""A launch: one generated kernel, applied to some tensors."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ggjit.buffers.host import address_of
+from ggjit.errors import Error
+from ggjit.graph.dims import Shape, dims_in, key, split_constant
+from ggjit.graph.dtypes import BYTES, Array, DType
+from ggjit.graph.layout import Layout
+from ggjit.graph.op import index_error, op
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.cpu.isa import Isa
+from ggjit.kernels.cpu.kernel import KernelBuilder
+from ggjit.kernels.jit import cache, llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    """What CPU kernels are chosen and generated for."""
+
+    isa: Isa
+    exact: bool = False
+    """Whether activations must never be rounded."""
+    packs: bool = True
+    """Whether constants may be read from packed copies."""
+    device: Any = field(default=None, compare=False)
+    """What a user's hardware check is given."""
+
+
+@op()
+def temporary(shape: Shape, dtype: DType = BYTES) -> Tensor:
+    """Memory that one launch writes for another to read."""
+    return Tensor("temporary", (), shape, dtype)
+
+
+class Operand(NamedTuple):
+    """All that generated code may know of a tensor. The constant part of its offset is in its address."""
+
+    position: int
+    dtype: DType
+    layout: Layout
+
+
+class Launch:
+    """`generator(k, out, *arguments)` emits the kernel, with a `View` in place of each tensor.
+
+    It must depend on nothing else, as the arguments' text is the key to the code cache: they are tensors, plain
+    data and tuples of those.
+    """
+
+    def __init__(
+        self,
+        generator: Callable[..., None],
+        out: Tensor,
+        *arguments: Any,
+        overwrites: Iterable[Tensor] = (),
+        covers: Sequence[Tensor] = (),
+    ) -> None:
+        self.generator = generator
+        self.tensors: list[Tensor] = []
+        """The tensor that it writes, then those that it reads."""
+        self.offsets: list[int] = []
+        self.arguments = self._described((out, *arguments))
+        self.dims = dims_in(self.arguments)
+        self.overwrites = tuple(overwrites)
+        """Inputs of which each element is read only just before the same element of `out` is written."""
+        self.covers = tuple(covers)
+        """Nodes that it computes, beyond those that its kernel matched."""
+
+    def _described(self, argument: Any) -> Any:
+        if isinstance(argument, Tensor):
+            constant, changing = split_constant(argument.layout.offset)
+            self.tensors.append(argument)
+            self.offsets.append(argument.dtype.nbytes(constant))
+            return Operand(len(self.tensors) - 1, argument.dtype, argument.layout._replace(offset=changing))
+        return tuple(map(self._described, argument)) if type(argument) in (tuple, list) else argument
+
+    def source(self, isa: Isa) -> str:
+        """The kernel's LLVM IR, before optimisation."""
+        k = KernelBuilder(isa, len(self.tensors), self.dims)
+
+        def bound(argument: Any) -> Any:
+            if isinstance(argument, Operand):
+                return k.tensor(*argument)
+            return tuple(map(bound, argument)) if type(argument) is tuple else argument
+
+        self.generator(k, *bound(self.arguments))
+        return k.source()
+
+    def key(self, isa: Isa) -> str:
+        return f"{self.generator.__module__}.{self.generator.__qualname__} {isa} {key(self.arguments)}"
+
+    def load(self, isa: Isa) -> llvm.Library:
+        return cache.load(self.key(isa), lambda: self.source(isa), isa.machine, ("kernel", "measure"))
+
+    def error(self, op: str, *words: int) -> Error:
+        """What it means that the kernel failed, leaving these three words in its scratch memory."""
+        return index_error(op, *words)
+
+    def run(self, isa: Isa, *memories: Array) -> None:
+        """Runs at once, outside any plan, given each tensor's memory. Not for kernels with Dims or scratch."""
+        library = self.load(isa)
+        slots = np.array([address_of(memory) for memory in memories], np.int64)
+        arguments = np.array(list(enumerate(self.offsets)), np.int64)
+        measures = np.zeros(2, np.int64)
+        common = address_of(arguments), address_of(slots)
+        _MEASURE(library.addresses["measure"])(*common, address_of(measures))
+        (units, picoseconds), kernel = measures.tolist(), _KERNEL(library.addresses["kernel"])
+        if units * picoseconds < _WORTH_THREADS:
+            kernel(*common, 0, units, None)
+            return
+        # Packing a model is mostly the cost of first touching its pages, which a few threads share well.
+        count = min(4, os.cpu_count() or 1)
+        with ThreadPoolExecutor(count) as threads:
+            for share in range(count):
+                threads.submit(kernel, *common, units * share // count, units * (share + 1) // count, None)
+
+
+_WORTH_THREADS = 300_000_000  # picoseconds
+_ADDRESS, _COUNT = ctypes.c_void_p, ctypes.c_int64
+_MEASURE = ctypes.CFUNCTYPE(None, _ADDRESS, _ADDRESS, _ADDRESS)
+_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, _ADDRESS, _ADDRESS, _COUNT, _COUNT, _ADDRESS)

@@ -1,0 +1,208 @@
+"""Tensors as a kernel sees them: index one with `Lanes` to load or store a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias
+
+from ggjit.graph import dtypes
+from ggjit.graph.dims import Shape, Size, product, same
+from ggjit.graph.dtypes import DType
+from ggjit.graph.layout import Layout
+from ggjit.kernels.cpu import halves
+from ggjit.kernels.jit.values import BIT, F32, F64, I8, I16, I32, I64, Index, Number, Type, Value
+
+if TYPE_CHECKING:
+    from ggjit.kernels.cpu.kernel import KernelBuilder
+
+_TYPES: dict[DType, tuple[Type, Type]] = {  # in memory, and in registers
+    dtypes.BOOL: (I8, BIT),
+    dtypes.BYTES: (I8, I8),
+    dtypes.INT32: (I32, I32),
+    dtypes.INT64: (I64, I64),
+    dtypes.FLOAT16: (I16, F32),
+    dtypes.BFLOAT16: (I16, F32),
+    dtypes.FLOAT32: (F32, F32),
+    dtypes.FLOAT64: (F64, F64),
+}
+
+
+def register_type(dtype: DType) -> Type:
+    return _TYPES[dtype][1]
+
+
+def to_memory(k: KernelBuilder, value: Value, dtype: DType) -> Value:
+    value = value.to(register_type(dtype))
+    if dtype is dtypes.FLOAT16:
+        return k.isa.float_to_half(value)
+    return halves.float_to_bfloat(value) if dtype is dtypes.BFLOAT16 else value.to(_TYPES[dtype][0])
+
+
+def from_memory(k: KernelBuilder, stored: Value, dtype: DType) -> Value:
+    if dtype is dtypes.FLOAT16:
+        return k.isa.half_to_float(stored)
+    return halves.bfloat_to_float(stored) if dtype is dtypes.BFLOAT16 else stored.to(register_type(dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """`count` neighbouring indices from `start`. Those outside `mask` load as zero, and are not stored."""
+
+    start: Index
+    count: int
+    mask: Value | None = None
+    live: int | None = None
+    """How many lanes the mask has, if that is known: then memory needs no masked access, which is slow."""
+
+    def __add__(self, distance: Index) -> Lanes:
+        return replace(self, start=self.start + distance)
+
+    def indices(self, k: KernelBuilder) -> Value:
+        return k.constant(I64, range(self.count)) + self.start
+
+    def keep(self, value: Value, otherwise: Number) -> Value:
+        """`value` in the live lanes, and `otherwise` in the rest."""
+        return value if self.mask is None else self.mask.select(value, otherwise)
+
+
+Subscript: TypeAlias = "Index | Lanes | tuple[Index | Lanes, ...]"
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Elements in memory, with strides in elements. Narrow floats are float32 in registers."""
+
+    k: KernelBuilder
+    pointer: Value
+    dtype: DType
+    shape: Shape
+    strides: Shape
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.shape, self.strides)
+
+    def laid_out(self, layout: Layout) -> View:
+        return replace(self, shape=layout.shape, strides=layout.strides)
+
+    def broadcast_to(self, shape: Shape) -> View:
+        return self.laid_out(self.layout.broadcast_to(shape))
+
+    def permuted(self, axes: Sequence[int]) -> View:
+        return self.laid_out(self.layout.permuted(tuple(axes)))
+
+    def moved_last(self, axis: int) -> View:
+        return self.permuted([*range(axis), *range(axis + 1, len(self.shape)), axis])
+
+    def advanced(self, elements: Index) -> View:
+        if self.dtype.is_quantized:
+            blocks = self.k.index(elements) / self.dtype.block_size
+            return replace(self, pointer=self.pointer.offset(blocks * self.dtype.block_bytes))
+        return replace(self, pointer=self.pointer.offset(elements, _TYPES[self.dtype][0]))
+
+    def at(self, *indices: Index) -> View:
+        """The part at these leading indices."""
+        distance: Index = 0
+        for index, stride in zip(indices, self.strides, strict=False):
+            distance = distance + index * self.k.size(stride)
+        view = self.advanced(distance)
+        return replace(view, shape=self.shape[len(indices) :], strides=self.strides[len(indices) :])
+
+    def narrowed(self, start: Index, count: int) -> View:
+        """`count` entries of the first axis."""
+        return replace(self, pointer=self.at(start).pointer, shape=(count, *self.shape[1:]))
+
+    def flat(self, index: Index, axes: int) -> View:
+        """The part at one index into the first `axes` axes, counted through them in order."""
+        runs = Layout(self.shape[:axes], self.strides[:axes]).runs()
+        sizes, strides = zip(*runs, strict=True) if runs else ((), ())
+        merged = replace(self, shape=(*sizes, *self.shape[axes:]), strides=(*strides, *self.strides[axes:]))
+        return merged.at(*self.k.unravel(index, sizes))
+
+    def row(self, index: Index) -> View:
+        return self.flat(index, len(self.shape) - 1)
+
+    @property
+    def rows(self) -> Size:
+        return product(self.shape[:-1])
+
+    def _locate(self, subscript: Subscript) -> tuple[Value, Lanes | None, Size]:
+        items = subscript if isinstance(subscript, tuple) else (subscript,)
+        assert len(items) == len(self.shape), f"{len(items)} indices for shape {self.shape}"
+        pointer = self.at(*(item.start if isinstance(item, Lanes) else item for item in items)).pointer
+        for item, stride in zip(items, self.strides, strict=True):
+            if isinstance(item, Lanes):
+                return pointer, item, stride
+        return pointer, None, 0
+
+    def __getitem__(self, subscript: Subscript) -> Value:
+        pointer, lanes, stride = self._locate(subscript)
+        if lanes is None or same(stride, 0):
+            scalar = from_memory(self.k, pointer.load(_TYPES[self.dtype][0]), self.dtype)
+            return scalar if lanes is None else lanes.keep(scalar.splat(lanes.count), 0)
+        return self._load(self._spread(pointer, lanes, stride), lanes)
+
+    def __setitem__(self, subscript: Subscript, value: Number) -> None:
+        pointer, lanes, stride = self._locate(subscript)
+        if not isinstance(value, Value):
+            value = self.k.constant(register_type(self.dtype), value)
+        stored = to_memory(self.k, value, self.dtype)
+        if lanes is None:
+            pointer.store(stored)
+        elif lanes.live and same(stride, 1):
+            pointer.store(stored.splat(lanes.count)[: lanes.live])
+        else:
+            self._spread(pointer, lanes, stride).store(stored.splat(lanes.count), lanes.mask)
+
+    def gather(self, indices: Value, lanes: Lanes) -> Value:
+        """For one axis: the elements at a vector of indices."""
+        return self._load(self.advanced(indices * self.k.size(self.strides[0])).pointer, lanes)
+
+    def _spread(self, pointer: Value, lanes: Lanes, stride: Size) -> Value:
+        """One pointer for neighbouring elements, and otherwise one for each lane."""
+        if same(stride, 1):
+            return pointer
+        steps = self.k.constant(I64, range(lanes.count)) * self.k.size(stride)
+        return pointer.offset(steps, _TYPES[self.dtype][0])
+
+    def _load(self, address: Value, lanes: Lanes) -> Value:
+        element = _TYPES[self.dtype][0]
+        if lanes.live and address.lanes is None:
+            short = address.load(element, lanes.live)
+            stored = short.shuffle((min(lane, lanes.live) for lane in range(lanes.count)), short.like(0))
+        else:
+            stored = address.load(element, lanes.count, lanes.mask)
+        return from_memory(self.k, stored, self.dtype)
+
+
+def in_memory_order(views: Sequence[View | Layout], axes: Iterable[int]) -> list[int]:
+    """The axes that have more than one element, with last the one that most views can step along by 1."""
+    long = [axis for axis in axes if not same(views[0].shape[axis], 1)]
+    return sorted(long, key=lambda axis: sum(same(view.strides[axis], 1) for view in views))
+
+
+def merged_axes(views: Sequence[View], groups: Sequence[Sequence[int]]) -> tuple[list[View], list[int]]:
+    """Reorders the axes of views of one shape into `groups`, and merges within each group all that it can.
+
+    Also returns the number of axes left in each group, which is at least one.
+    """
+    shape = views[0].shape
+    sizes: list[Size] = []
+    columns: list[list[Size]] = []  # for each new axis, its stride in each view
+    counts = []
+    for group in groups:
+        first = len(sizes)
+        for axis in (axis for axis in group if not same(shape[axis], 1)):
+            size, column = shape[axis], [view.strides[axis] for view in views]
+            if len(sizes) > first and same(tuple(columns[-1]), tuple(size * stride for stride in column)):
+                size = size * sizes.pop()
+                columns.pop()
+            sizes.append(size)
+            columns.append(column)
+        if len(sizes) == first:
+            sizes.append(1)
+            columns.append([1] * len(views))
+        counts.append(len(sizes) - first)
+    layouts = [Layout(tuple(sizes), strides) for strides in zip(*columns, strict=True)]
+    return [view.laid_out(layout) for view, layout in zip(views, layouts, strict=True)], counts

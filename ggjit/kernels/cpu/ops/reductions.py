@@ -1,0 +1,256 @@
+"""Reductions, fused with the elementwise chain that feeds them, and matrix products seen as such."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from math import inf
+from typing import NamedTuple
+
+from ggjit.graph import dtypes
+from ggjit.graph.dims import Shape, Size, product, same, upper
+from ggjit.graph.dtypes import DType
+from ggjit.graph.layout import Layout
+from ggjit.graph.ops.reductions import reduced_count
+from ggjit.graph.patterns import Region
+from ggjit.graph.shapes import broadcast
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.cpu import expressions
+from ggjit.kernels.cpu.expressions import Expression, Instruction, is_fusable, no_float64
+from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
+from ggjit.kernels.cpu.launch import Launch, temporary
+from ggjit.kernels.cpu.memory import Lanes, View, in_memory_order, merged_axes, register_type
+from ggjit.kernels.jit.builder import Variable
+from ggjit.kernels.jit.values import F64, I64, Index, Value, bit_width
+from ggjit.kernels.registry import Match, Support, no, register_kernel
+from ggjit.kernels.selection import Selection
+
+_PIECE = 1 << 14  # a long reduction with few results is cut into pieces of about this many elements
+_FEW_RESULTS = 256
+
+Partial = tuple[Value, ...]
+"""A running result. For `argmax` and `argmin` it is the best value and its position."""
+
+
+class Fold(NamedTuple):
+    """How one op combines values, which are of `dtype` or can be converted to it."""
+
+    op: str
+    dtype: DType
+
+    @classmethod
+    def of(cls, op: str, operand: DType) -> Fold:
+        if op in ("any", "all"):
+            return cls(op, dtypes.BOOL)
+        if op in ("sum", "mean", "prod"):  # float64 keeps a sum of any length within float32's precision
+            return cls(op, dtypes.FLOAT64 if operand.kind == "float" or op == "mean" else dtypes.INT64)
+        return cls(op, dtypes.FLOAT32 if operand.kind == "float" else dtypes.promote(operand, dtypes.INT32))
+
+    @property
+    def finds_position(self) -> bool:
+        return self.op.startswith("arg")
+
+    def start(self, k: KernelBuilder, lanes: int) -> Partial:
+        element = register_type(self.dtype)
+        most = inf if self.dtype.kind == "float" else 2 ** (bit_width(element) - 1) - 1
+        neutral = {"prod": 1, "all": 1, "min": most, "max": -most - 1}.get(self.op.removeprefix("arg"), 0)
+        value = k.constant(element, neutral, lanes)
+        return (value, k.constant(I64, 0, lanes)) if self.finds_position else (value,)
+
+    def combine(self, a: Partial, b: Partial, in_order: bool = False) -> Partial:
+        """`in_order` says that `b` comes later than `a`, and so loses a tie."""
+        if not self.finds_position:
+            return (_COMBINE[self.op](a[0], b[0]),)
+        wins, ties = (b[0] > a[0]) if self.op == "argmax" else (b[0] < a[0]), a[0] == b[0]
+        if a[0].is_float:  # as in NumPy, the first NaN wins
+            wins, ties = wins | b[0].is_nan() & ~a[0].is_nan(), ties | a[0].is_nan() & b[0].is_nan()
+        if not in_order:
+            wins |= ties & (b[1] < a[1])
+        return wins.select(b[0], a[0]), wins.select(b[1], a[1])
+
+    def across_lanes(self, partial: Partial) -> Partial:
+        while partial[0].lanes != 1:
+            low, high = zip(*(part.halves() for part in partial), strict=True)
+            partial = self.combine(low, high)
+        return partial
+
+
+_COMBINE: dict[str, Callable[[Value, Value], Value]] = {
+    "sum": operator.add,
+    "mean": operator.add,
+    "prod": operator.mul,
+    "max": expressions.maximum,
+    "min": expressions.minimum,
+    "any": operator.or_,
+    "all": operator.and_,
+}
+
+
+class Reduction(NamedTuple):
+    """Folds `expression` over `axes` of `shape`, and divides by `divisor`.
+
+    With several `pieces`, the first reduced axis is cut into that many, and each has its own result.
+    """
+
+    fold: Fold
+    expression: Expression
+    shape: Shape
+    axes: tuple[int, ...]
+    divisor: Size = 1
+    pieces: int = 1
+
+    @property
+    def kept(self) -> list[int]:
+        return [axis for axis in range(len(self.shape)) if axis not in self.axes]
+
+    @property
+    def results(self) -> Size:
+        return product(self.shape[axis] for axis in self.kept)
+
+    def align(self, out: View, leaves: Sequence[View]) -> tuple[list[View], int]:
+        """`out` and the leaves as views of (*kept axes, *reduced axes), and the number of kept ones."""
+        dense = Layout.dense(tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape)))
+        views = [view.broadcast_to(self.shape) for view in (out.laid_out(dense), *leaves)]
+        reduced = self.axes if self.fold.finds_position else in_memory_order(views[1:] or views, self.axes)
+        views, (rank, _) = merged_axes(views, [in_memory_order(views[1:] or views, self.kept), reduced])
+        return views, rank
+
+
+class _Running:
+    """A vector of partial results."""
+
+    def __init__(self, k: KernelBuilder, job: Reduction, lanes: int) -> None:
+        self.k, self.job = k, job
+        self.parts = [Variable(part) for part in job.fold.start(k, lanes)]
+
+    @property
+    def partial(self) -> Partial:
+        return tuple(part.value for part in self.parts)
+
+    def absorb(self, leaves: Sequence[Value], position: Value, lanes: Lanes) -> None:
+        fold = self.job.fold
+        value = self.job.expression.evaluate(self.k, leaves, lanes.count).to(register_type(fold.dtype))
+        combined = fold.combine(self.partial, (value, position.splat(lanes.count)), in_order=True)
+        for part, new in zip(self.parts, combined, strict=True):
+            part.value = lanes.keep(new, part.value)
+
+    def finished(self, partial: Partial) -> Value:
+        divisor = self.job.divisor
+        return partial[-1] if same(divisor, 1) else partial[0] / self.k.index(self.k.size(divisor)).to(F64)
+
+
+def _piece(k: KernelBuilder, piece: Value, pieces: int, size: Size) -> tuple[Index, Index]:
+    if pieces == 1:
+        return 0, k.size(size)
+    length = upper(ceil_div(size, pieces))
+    return piece * length, (k.size(size) - piece * length).at_most(length).at_least(0)
+
+
+def reduce_along(k: KernelBuilder, out: View, job: Reduction, leaves: Sequence[View]) -> None:
+    """When memory runs along a reduced axis: vectors lie along it, and a unit makes one result."""
+    (target, *sources), rank = job.align(out, leaves)
+    first, *inner = target.shape[rank:]
+    elements = product((ceil_div(first, job.pieces), *inner))
+    work = {"flops": elements * (job.expression.flops + 2), "bytes": elements * 4 * len(leaves)}
+    vector = 2 * k.lanes  # two registers, for two chains of additions
+    for piece, *index in k.parallel(job.pieces, *target.shape[:rank], **work):
+        running = _Running(k, job, vector)
+        start, count = _piece(k, piece, job.pieces, first)
+        if inner:
+            rows = k.size(product(inner[:-1]))
+            spans = [(start * rows, (start + count) * rows), (0, k.size(inner[-1]))]
+        else:
+            spans = [(0, 1), (start, count)]
+        (first_row, last_row), (offset, length) = spans
+        for row in k.range(first_row, last_row):
+            views = [source.at(*index).row(row) for source in sources]
+            for lanes in k.vector_range(length, vector):
+                position = (lanes + offset).indices(k) + row * length
+                running.absorb([view[lanes + offset] for view in views], position, lanes)
+        result = running.finished(job.fold.across_lanes(running.partial))[0]
+        target.advanced(piece * k.size(job.results))[(*index, *[0] * (1 + len(inner)))] = result
+
+
+def reduce_across(k: KernelBuilder, out: View, job: Reduction, leaves: Sequence[View]) -> None:
+    """When memory runs along a kept axis: each lane makes a result of its own."""
+    (target, *sources), rank = job.align(out, leaves)
+    (*outer, width), (first, *inner) = target.shape[:rank], target.shape[rank:]
+    vector = 4 * k.lanes if upper(width) >= 4 * k.lanes and not job.fold.finds_position else 2 * k.lanes
+    elements = product((ceil_div(first, job.pieces), *inner, vector))
+    work = {"flops": elements * (job.expression.flops + 2), "bytes": elements * 4 * len(leaves)}
+    target, *sources = (view.moved_last(rank - 1) for view in (target, *sources))
+    for piece, *index, column in k.parallel(job.pieces, *outer, ceil_div(width, vector), **work):
+        start, count = _piece(k, piece, job.pieces, first)
+        left, columns = k.span(column, vector, width)
+        rows = k.size(product(inner))
+        for lanes in k.vector_range(columns, vector):
+            running = _Running(k, job, vector)
+            for row in k.range(start * rows, (start + count) * rows):
+                running.absorb([source.at(*index).row(row)[lanes + left] for source in sources], row, lanes)
+            results = target.advanced(piece * k.size(job.results)).at(*index).row(0)
+            results[lanes + left] = running.finished(running.partial)
+
+
+def _launch(out: Tensor, job: Reduction, leaves: Sequence[Tensor]) -> Launch:
+    layouts = [leaf.layout.broadcast_to(job.shape) for leaf in leaves] or [Layout.dense(job.shape)]
+    order = in_memory_order(layouts, range(len(job.shape)))
+    across = order and order[-1] not in job.axes
+    return Launch(reduce_across if across else reduce_along, out, job, leaves)
+
+
+def _launches(out: Tensor, job: Reduction, leaves: Sequence[Tensor]) -> list[Launch]:
+    pieces = upper(product(job.shape[axis] for axis in job.axes)) // _PIECE
+    if pieces < 2 or upper(job.results) > _FEW_RESULTS or job.fold.finds_position:
+        return [_launch(out, job, leaves)]
+    partials = temporary((pieces, job.results), job.fold.dtype)
+    return [
+        _launch(partials, job._replace(pieces=pieces, divisor=1), leaves),
+        _launch(out, Reduction(job.fold, Expression(), partials.shape, (0,), job.divisor), [partials]),
+    ]
+
+
+@register_kernel(
+    Region((*_COMBINE, "argmax", "argmin"), is_fusable, expressions.LONGEST),
+    name="reduce",
+    backend="cpu",
+    supports=no_float64,
+    attrs=expressions.ATTRS,
+)
+def reduce(match: Match, selection: Selection) -> list[Launch]:
+    *chain, root = match.nodes
+    (x,) = root.inputs
+    expression, leaves = Expression.of(chain) if chain else (Expression(), [x])
+    divisor = reduced_count(root) if root.op == "mean" else 1
+    return _launches(
+        root, Reduction(Fold.of(root.op, x.dtype), expression, x.shape, root.attrs["axis"], divisor), leaves
+    )
+
+
+def is_thin(node: Tensor) -> bool:
+    """Whether a product has at most one row or one column, so that it uses no element often."""
+    rows = product(node.shape[:-1]) if node.inputs[1].ndim == 2 else node.shape[-2]
+    return min(upper(rows), upper(node.shape[-1])) <= 1
+
+
+def _is_thin_or_integer(match: Match) -> Support:
+    node = match.root
+    if node.inputs[1].dtype.is_quantized:
+        return no("it does not decode blocks")
+    if node.dtype.kind == "float" and not is_thin(node):
+        return no("it is for integers, or a single row or column")
+    return no_float64(match)
+
+
+@register_kernel("matmul", "linear", name="dot", backend="cpu", priority=10, supports=_is_thin_or_integer)
+def dot(match: Match, selection: Selection) -> list[Launch]:
+    """A sum of products, which reads both operands where they lie."""
+    node = match.root
+    x, w = node.inputs
+    if node.op == "matmul" and (same(w.layout.strides[-1], 1) and not same(w.shape[-1], 1)):
+        x, w, axis = x[..., None], w[..., None, :, :], -2  # vectors lie along w's rows
+    else:
+        x, w, axis = x[..., None, :], w if node.op == "linear" else w.mT[..., None, :, :], -1
+    shape = broadcast("matmul", x.shape, w.shape)
+    times = Instruction("multiply", (0, 1), dtypes.FLOAT32 if node.dtype.kind == "float" else node.dtype, ())
+    job = Reduction(Fold.of("sum", node.dtype), Expression((times,)), shape, (len(shape) + axis,))
+    return _launches(node, job, [x, w])

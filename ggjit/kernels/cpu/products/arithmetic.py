@@ -1,0 +1,165 @@
+"""The two kinds of arithmetic that a product can use, each with its own form of activations.
+
+Activations are stored in *records*, one for each row and slice. The records of a tile's rows alternate, so
+that a tile reads one stream:
+
+    | slice 0: row 0, row 1, ... | slice 1: row 0, row 1, ... | ...
+
+    float record      | the slice's values as float32 |
+    integer record    | 32 int8 or int16 codes | float32 scale | for each group, its float32 sum, times −zero |
+"""
+
+from __future__ import annotations
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from ggjit.graph.dtypes import FLOAT32
+from ggjit.kernels.cpu.dots import Dot, Step
+from ggjit.kernels.cpu.functions import nearest
+from ggjit.kernels.cpu.kernel import KernelBuilder
+from ggjit.kernels.cpu.products.code_panels import CodePanels
+from ggjit.kernels.cpu.products.panels import FloatPanels, Panels
+from ggjit.kernels.jit.builder import Variable
+from ggjit.kernels.jit.values import F32, I32, Index, Type, Value, bit_width
+
+Totals = Sequence[Sequence[Variable]]
+"""A tile of float32 results: for each row, a vector for each strip."""
+
+
+def _side_by_side(strips: Iterable[Iterator[Value]]) -> Iterator[Step]:
+    return map(list, zip(*strips, strict=True))
+
+
+@dataclass(frozen=True)
+class Arithmetic(ABC):
+    """Products whose arithmetic is equal can share their activations."""
+
+    rows: int
+    """The rows in a tile."""
+    depth: int
+    """The values in a slice."""
+
+    @property
+    @abstractmethod
+    def record_bytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def step_types(self) -> list[Type]:
+        """The element type of each step that `decode` gives."""
+
+    @abstractmethod
+    def encode(self, record: Value, values: Value) -> None:
+        """Stores the record of one slice of activations."""
+
+    @abstractmethod
+    def decode(self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index) -> Iterator[Step]:
+        """One slice of a panel, as `accumulate` takes it."""
+
+    @abstractmethod
+    def accumulate(self, k: KernelBuilder, totals: Totals, steps: Iterator[Step], records: Sequence[Value]) -> None:
+        """Adds the products of one slice."""
+
+    def gains_from_staging(self, panels: Panels) -> bool:
+        """Whether `decode` does any work, which many tiles could then share."""
+        return not (isinstance(panels, FloatPanels) and panels.dtype is FLOAT32)
+
+
+@dataclass(frozen=True)
+class FloatArithmetic(Arithmetic):
+    @property
+    def record_bytes(self) -> int:
+        return 4 * self.depth
+
+    @property
+    def step_types(self) -> list[Type]:
+        return [F32] * self.depth
+
+    def encode(self, record: Value, values: Value) -> None:
+        record.store(values)
+
+    def decode(self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index) -> Iterator[Step]:
+        return _side_by_side(panels.floats(k, strip, index) for strip in strips)
+
+    def accumulate(self, k: KernelBuilder, totals: Totals, steps: Iterator[Step], records: Sequence[Value]) -> None:
+        # Few rows leave the FMA units waiting on their own results, so each then gets several chains.
+        chains = max(1, 4 // len(records))
+        sums: list[dict[tuple[int, int], Value]] = [{} for _ in range(chains)]
+        if chains == 1:
+            sums[0] = {(r, v): total.value for r, row in enumerate(totals) for v, total in enumerate(row)}
+        for index, step in enumerate(steps):
+            chain = sums[index % chains]
+            for r, record in enumerate(records):
+                activation = record.offset(index, F32).load(F32)
+                for v, weights in enumerate(step):
+                    chain[r, v] = weights.fma(activation, chain[r, v]) if (r, v) in chain else weights * activation
+        for r, v in sums[0]:
+            slice_sum = reduce(operator.add, (chain[r, v] for chain in sums))
+            totals[r][v].value = slice_sum if chains == 1 else totals[r][v].value + slice_sum
+
+
+@dataclass(frozen=True)
+class IntegerArithmetic(Arithmetic):
+    """Rounds each slice of activations to integers with a scale of its own, and multiplies codes exactly.
+
+    What is left of a weight, its zero or its minimum, multiplies the sum of a group's activations.
+    """
+
+    dot: Dot
+    group: int
+    zero: int | None
+    """None for weights that have minima."""
+
+    @property
+    def _groups(self) -> range:
+        return range(self.depth // self.group)
+
+    def _codes(self, record: Value, group: int) -> Value:
+        return record.offset(group * self.group, self.dot.activation)
+
+    def _floats(self, record: Value, index: int) -> Value:
+        return self._codes(record, len(self._groups)).offset(index, F32)
+
+    @property
+    def record_bytes(self) -> int:
+        return self.depth * bit_width(self.dot.activation) // 8 + 4 + 4 * len(self._groups)
+
+    @property
+    def step_types(self) -> list[Type]:
+        return ([I32] * self.dot.steps(self.group) + [F32] * (1 + (self.zero is None))) * len(self._groups)
+
+    def encode(self, record: Value, values: Value) -> None:
+        top = 2 ** (bit_width(self.dot.activation) - 1) - 1
+        # Compared as integers, a NaN is the largest magnitude, and so it reaches the scale and the result.
+        peak = abs(values).bitcast(I32).fold(Value.at_least).bitcast(F32).at_least(1e-30)
+        whole, codes = nearest(values, top / peak)
+        scale = peak * (1 / top)
+        record.store(codes.shuffle(self.dot.order).to(self.dot.activation))
+        self._floats(record, 0).store(scale)
+        for group in self._groups:
+            total = whole[group * self.group : (group + 1) * self.group].total() * scale
+            self._floats(record, 1 + group).store(total if self.zero is None else total * (self.dot.bias - self.zero))
+
+    def decode(self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index) -> Iterator[Step]:
+        assert isinstance(panels, CodePanels)
+        for group in self._groups:
+            yield from self.dot.operands(_side_by_side(panels.quads(strip, index, group) for strip in strips))
+            yield from _side_by_side(panels.factors(strip, index, group) for strip in strips)
+
+    def accumulate(self, k: KernelBuilder, totals: Totals, steps: Iterator[Step], records: Sequence[Value]) -> None:
+        for group in self._groups:
+            dots = self.dot.multiply(k.isa, steps, [self._codes(record, group) for record in records], self.group)
+            scales, minima = next(steps), next(steps) if self.zero is None else None
+            for r, record in enumerate(records):
+                scale, rest = (self._floats(record, index).load(F32) for index in (0, 1 + group))
+                for v, total in enumerate(totals[r]):
+                    dot = dots[r, v].to(F32)
+                    if minima is None:
+                        total.value = dot.fma(scale, rest).fma(scales[v], total.value)
+                    else:
+                        total.value = (dot * scale).fma(scales[v], minima[v].fma(rest, total.value))
+                    total.value = k.isa.in_register(total.value)  # or it waits for the next group, and spills

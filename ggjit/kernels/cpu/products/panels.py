@@ -1,0 +1,131 @@
+"""Packed weights. A *strip* is one vector's worth of weight rows, a row to a lane; a *panel* is a few strips.
+
+    | first strips of panels 0, 1, 2, ... | second strips of panels 0, 1, 2, ... | ...
+
+A kernel that goes from panel to panel thus reads several long streams at once. On Zen 3, two streams come from
+memory about 20% faster than one.
+
+A strip is read in *slices* along the inner axis. For floats, a slice is
+
+    | step 0: a value for each lane | step 1 | ... | step 15 |
+
+Steps past the inner size are zero. Rows past the last give results that nothing reads.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ggjit.buffers.packed import PackedWeights
+from ggjit.graph.dims import Shape, Size, product, resolve, upper
+from ggjit.graph.dtypes import FLOAT32, Array, DType
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.cpu.isa import Isa
+from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
+from ggjit.kernels.cpu.launch import Launch, temporary
+from ggjit.kernels.cpu.memory import Lanes, View
+from ggjit.kernels.jit.values import Index, Value
+
+
+@dataclass(frozen=True)
+class Panels(ABC):
+    """A layout of panels, and the packer of a packed buffer."""
+
+    isa: Isa
+    strips: int
+
+    @property
+    def name(self) -> str:
+        return f"panels of {self.width}"
+
+    @property
+    def width(self) -> int:
+        return self.strips * self.isa.lanes
+
+    @property
+    @abstractmethod
+    def depth(self) -> int:
+        """The steps along the inner axis in a slice."""
+
+    @property
+    @abstractmethod
+    def slice_bytes(self) -> int:
+        """Of one strip, on average."""
+
+    @abstractmethod
+    def floats(self, k: KernelBuilder, strip: Value, index: Index) -> Iterator[Value]:
+        """The exact values of one slice, a step at a time."""
+
+    @abstractmethod
+    def fill(self, k: KernelBuilder, strip: Value, weights: View, first_row: Value) -> None:
+        """Packs one strip of `weights`, which are shaped (out, in)."""
+
+    def packed_shape(self, weights: Tensor) -> Shape:
+        """In bytes, for weights shaped (..., out, in)."""
+        *batch, rows, inner = weights.shape
+        strip_bytes: Size = ceil_div(inner, self.depth) * self.slice_bytes
+        return (*batch, self.strips, ceil_div(rows, self.width), strip_bytes)
+
+    def packing(self, weights: Tensor) -> Launch:
+        return Launch(pack_strips, temporary(self.packed_shape(weights)), self, weights)
+
+    def size(self, weights: PackedWeights) -> int:
+        return upper(product(self.packed_shape(weights)))
+
+    def pack(self, weights: PackedWeights, plain: Array, packed: Array) -> None:
+        if packed.size:
+            self.packing(weights.origin).run(self.isa, packed, plain)
+
+    def unpack(self, weights: PackedWeights, packed: Array) -> Array:
+        rows, inner = resolve(weights.shape, {})
+        values = np.zeros((rows + -rows % self.width, inner + -inner % self.depth), np.float32)
+        launch = Launch(unpack_strips, temporary(values.shape, FLOAT32), self, temporary(self.packed_shape(weights)))
+        launch.run(self.isa, values, packed)
+        return values[:rows, :inner].astype(weights.dtype.dtype)
+
+
+def pack_strips(k: KernelBuilder, out: View, panels: Panels, weights: View) -> None:
+    *batch, strips, count, size = out.shape
+    for *index, panel, strip in k.parallel(*batch, count, strips, bytes=4 * size):
+        first_row = panel * panels.width + strip * k.lanes
+        panels.fill(k, out.at(*index, strip, panel).pointer, weights.at(*index), first_row)
+
+
+def unpack_strips(k: KernelBuilder, out: View, panels: Panels, packed: View) -> None:
+    for strip, panel, index in k.parallel(*packed.shape[:2], out.shape[1] // panels.depth):
+        rows = Lanes(panel * panels.width + strip * k.lanes, k.lanes)
+        for step, values in enumerate(panels.floats(k, packed.at(strip, panel).pointer, index)):
+            out[rows, index * panels.depth + step] = values
+
+
+@dataclass(frozen=True)
+class FloatPanels(Panels):
+    dtype: DType
+
+    @property
+    def depth(self) -> int:
+        return 16
+
+    @property
+    def slice_bytes(self) -> int:
+        return self.dtype.nbytes(self.depth * self.isa.lanes)
+
+    def _steps(self, k: KernelBuilder, address: Value) -> View:
+        return View(k, address, self.dtype, (self.depth, k.lanes), (k.lanes, 1))
+
+    def floats(self, k: KernelBuilder, strip: Value, index: Index) -> Iterator[Value]:
+        steps = self._steps(k, strip.offset(index * self.slice_bytes))
+        return (steps[step, Lanes(0, k.lanes)] for step in range(self.depth))
+
+    def fill(self, k: KernelBuilder, strip: Value, weights: View, first_row: Value) -> None:
+        (rows, inner), steps = weights.shape, self._steps(k, strip)
+        whole = isinstance(rows, int) and rows % self.width == 0
+        lanes = Lanes(first_row, k.lanes) if whole else k.first_lanes(first_row, k.size(rows), k.lanes)
+        for step in k.range(k.size(inner)):
+            steps[step, Lanes(0, k.lanes)] = weights[lanes, step]
+        for step in k.range(k.size(inner), k.size(ceil_div(inner, self.depth) * self.depth)):
+            steps[step, Lanes(0, k.lanes)] = 0

@@ -1,0 +1,240 @@
+"""How user code adds kernels and ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+from ggjit.discovery import Registration, describe
+from ggjit.errors import ArgumentError
+from ggjit.graph import custom
+from ggjit.graph.functions import ArrayFunction, Rows
+from ggjit.graph.op import OPS
+from ggjit.graph.patterns import Chain, Uses
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.registry import YES, Kernel, Match, Support, add_kernel, no
+
+Function = Callable[..., Any]
+
+
+class KernelRegistration(Registration):
+    """Undoes a registration. Calling it calls the function, whose place it takes under a decorator."""
+
+    def __init__(self, function: Function, undo: Callable[[], None]) -> None:
+        super().__init__(undo)
+        self.function = function
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.function(*arguments, **keywords)
+
+
+@dataclass(frozen=True)
+class _Pipeline(Chain):
+    """Each op is read by the next alone, as its first operand, so a kernel knows what its arguments are."""
+
+    def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...] | None:
+        nodes = [root]
+        for op in reversed(self.ops[:-1]):
+            first, *others = nodes[-1].inputs or [None]
+            if first is None or first.op != op or first in set(others):
+                return None
+            if not uses.is_private_to(first, {nodes[-1]}):
+                return None
+            nodes.append(first)
+        return tuple(reversed(nodes))
+
+
+def _ops(ops: str | Sequence[str], backend: str) -> tuple[str, ...]:
+    names = (ops,) if isinstance(ops, str) or not isinstance(ops, Sequence) else tuple(ops)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ArgumentError(f"register_kernel: expected an op's name, or a sequence of them, not {ops!r}")
+    for name in names:
+        if name not in OPS:
+            from difflib import get_close_matches
+
+            hints = "".join(f"; did you mean {close}?" for close in get_close_matches(name, OPS, 1))
+            raise ArgumentError(f"register_kernel: no node has the op {name!r}{hints}")
+        if not (OPS[name].evaluate or OPS[name].function):
+            raise ArgumentError(f"register_kernel: {name} is a leaf or a view, which no kernel computes")
+        if backend == "cpu" and OPS[name].writes_state:
+            raise ArgumentError(f"register_kernel: {name} writes to a state, which a function of arrays cannot")
+    return names
+
+
+def _ask(what: str, check: Callable[[Any], Any] | None, subject: Any) -> Support:
+    """A check that raises has failed, like a probe for a missing driver."""
+    try:
+        verdict = check is None or check(subject)
+        return YES if verdict else no(getattr(verdict, "reason", "") or f"{what} said no")
+    except Exception as error:
+        return no(f"{what} raised {describe(error)}")
+
+
+def _declares(attrs: Collection[str], match: Match) -> Support:
+    """The registry checks the attributes that have defaults."""
+    for node in match.nodes:
+        for name in node.attrs:
+            if name not in attrs and name not in node.definition.defaults:
+                return no(f"it does not declare the attribute {name} of {node.op}")
+    return YES
+
+
+@overload
+def register_kernel(
+    ops: str | Sequence[str],
+    function: Function,
+    /,
+    *,
+    name: str | None = None,
+    backend: str = "cpu",
+    priority: int = 1000,
+    requires: Callable[[Any], object] | None = None,
+    supports: Callable[[Tensor], object] | None = None,
+    attrs: Collection[str] = (),
+    rows: Rows = False,
+) -> KernelRegistration: ...
+@overload
+def register_kernel(
+    ops: str | Sequence[str],
+    /,
+    *,
+    name: str | None = None,
+    backend: str = "cpu",
+    priority: int = 1000,
+    requires: Callable[[Any], object] | None = None,
+    supports: Callable[[Tensor], object] | None = None,
+    attrs: Collection[str] = (),
+    rows: Rows = False,
+) -> Callable[[Function], KernelRegistration]: ...
+def register_kernel(
+    ops: str | Sequence[str],
+    function: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    backend: str = "cpu",
+    priority: int = 1000,
+    requires: Callable[[Any], object] | None = None,
+    supports: Callable[[Tensor], object] | None = None,
+    attrs: Collection[str] = (),
+    rows: Rows = False,
+) -> KernelRegistration | Callable[[Function], KernelRegistration]:
+    """Registers a kernel for an op, or for a chain of ops, in plans compiled from now on; also a decorator.
+
+    Of the kernels that apply, the highest `priority` wins; the built-in ones have 100 at most. A kernel applies
+    if `requires(device)` and `supports(node)` hold, for the last node of a chain, and if each attribute that it
+    does not declare, in `attrs` or as a keyword-only parameter, is at its default.
+
+    For the backend "cpu", numba compiles `function(*inputs, *outputs, **attributes)`, and `rows` is as in
+    `custom_op`. Any other backend gets the function back from `find_kernels`, to use as it likes.
+    """
+    names = _ops(ops, backend)
+    if not isinstance(priority, int):
+        raise ArgumentError(f"register_kernel: priority must be an integer, not {priority!r}")
+    for what, check in (("requires", requires), ("supports", supports)):
+        if check is not None and not callable(check):
+            raise ArgumentError(f"register_kernel: {what} must be a function, not {check!r}")
+    if rows is not False and backend != "cpu":
+        raise ArgumentError(f"register_kernel: rows is for cpu kernels, and the backend is {backend!r}")
+
+    def register(given: Function) -> KernelRegistration:
+        python = given.function if isinstance(given, KernelRegistration) else given
+        if not callable(python):
+            raise ArgumentError(f"register_kernel: the kernel must be a function, not {python!r}")
+        declared = {attrs} if isinstance(attrs, str) else set(attrs)
+        generate, callee = python, None
+        if backend == "cpu":
+            from ggjit.kernels.cpu import calls
+
+            callee = ArrayFunction("register_kernel", python, rows)
+            generate = calls.caller(callee)
+            declared.update(callee.attributes)
+
+        def applies(match: Match) -> Support:
+            return (
+                _declares(declared, match)
+                and (YES if callee is None else calls.can_call(callee, match))
+                and _ask("supports", supports, match.root)
+            )
+
+        def claims(node: Tensor) -> bool:
+            return node.op in names and (len(names) > 1 or bool(applies(Match((node,), None))))
+
+        def has_hardware(target: Any) -> Support:
+            return _ask("requires", requires, target.device if callee else target)
+
+        label = str(name or getattr(python, "__name__", type(python).__name__))
+        conditions = has_hardware, applies, declared
+        kernel = Kernel(
+            label, backend, priority, _Pipeline(names), generate, *conditions, python, claims if callee else None
+        )
+        added = add_kernel(kernel)
+
+        def undo() -> None:
+            added.undo()
+            if isinstance(given, KernelRegistration):  # decorators were stacked
+                given.undo()
+
+        return KernelRegistration(python, undo)
+
+    return register if function is None else register(function)
+
+
+_own_kernels: dict[str, Registration] = {}
+
+
+@overload
+def custom_op(
+    shape: Function, function: Function, /, *, name: str | None = None, rows: Rows = False, flops: int = 50
+) -> Function: ...
+@overload
+def custom_op(
+    shape: Function, /, *, name: str | None = None, rows: Rows = False, flops: int = 50
+) -> Callable[[Function], Function]: ...
+def custom_op(
+    shape: Function,
+    function: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    rows: Rows = False,
+    flops: int = 50,
+) -> Function:
+    """Defines an op, and returns the function that applies it to tensors; also a decorator.
+
+    `shape(*inputs, **attributes)` gives the output as a `(shape, dtype)` pair or as a tensor to be like, or a
+    list of those. `function(*inputs, *outputs, **attributes)` fills in the outputs, and is compiled by numba. Its
+    keyword-only parameters are the op's attributes.
+
+    With `rows=True`, it is called for each row along the last axis, on several threads. `rows=(1, 2)` gives each
+    call the last axis of the first input and the last two of the second. `flops` is the rough work per element,
+    from which the op's cost is estimated.
+    """
+    if not callable(shape):
+        raise ArgumentError(f"custom_op: the shape rule must be a function, not {shape!r}")
+    if not isinstance(flops, int) or not 0 <= flops <= 10**7:
+        raise ArgumentError(f"custom_op: flops must be an integer from 0 to 10,000,000, not {flops!r}")
+
+    def define(python: Function) -> Function:
+        from ggjit.kernels.cpu import calls
+
+        callee = ArrayFunction("custom_op", python, rows, flops)
+        op = custom.define(str(name or callee.name), shape, callee)
+        if earlier := _own_kernels.pop(op.name, None):
+            earlier.undo()
+        kernel = Kernel(
+            "numba",
+            "cpu",
+            0,
+            Chain((op.name,)),
+            calls.caller(),
+            requires=lambda target: YES,
+            supports=lambda match: YES,
+            attrs=None,
+            claims=lambda node: node.op == op.name,  # folding would run it in Python
+        )
+        _own_kernels[op.name] = add_kernel(kernel)
+        return op.build
+
+    return define if function is None else define(function)

@@ -1,0 +1,107 @@
+"""The code cache: object code in memory and on disk, so that a warm start builds no IR.
+
+An entry's name is the hash of all that its code depends on. Its bytes are a checksum, then the code. The
+cache is disposable: a folder that cannot be used, or an entry that is damaged, costs only a compilation.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import hashlib
+import os
+import sys
+import tempfile
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from ggjit import settings
+from ggjit.errors import ArgumentError
+from ggjit.kernels.jit import llvm
+
+_PACKAGE = Path(__file__).parents[2]
+_CHECKSUM_BYTES = 32
+
+_loaded: weakref.WeakValueDictionary[str, llvm.Library] = weakref.WeakValueDictionary()
+_recent: collections.deque[llvm.Library] = collections.deque(maxlen=256)  # keeps dropped plans' code loaded
+
+
+@cache
+def _generators_digest() -> str:
+    """Generators call each other freely, so the source of all of them is part of every key."""
+    digest = hashlib.sha256()
+    for folder in ("graph", "kernels", "backends/cpu"):
+        for path in sorted((_PACKAGE / folder).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        entry = path.read_bytes()
+    except OSError:
+        return None
+    code = entry[_CHECKSUM_BYTES:]
+    return code if entry[:_CHECKSUM_BYTES] == _checksum(path.name, code) else None
+
+
+def _write(path: Path, code: bytes) -> None:
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        handle, temporary = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.write(_checksum(path.name, code) + code)
+            os.replace(temporary, path)
+        except BaseException:
+            os.unlink(temporary)
+            raise
+
+
+def listing(source: str, machine: llvm.Machine, language: str) -> str:
+    """IR as it is after optimisation, or as assembly."""
+    if language == "assembly":
+        return llvm.assembly(source, machine)
+    if language != "ir":
+        raise ArgumentError(f"code: the language must be 'ir' or 'assembly', not {language!r}")
+    with llvm.lock, llvm.optimize(source, machine) as module:
+        return str(module)
+
+
+def _report(event: str, generate: Callable[[], str], machine: llvm.Machine) -> None:
+    print(f"ggjit: {event}", file=sys.stderr)
+    for rung, language in ((settings.Debug.IR, "ir"), (settings.Debug.ASSEMBLY, "assembly")):
+        if settings.debug() >= rung:
+            print(listing(generate(), machine, language), file=sys.stderr)
+
+
+def load(
+    key: str,
+    generate: Callable[[], str],
+    machine: llvm.Machine,
+    exports: Sequence[str],
+    imports: Mapping[str, int] | None = None,
+) -> llvm.Library:
+    """The code that `key` stands for. `generate` gives its IR, and is called only if no cache has it."""
+    identity = repr((key, machine, llvm.VERSION, llvm.host_triple(), _generators_digest()))
+    name = hashlib.sha256(identity.encode()).hexdigest()[:40] + ".o"
+    with llvm.lock:
+        if (library := _loaded.get(name)) is None:
+            path = settings.cache_dir() / name
+            start, code, action = time.perf_counter(), _read(path), "loaded"
+            if code is None:
+                code, action = llvm.object_code(generate(), machine), "compiled"
+                _write(path, code)
+            if settings.debug() >= settings.Debug.KERNELS:
+                milliseconds = (time.perf_counter() - start) * 1e3
+                _report(f"{action} {len(code):,} bytes in {milliseconds:.1f} ms: {key[:200]}", generate, machine)
+            library = _loaded[name] = llvm.Library(code, exports, imports or {})
+            _recent.append(library)
+        return library

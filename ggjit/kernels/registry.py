@@ -1,0 +1,163 @@
+"""The kernel registry: for each node, the first supported entry in priority order wins."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ggjit.discovery import Registration
+from ggjit.graph.dims import same
+from ggjit.graph.patterns import Chain, Pattern, Uses
+from ggjit.graph.tensor import Tensor
+
+Generator = TypeVar("Generator", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Support:
+    """A yes or a no, with its reason."""
+
+    supported: bool
+    reason: str = ""
+
+    def __bool__(self) -> bool:
+        return self.supported
+
+
+YES = Support(True)
+
+
+def no(reason: str) -> Support:
+    return Support(False, reason)
+
+
+@dataclass(frozen=True)
+class Match:
+    """The nodes that a kernel is asked to compute, in order, and the hardware that it is for."""
+
+    nodes: tuple[Tensor, ...]
+    target: Any
+
+    @property
+    def root(self) -> Tensor:
+        return self.nodes[-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    backend: str
+    priority: int
+    pattern: Pattern
+    generate: Callable[..., Any]
+    requires: Callable[[Any], Support | bool]
+    supports: Callable[[Match], Support | bool]
+    attrs: Collection[str] | None
+    """The optional attributes that it understands; None for all."""
+    function: Callable[..., Any] | None = None
+    """What the user registered. A built-in kernel has none."""
+    claims: Callable[[Tensor], bool] | None = None
+    """Whether the kernel may want a node, which rewrites must then leave as it is."""
+    serial: int = field(default_factory=itertools.count().__next__)
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.function is None
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """The lowest is the best."""
+        return -self.priority, self.serial
+
+    def check(self, match: Match) -> Support:
+        if not (verdict := self.requires(match.target)):
+            return no(getattr(verdict, "reason", "the hardware lacks what it needs"))
+        for node in match.nodes:
+            for name, default in node.definition.defaults.items():
+                if self.attrs is not None and name not in self.attrs and not same(node.attrs[name], default):
+                    return no(f"it does not understand {name}={node.attrs[name]!r}")
+        if not (verdict := self.supports(match)):
+            return no(getattr(verdict, "reason", "its predicate refuses the node"))
+        return YES
+
+
+_kernels: dict[tuple[str, str], tuple[Kernel, ...]] = {}  # by backend and root op, best first
+_claims: list[Callable[[Tensor], bool]] = []
+
+
+def add_kernel(kernel: Kernel) -> Registration:
+    keys = [(kernel.backend, op) for op in kernel.pattern.roots]
+    for key in keys:
+        _kernels[key] = tuple(sorted((*_kernels.get(key, ()), kernel), key=lambda k: k.rank))
+    if kernel.claims:
+        _claims.append(kernel.claims)
+
+    def undo() -> None:
+        if kernel.claims:
+            _claims.remove(kernel.claims)
+        for key in keys:
+            _kernels[key] = tuple(other for other in _kernels[key] if other is not kernel)
+
+    return Registration(undo)
+
+
+def is_claimed(node: Tensor) -> bool:
+    """Whether folding or replacing the node could take it from a user's kernel."""
+    return any(claims(node) for claims in _claims)
+
+
+def has_users_kernel(op: str, backend: str) -> bool:
+    return not all(kernel.is_builtin for kernel in _kernels.get((backend, op), ()))
+
+
+def register_kernel(
+    *patterns: str | Pattern,
+    name: str,
+    backend: str,
+    priority: int = 0,
+    requires: Callable[[Any], Support | bool] = lambda target: True,
+    supports: Callable[[Match], Support | bool] = lambda match: True,
+    attrs: Collection[str] = (),
+) -> Callable[[Generator], Generator]:
+    """Registers a built-in generator for some ops or patterns.
+
+    `requires` checks the hardware and `supports` the nodes. `attrs` lists the optional attributes that the
+    kernel understands.
+    """
+
+    def register(generate: Generator) -> Generator:
+        for pattern in patterns:
+            pattern = Chain((pattern,)) if isinstance(pattern, str) else pattern
+            add_kernel(Kernel(name, backend, priority, pattern, generate, requires, supports, attrs))
+        return generate
+
+    return register
+
+
+_ALONE = Uses(())
+
+
+def candidates(
+    root: Tensor, backend: str, target: Any, uses: Uses = _ALONE, below: Kernel | None = None
+) -> Iterator[tuple[Kernel, Match, Support]]:
+    """Each kernel whose pattern fits at `root`, best first. With no `uses`, nothing is fused."""
+    for kernel in _kernels.get((backend, root.op), ()):
+        if (below is None or kernel.rank > below.rank) and (nodes := kernel.pattern.match(root, uses)):
+            match = Match(nodes, target)
+            yield kernel, match, kernel.check(match)
+
+
+def best_kernel(node: Tensor, backend: str, target: Any) -> Kernel | None:
+    return next((kernel for kernel, _, verdict in candidates(node, backend, target) if verdict), None)
+
+
+def supports(node: Tensor, backend: str, target: Any) -> Support:
+    """Whether any kernel computes this node, and if none does, why each refuses."""
+    refusals = []
+    for kernel, _, verdict in candidates(node, backend, target):
+        if verdict:
+            return YES
+        refusals.append(f"{kernel.name}: {verdict.reason}")
+    return no("; ".join(refusals) or f"no {backend} kernel is registered for {node.op}")
