@@ -1,0 +1,1 @@
+"""Devices say what can be done, and backends do it."""

@@ -1,0 +1,63 @@
+"""The CPU backend: it covers a split with kernels, and runs them as a program."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+from ggjit.backends.backend import Backend
+from ggjit.backends.cpu.program import Program
+from ggjit.backends.device import Device
+from ggjit.backends.split import Split, Step
+from ggjit.backends.timing import Log
+from ggjit.buffers.bindings import Bindings, checked_sizes
+from ggjit.graph.dims import Sizes
+from ggjit.graph.graph import Graph
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.cpu.launch import Launch, Target
+from ggjit.kernels.selection import Selection
+
+
+class CpuBackend(Backend):
+    def __init__(self, device: Device, target: Target, threads: int, fuse: bool) -> None:
+        super().__init__(device)
+        self._target, self._threads, self._fuse = target, threads, fuse
+
+    def graph_optimize(self, split: Split) -> None:
+        split.steps = self._steps(split.nodes, split.outputs, self._target)
+
+    def _steps(self, nodes: Sequence[Tensor], kept: Iterable[Tensor], target: Target) -> list[Step]:
+        selection = Selection(nodes, kept, "cpu", target, self._fuse)
+        chosen = [(choice, choice.kernel.generate(choice.match, selection)) for choice in selection]
+        steps = []
+        seen: set[Launch] = set()
+        for (kernel, match, reason), wanted in reversed(chosen):
+            launches = [launch for launch in wanted if launch not in seen]  # shared work is done by its first user
+            seen.update(launches)
+            written = dict.fromkeys(launch.tensors[0].base for launch in launches)
+            read = dict.fromkeys(x for launch in launches for x in launch.tensors[1:] if x.base not in written)
+            covered = (*(node for launch in launches for node in launch.covers), *match.nodes)
+            overwrites = launches[-1].overwrites
+            steps.append(Step(covered, self.device, kernel.name, reason, (*read,), (*written,), overwrites, launches))
+        return steps
+
+    def graph_plan_create(self, graph: Graph | Split, bindings: Bindings) -> Program:
+        if isinstance(graph, Split) and all(step.work for step in graph.steps):
+            steps = graph.steps
+        else:  # not optimised: every node has memory, where the caller may look for its value
+            steps = self._steps(graph.nodes, graph.nodes, dataclasses.replace(self._target, packs=False))
+        return Program(steps, bindings, self._target.isa, self._threads)
+
+    def graph_plan_update(self, plan: Program, sizes: Sizes) -> None:
+        plan.resize(sizes)
+
+    def graph_plan_compute(self, plan: Program) -> None:
+        plan.run()
+
+    def graph_plan_profile(self, plan: Program, spans: Log) -> None:
+        spans.append(plan.profile())
+
+    def graph_compute(self, graph: Graph | Split, bindings: Bindings, sizes: Sizes | None = None) -> None:
+        program = self.graph_plan_create(graph, bindings)
+        program.resize(checked_sizes(graph.dims, sizes))
+        program.run()

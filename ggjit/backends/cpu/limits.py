@@ -1,0 +1,113 @@
+"""Measures what this CPU can do at best, with kernels that do nothing else."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ggjit.backends.cpu.device import CpuDevice
+from ggjit.backends.cpu.machine import thread_count
+from ggjit.backends.cpu.program import Program
+from ggjit.backends.split import Step
+from ggjit.buffers.bindings import Bindings, Slot
+from ggjit.buffers.host import HOST, HostBuffer, allocate
+from ggjit.graph.dims import Sizes, evaluate
+from ggjit.graph.dtypes import INT32
+from ggjit.kernels.cpu.isa import select_isa
+from ggjit.kernels.cpu.kernel import KernelBuilder
+from ggjit.kernels.cpu.launch import Launch, temporary
+from ggjit.kernels.cpu.memory import Lanes, View
+from ggjit.kernels.jit.builder import Variable
+from ggjit.kernels.jit.values import F32, I32
+
+_UNITS, _TURNS, _CHAINS = 512, 8192, 12
+_WORDS = 1 << 18  # that a unit reads; 512 MiB in all, which is well past the last cache
+
+
+@dataclass(frozen=True)
+class Limits:
+    cpu: str
+    threads: int
+    gflops: float
+    int8_gops: float
+    """The ISA's fastest integer product with its accumulation, and no scaling."""
+    read_gbs: float
+
+    def __str__(self) -> str:
+        rates = f"{self.gflops:,.0f} GFLOP/s, {self.int8_gops:,.0f} int8 GOP/s, reads {self.read_gbs:.1f} GB/s"
+        return f"{self.cpu}, {self.threads} threads: {rates}"
+
+    def share(self, steps: Iterable[Step], sizes: Sizes, seconds: float) -> str:
+        """How near a call's matrix products came to the limit that binds them, if it took so long."""
+        least = dict.fromkeys(("read bandwidth", "int8 rate", "float32 rate"), 0.0)
+        for node in (node for step in steps for node in step.nodes if node.op in ("linear", "matmul")):
+            weights, gigaops = node.inputs[1], evaluate(node.definition.flops(node), sizes) / 1e9
+            least["read bandwidth"] += weights.max_bytes / 1e9 / self.read_gbs
+            if weights.dtype.is_quantized:
+                least["int8 rate"] += gigaops / self.int8_gops
+            else:
+                least["float32 rate"] += gigaops / self.gflops
+        limit = max(least, key=least.__getitem__)
+        return f"{least[limit] / seconds:.0%} of the {limit}"
+
+
+def multiply_floats(k: KernelBuilder, out: View, data: View) -> None:
+    for (unit,) in k.parallel(_UNITS, flops=_TURNS * _CHAINS):
+        factor = data[0, Lanes(0, k.lanes)].bitcast(F32)
+        chains = [Variable(factor + start) for start in range(_CHAINS)]
+        for _ in k.range(_TURNS):
+            for chain in chains:
+                chain.value = factor.fma(factor, chain.value)
+        for number, chain in enumerate(chains):
+            out[unit, number] = chain.value.total().bitcast(I32)
+
+
+def multiply_bytes(k: KernelBuilder, out: View, data: View) -> None:
+    dot = k.isa.dot(4)
+    for (unit,) in k.parallel(_UNITS, flops=_TURNS * _CHAINS):
+        codes = data[0, Lanes(0, k.lanes)]
+        chains = [Variable(dot.step(k.isa, None, codes + start, codes)) for start in range(_CHAINS)]
+        for _ in k.range(_TURNS):
+            for chain in chains:  # each product takes its own chain as an operand, so that none is shared
+                chain.value = dot.step(k.isa, chain.value, chain.value.bitcast(I32)[: k.lanes], codes)
+        for number, chain in enumerate(chains):
+            out[unit, number] = dot.widen(k.isa, chain.value).total()
+
+
+def read_memory(k: KernelBuilder, out: View, data: View, streams: int) -> None:
+    length = _WORDS // streams
+    for (unit,) in k.parallel(_UNITS, bytes=4 * _WORDS):
+        total = k.variable(I32, 0, 16)
+        for lanes in k.vector_range(length, 16):
+            for start in range(0, _WORDS, length):
+                total.value += data[unit, lanes + start]
+        out[unit, 0] = total.value.total()
+
+
+def measure(threads: int | None = None) -> Limits:
+    """Each rate is the best of several runs."""
+    cpu, count = CpuDevice(select_isa()), thread_count(threads)
+    out, data = temporary((_UNITS, _CHAINS), INT32), temporary((_UNITS, _WORDS), INT32)
+    bindings = Bindings({x: Slot(HostBuffer(HOST, allocate(x.max_bytes, huge_pages=True))) for x in (out, data)})
+    bindings[data].buffer.clear(0x3C)  # pages that were never written would all be one page
+
+    def seconds(generator: Callable[..., None], *arguments: int) -> float:
+        launch = Launch(generator, out, data, *arguments)
+        program = Program([Step((out,), cpu, "limit", "", (data,), (out,), work=[launch])], bindings, cpu.isa, count)
+        program.resize({})
+        times = []
+        for _ in range(20):
+            start = time.perf_counter()
+            program.run()
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+    gigaops = 2 * cpu.isa.lanes * _UNITS * _TURNS * _CHAINS / 1e9
+    return Limits(
+        cpu.description,
+        count,
+        gigaops / seconds(multiply_floats),
+        gigaops * (32 // cpu.isa.dot(4).steps(32)) / seconds(multiply_bytes),
+        data.max_bytes / 1e9 / min(seconds(read_memory, streams) for streams in (1, 2, 4)),
+    )

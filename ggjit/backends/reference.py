@@ -1,0 +1,72 @@
+"""The reference device: plain NumPy, from each op's own definition. It is slow, and supports everything."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ggjit.backends.backend import Backend, GraphPlan
+from ggjit.backends.device import Device
+from ggjit.backends.registry import register_backend
+from ggjit.backends.split import Split
+from ggjit.backends.timing import Log, Span
+from ggjit.buffers.bindings import Bindings, checked_sizes
+from ggjit.buffers.host import total_memory
+from ggjit.graph.dims import Sizes
+from ggjit.graph.dtypes import Array
+from ggjit.graph.evaluation import evaluate
+from ggjit.graph.graph import Graph
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.registry import YES, Support
+
+
+class ReferenceBackend(Backend):
+    """Computes one node at a time, on arrays over host buffers."""
+
+    kernel, reason = "numpy", "the op's own definition"
+
+    def compute(self, node: Tensor, inputs: Sequence[Array], out: Array, sizes: Sizes) -> None:
+        out[...] = evaluate(node, inputs, sizes)
+
+    def _compute_all(self, nodes: Sequence[Tensor], bindings: Bindings, sizes: Sizes) -> None:
+        for node in nodes:
+            if not (node.is_leaf or node.is_view):
+                inputs = [bindings.array(operand, sizes) for operand in node.inputs]
+                self.compute(node, inputs, bindings.array(node, sizes), sizes)
+
+    def graph_optimize(self, split: Split) -> None:
+        for step in split.steps:
+            step.kernel, step.reason = self.kernel, self.reason
+
+    def graph_compute(self, graph: Graph | Split, bindings: Bindings, sizes: Sizes | None = None) -> None:
+        self._compute_all(graph.nodes, bindings, checked_sizes(graph.dims, sizes))
+
+    def graph_plan_profile(self, plan: GraphPlan, spans: Log) -> None:
+        if not isinstance(plan.graph, Split):
+            return super().graph_plan_profile(plan, spans)
+        for step in plan.graph.steps:
+            start = time.monotonic_ns()
+            self._compute_all(step.nodes, plan.bindings, plan.sizes)
+            spans.append(Span(step.kernel, start, time.monotonic_ns(), step))
+
+
+class ReferenceDevice(Device):
+    name = "reference"
+    type = "cpu"
+    description = "NumPy in float64"
+    priority = -100
+    speed = 0.01
+
+    def __init__(self) -> None:
+        self.memory = total_memory()
+
+    def supports_op(self, node: Tensor) -> Support:
+        return YES
+
+    def init_backend(self, **params: Any) -> Backend:
+        return ReferenceBackend(self)
+
+
+_DEVICES = [ReferenceDevice()]
+register_backend("reference", lambda: _DEVICES)

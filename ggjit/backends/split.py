@@ -1,0 +1,93 @@
+"""A split is a run of nodes on one device, and a step is what one kernel computes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ggjit.backends.device import Device
+from ggjit.graph.dims import Dim, dims_in
+from ggjit.graph.tensor import Tensor
+
+
+class Candidate(NamedTuple):
+    """A device that a step did not go to."""
+
+    device: str
+    estimate: float | None
+    """In seconds, if the device supports the step."""
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    """A tensor's move from one device's memory to another's. Inputs, outputs and constants are on "host"."""
+
+    tensor: Tensor
+    source: str
+    target: str
+    bytes: int
+    estimate: float = 0.0
+    """In seconds."""
+
+
+@dataclass(eq=False)
+class Step:
+    nodes: tuple[Tensor, ...]
+    """What it computes, in order. Only the last is sure to reach memory."""
+    device: Device
+    kernel: str
+    reason: str
+    inputs: tuple[Tensor, ...] = field(repr=False)
+    outputs: tuple[Tensor, ...] = field(repr=False)
+    """The tensors that it reads and writes in memory, with any that the backend added."""
+    overwrites: tuple[Tensor, ...] = field(repr=False, default=())
+    """Inputs whose memory the last node may take, if nothing needs them later."""
+    work: Any = field(repr=False, default=None)
+    """The backend's own."""
+    estimate: float = 0.0
+    """In seconds."""
+    candidates: tuple[Candidate, ...] = field(repr=False, default=())
+
+    def code(self, language: str = "ir") -> str:
+        """The step's generated code, as "ir" or "assembly"."""
+        return self.device.step_code(self, language)
+
+
+class Split:
+    """It starts with a step for each node that is not a leaf or a view. `graph_optimize` may replace those."""
+
+    def __init__(self, device: Device, nodes: Sequence[Tensor], outputs: Iterable[Tensor]) -> None:
+        self.device = device
+        self.nodes = tuple(nodes)
+        self.outputs = tuple(outputs)
+        """The nodes that something outside the split needs."""
+        self.kept_until: list[tuple[Tensor, Tensor]] = []
+        self.copies: tuple[Copy, ...] = ()
+        """What is brought to its device for it, and then the results that are sent from it to the host."""
+        self.steps = [
+            Step((node,), device, device.name, "", node.inputs, (node,))
+            for node in nodes
+            if not (node.is_leaf or node.is_view)
+        ]
+
+    @property
+    def dims(self) -> list[Dim]:
+        tensors = (tensor for step in self.steps for tensor in (*step.inputs, *step.nodes))
+        return dims_in((tensor.layout, *tensor.attrs.values()) for tensor in tensors)
+
+    def add_alloc_dep(self, tensor: Tensor, until: Tensor) -> None:
+        """Keeps a tensor's memory from other uses until the step that computes `until` has run.
+
+        It is for `graph_optimize`, where a backend runs steps side by side or reads ahead.
+        """
+        self.kept_until.append((tensor, until))
+
+    def only(self, step: Step) -> Split:
+        split = Split(self.device, step.nodes, step.outputs)
+        split.steps = [step]
+        return split
+
+    def __repr__(self) -> str:
+        return f"<Split of {len(self.steps)} steps on {self.device.name}>"
