@@ -1,0 +1,1 @@
+"""Turns a graph into a plan: rewrites, placement, splits, memory and code."""

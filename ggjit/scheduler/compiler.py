@@ -1,0 +1,60 @@
+"""Compiles a graph: rewrites, then placement, splits, each backend's own choices, memory and code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ggjit.errors import GraphError
+from ggjit.graph.dtypes import Array
+from ggjit.graph.graph import Graph, Outputs, as_tensors, ordered
+from ggjit.graph.scopes import on
+from ggjit.graph.tensor import Tensor
+from ggjit.scheduler import explanation
+from ggjit.scheduler.fleet import Devices
+from ggjit.scheduler.options import Callback, Options
+from ggjit.scheduler.plan import Plan
+from ggjit.scheduler.scheduling import Schedule
+from ggjit.scheduler.signature import Signature
+
+
+def compile(
+    graph: Graph | Outputs,
+    /,
+    updates: Tensor | Iterable[Tensor] = (),
+    *,
+    devices: Devices = None,
+    threads: int | None = None,
+    precision: str = "default",
+    strict: bool = False,
+    balance: bool = False,
+    callback: Callback | None = None,
+) -> Plan:
+    """A plan that computes a graph, or some outputs, and carries out `updates` to state.
+
+    `devices` are the only ones to use. With `precision="exact"`, activations are never rounded. With
+    `strict=True`, a node that only a much slower device supports is an error, not a warning. With
+    `balance=True`, the layers are shared out by the devices' speed and memory, for `plan.submit` to overlap.
+
+    `callback(node, read)` is called after each node is computed, and `read()` gives its value. If it raises,
+    the call stops. Such a plan folds, merges and fuses nothing.
+    """
+    if not isinstance(graph, Graph):
+        graph = Graph(graph, updates=updates)
+    elif more := as_tensors("updates", updates):
+        graph = Graph(graph.outputs, inputs=graph.inputs.values(), updates=[*graph.updates, *more])
+    return build_plan(graph, Options(devices, threads, precision, strict, balance, callback))
+
+
+def build_plan(graph: Graph, options: Options) -> Plan:
+    signature = Signature(graph)
+    with on(None):  # a pin is for the user's nodes, not for those that compiling adds
+        plan = Plan(graph, signature, Schedule(graph, options), options)
+    explanation.report(plan)
+    return plan
+
+
+def compute(tensor: Tensor) -> Array:
+    if needed := [node.attrs["name"] for node in ordered([tensor]) if node.op == "input"]:
+        raise GraphError(f"{tensor} depends on the inputs {needed}; compile it, and give them to the plan")
+    result: Array = compile(tensor)()
+    return result

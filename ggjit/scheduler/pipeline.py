@@ -1,0 +1,144 @@
+"""Keeps several calls of a plan in flight, each on a thread and a frame of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from ggjit.backends.event import Event
+from ggjit.graph.dtypes import Array
+from ggjit.graph.tensor import Tensor
+from ggjit.locks import Lock
+from ggjit.scheduler.execution import Around, Frame, Runner, Stage
+from ggjit.scheduler.signature import Live
+from ggjit.scheduler.variant import Variant
+
+
+@dataclass
+class Call:
+    variant: Variant
+    arrays: list[Array]
+    live: Live
+    around: Around | None
+    result: Any
+    future: Future[Any] = field(default_factory=Future)
+
+
+class _Baton:
+    """The right to use one state, which each call hands to the next."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self.handed_on = threading.Event()
+
+    def take(self) -> None:
+        self.handed_on.wait()
+        for event in self.events:
+            with contextlib.suppress(Exception):  # the other call reports its own failure
+                event.synchronize()
+
+
+_Batons = dict[Tensor, _Baton]
+
+
+class Pipeline:
+    """Calls see each other's writes in the order of submission, state by state, so they overlap layer by layer.
+
+    While any call is unfinished, a dispatching thread holds the plan's locks: other calls take their turn after.
+    """
+
+    def __init__(self, frames: Sequence[Frame], locks: Sequence[Lock], written: Sequence[Tensor]) -> None:
+        self.process = os.getpid()
+        self._frames, self._locks, self._written = len(frames), locks, written
+        self._idle = list(frames)
+        self._waiting: deque[Call] = deque()
+        self._changed = threading.Condition()
+        self._has_locks: threading.Event | None = None  # None while there is no dispatcher
+
+    def submit(self, call: Call) -> Future[Any]:
+        with self._changed:
+            if self._has_locks is None:
+                started = threading.Event()
+                threading.Thread(target=self._dispatch, args=[started], name="ggjit-pipeline").start()
+                self._has_locks = started
+            has_locks = self._has_locks
+            self._waiting.append(call)
+            self._changed.notify()
+        has_locks.wait()
+        return call.future
+
+    def _next(self) -> tuple[Call, Frame] | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._idle if self._waiting else len(self._idle) == self._frames)
+            if self._waiting:
+                return self._waiting.popleft(), self._idle.pop()
+            self._has_locks = None
+            return None
+
+    def _dispatch(self, has_locks: threading.Event) -> None:
+        with contextlib.ExitStack() as held:
+            for lock in self._locks:
+                held.enter_context(lock)
+            has_locks.set()
+            theirs: _Batons = {}
+            while job := self._next():
+                ours = {state: _Baton() for state in self._written}
+                thread = threading.Thread(target=self._fly, args=[*job, theirs, ours], name="ggjit-call")
+                try:
+                    thread.start()
+                except RuntimeError:  # a limit on threads, or the interpreter is shutting down
+                    thread.run()
+                theirs = ours
+
+    def _fly(self, call: Call, frame: Frame, theirs: _Batons, ours: _Batons) -> None:
+        runner, error = frame.runners[call.variant], None
+        is_wanted = call.future.set_running_or_notify_cancel()
+        try:
+            try:
+                if is_wanted:
+                    runner.run(call.arrays, call.live, _relay(runner, theirs, ours, call.around))
+            finally:
+                for baton in theirs.values():
+                    baton.take()
+            if is_wanted:
+                runner.commit()
+        except BaseException as raised:
+            error = raised
+        for baton in ours.values():
+            baton.handed_on.set()
+        with self._changed:
+            self._idle.append(frame)
+            self._changed.notify()
+        if error:
+            call.future.set_exception(error)
+        elif is_wanted:
+            call.future.set_result(call.result)
+
+
+def _relay(runner: Runner, theirs: _Batons, ours: _Batons, inner: Around | None) -> Callable[[Stage], None]:
+    last_user = {state: stage for stage in runner.stages for state in stage.states}
+    committed = {state for state, _, _ in runner.commits}
+
+    def around(stage: Stage) -> None:
+        written = [state for state in stage.states if state in ours]
+        for state in written:
+            if state in theirs:
+                theirs[state].take()
+        if inner:
+            inner(stage)
+        else:
+            stage.guarded(stage.issue)
+        if written:
+            event = stage.guarded(stage.backend.event_record)
+            for state in written:
+                ours[state].events.append(event)
+                if last_user[state] is stage and state not in committed:
+                    ours[state].handed_on.set()
+
+    return around

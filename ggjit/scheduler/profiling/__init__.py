@@ -1,0 +1,55 @@
+"""Times one call of a plan, step by step."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ggjit.backends.timing import Trace
+from ggjit.errors import ArgumentError
+from ggjit.scheduler.profiling.chrome import chrome_trace
+from ggjit.scheduler.profiling.steps import StepTime, step_times
+from ggjit.scheduler.profiling.tables import time_table
+from ggjit.scheduler.wording import write_file
+
+if TYPE_CHECKING:
+    from ggjit.scheduler.plan import Plan
+
+
+class Profile:
+    """The times of one call. Printed, it is a table by op and one by kernel."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    @cached_property
+    def steps(self) -> tuple[StepTime, ...]:
+        """One for each step of the variant that ran."""
+        return tuple(step_times(self._trace))
+
+    @property
+    def seconds(self) -> float:
+        """From the start of the first step or copy to the end of the last."""
+        start, end = self._trace.extent
+        return (end - start) * 1e-9
+
+    def table(self, by: str = "op") -> str:
+        """Time, GFLOP/s, GB/s and barrier wait, added up by "op", "kernel" or "step"."""
+        return time_table(self.steps, self._trace.copies, by)
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes a Chrome trace, which Perfetto opens."""
+        write_file("save_trace", path, json.dumps(chrome_trace(self._trace)).encode())
+
+    def __repr__(self) -> str:
+        return f"{self.table('op')}\n\n{self.table('kernel')}"
+
+
+def profile(plan: Plan, inputs: Mapping[str, Any]) -> Profile:
+    """Calls the plan once, with every effect on state that a call has."""
+    if not isinstance(inputs, Mapping):
+        raise ArgumentError(f"profile: the inputs must be a dict of arrays by name, not a {type(inputs).__name__}")
+    return Profile(plan._traced(inputs))

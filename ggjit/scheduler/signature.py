@@ -1,0 +1,138 @@
+"""Checks a call's inputs, and finds the live sizes from their shapes, before any kernel runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ggjit.buffers.bindings import checked_sizes
+from ggjit.errors import ArgumentError, GraphError, ShapeError
+from ggjit.graph.arrays import convert
+from ggjit.graph.dims import Dim, Size, Sizes, dims_in, evaluate, exact_quotient, key, lower, resolve, split_constant
+from ggjit.graph.dtypes import Array
+from ggjit.graph.evaluation import check_indices, strided
+from ggjit.graph.graph import Graph
+from ggjit.graph.layout import Layout
+from ggjit.graph.tensor import Tensor
+
+_REMEMBERED_SHAPES = 256
+
+
+class Live(NamedTuple):
+    """What follows from the shapes of one call's inputs."""
+
+    sizes: Sizes
+    results: list[tuple[tuple[int, ...], np.dtype[Any]]]
+
+
+class _Source(NamedTuple):
+    """A Dim's value is `(an input's size along an axis − constant) / factor`."""
+
+    dim: Dim
+    position: int
+    axis: int
+    constant: Size
+    factor: int
+
+
+class _IndexCheck(NamedTuple):
+    op: str
+    position: int
+    layout: Layout | None
+    """Which elements of the input are indices, if not all."""
+    start: Size
+    stop: Size
+
+
+class Signature:
+    def __init__(self, graph: Graph) -> None:
+        self.names = tuple(graph.inputs)
+        self._inputs = tuple(graph.inputs.values())
+        self._dtypes = [(name, tensor.dtype.dtype) for name, tensor in graph.inputs.items()]
+        self._results = graph.results
+        self._sources = self._find_sources(graph.dims)
+        guards = (guard for node in graph.nodes if node.definition.guards for guard in node.definition.guards(node))
+        self._guards = list({key(guard.margin): guard for guard in guards if lower(guard.margin) < 0}.values())
+        self._index_checks = self._find_index_checks(graph.nodes)
+        self._known: dict[tuple[tuple[int, ...], ...], Live] = {}
+
+    def _find_sources(self, dims: Sequence[Dim]) -> list[_Source]:
+        sources: dict[str, _Source] = {}
+        for position, tensor in enumerate(self._inputs):
+            for axis, size in enumerate(tensor.shape):
+                constant, rest = split_constant(size)
+                for dim in dims_in([rest]):
+                    if isinstance(factor := exact_quotient(rest, dim), int):
+                        sources.setdefault(dim.name, _Source(dim, position, axis, constant, factor))
+        for dim in dims:
+            if dim.name not in sources:
+                raise GraphError(f"no input has Dim {dim.name!r} as a size, so a call cannot give its value")
+        return list(sources.values())
+
+    def _find_index_checks(self, nodes: Sequence[Tensor]) -> list[_IndexCheck]:
+        checks: dict[object, _IndexCheck] = {}
+        for node in nodes:
+            if node.definition.indices and (valid := node.definition.indices(node)):
+                indices = node.inputs[valid.position]
+                if indices.base.op == "input":
+                    position = self.names.index(indices.base.attrs["name"])
+                    layout = indices.layout if indices.is_view else None
+                    check = _IndexCheck(node.op, position, layout, valid.start, valid.stop)
+                    checks.setdefault(key(check[1:]), check)
+        return list(checks.values())
+
+    def read(self, inputs: Mapping[str, Any]) -> tuple[list[Array], Live]:
+        """The inputs as clean arrays, in the order of `names`."""
+        if len(inputs) != len(self.names):
+            raise self._wrong_names(inputs)
+        arrays: list[Array] = []
+        shapes = []
+        for name, dtype in self._dtypes:
+            if name not in inputs:
+                raise self._wrong_names(inputs)
+            array = inputs[name]
+            if not (type(array) is np.ndarray and array.dtype is dtype and array.flags.carray):
+                array = convert(f"input {name!r}", array, self._inputs[len(arrays)].dtype)
+            arrays.append(array)
+            shapes.append(array.shape)
+        live = self._known.get(tuple(shapes)) or self._learn(tuple(shapes))
+        for op, position, layout, start, stop in self._index_checks:
+            indices = arrays[position] if layout is None else strided(arrays[position].reshape(-1), layout, live.sizes)
+            check_indices(op, indices, evaluate(start, live.sizes), evaluate(stop, live.sizes))
+        return arrays, live
+
+    def _wrong_names(self, inputs: Mapping[str, Any]) -> ArgumentError:
+        faults = [f"input {name!r} is missing" for name in self.names if name not in inputs]
+        faults += [f"there is no input {name!r}" for name in inputs if name not in self.names]
+        return ArgumentError(f"{', and '.join(faults)}; the plan takes {list(self.names)}")
+
+    def _learn(self, shapes: tuple[tuple[int, ...], ...]) -> Live:
+        def mismatch(position: int, detail: str = "") -> ShapeError:
+            name, expected = self.names[position], self._inputs[position].shape
+            return ShapeError(f"input {name!r}: expected shape {expected}, got {shapes[position]}{detail}")
+
+        for position, tensor in enumerate(self._inputs):
+            if len(shapes[position]) != tensor.ndim:
+                raise mismatch(position)
+        sizes = {}
+        for dim, position, axis, constant, factor in self._sources:
+            sizes[dim.name] = (shapes[position][axis] - constant) // factor
+            try:
+                checked_sizes([dim], sizes)
+            except ShapeError as error:
+                raise mismatch(position, f": {error}") from None
+        for position, tensor in enumerate(self._inputs):
+            if resolve(tensor.shape, sizes) != shapes[position]:
+                used = {dim.name for dim in dims_in(tensor.shape)}
+                origins = (s for s in self._sources if s.dim.name in used)
+                found = (f"; {s.dim} is {sizes[s.dim.name]} in input {self.names[s.position]!r}" for s in origins)
+                raise mismatch(position, "".join(found))
+        for margin, error_type, message in self._guards:
+            if evaluate(margin, sizes) < 0:
+                raise error_type(f"{message}, at the sizes {sizes}")
+        if len(self._known) >= _REMEMBERED_SHAPES:
+            self._known.clear()
+        live = Live(sizes, [(resolve(result.shape, sizes), result.dtype.dtype) for result in self._results])
+        return self._known.setdefault(shapes, live)

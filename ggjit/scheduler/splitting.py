@@ -1,0 +1,110 @@
+"""Orders placed nodes so that they make few splits, and so that devices can work side by side."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Mapping, Sequence
+
+from ggjit.backends.device import Device
+from ggjit.backends.split import Split
+from ggjit.graph.dims import Sizes
+from ggjit.graph.tensor import Tensor
+
+Run = list[Tensor]
+"""Nodes in order, all on one device."""
+
+_WORTH_OVERLAPPING = 200e-6  # seconds: a few times what it takes to wake a thread and to start a split
+
+
+def _needs(node: Tensor) -> list[Tensor]:
+    return [x.base for x in node.inputs + node.after]
+
+
+def runs_of(devices: Mapping[Tensor, Device], sizes: Sizes) -> list[Run]:
+    used = sorted(dict.fromkeys(devices.values()), key=lambda device: not device.asynchronous)
+    if len(used) <= 1:
+        return [list(devices)] * len(used)
+    nodes = list(devices)
+    position = {node: index for index, node in enumerate(nodes)}
+    users: list[list[int]] = [[] for _ in nodes]
+    for node, index in position.items():
+        for need in set(_needs(node)):
+            if need in position:
+                users[position[need]].append(index)
+    orders = (_drained(users, [devices[node] for node in nodes], first) for first in used)
+    runs = [[nodes[index] for index in run] for run in min(orders, key=len)]
+    return _overlapped(runs, devices, sizes)
+
+
+def _drained(users: Sequence[Sequence[int]], devices: Sequence[Device], device: Device) -> list[list[int]]:
+    """Stays on a device for as long as it has a node that is ready. For two devices, that is the fewest runs."""
+    waiting = [0] * len(users)
+    for user in (user for each in users for user in each):
+        waiting[user] += 1
+    ready: dict[Device, list[int]] = {each: [] for each in devices}
+    for index, count in enumerate(waiting):
+        if not count:
+            ready[devices[index]].append(index)
+    runs = []
+    while any(ready.values()):
+        if not ready[device]:
+            device = devices[min(heap[0] for heap in ready.values() if heap)]
+        run = []
+        while ready[device]:
+            run.append(index := heapq.heappop(ready[device]))
+            for user in users[index]:
+                waiting[user] -= 1
+                if not waiting[user]:
+                    heapq.heappush(ready[devices[user]], user)
+        runs.append(run)
+    return runs
+
+
+def _overlapped(runs: list[Run], devices: Mapping[Tensor, Device], sizes: Sizes) -> list[Run]:
+    """Gives an asynchronous run company: what its neighbours can do meanwhile becomes a run right after it."""
+
+    def is_long(run: Run) -> bool:
+        seconds = sum(devices[node].estimate(node, sizes) for node in run)
+        return bool(run) and seconds > _WORTH_OVERLAPPING + devices[run[0]].latency
+
+    done: list[Run] = []
+    for number, run in enumerate(runs):
+        done.append(run)
+        if not (devices[run[0]].asynchronous and is_long(run)):
+            continue
+        if len(done) > 1 and not devices[done[-2][0]].asynchronous:
+            needed, unneeded = _needed_by(run, done[-2])
+            if is_long(unneeded):
+                done[-2:] = [needed, run, unneeded] if needed else [run, unneeded]
+                continue
+        if number + 1 < len(runs):
+            dependent, independent = _dependent_on(run, runs[number + 1])
+            if dependent and is_long(independent):
+                done.append(independent)
+                runs[number + 1] = dependent
+    return done
+
+
+def _needed_by(run: Run, earlier: Run) -> tuple[Run, Run]:
+    wanted = {need for node in run for need in _needs(node)}
+    for node in reversed(earlier):
+        if node in wanted:
+            wanted.update(_needs(node))
+    return [node for node in earlier if node in wanted], [node for node in earlier if node not in wanted]
+
+
+def _dependent_on(run: Run, later: Run) -> tuple[Run, Run]:
+    tainted = set(run)
+    for node in later:
+        if not tainted.isdisjoint(_needs(node)):
+            tainted.add(node)
+    return [node for node in later if node in tainted], [node for node in later if node not in tainted]
+
+
+def splits_of(runs: Sequence[Run], devices: Mapping[Tensor, Device], roots: Iterable[Tensor]) -> list[Split]:
+    run_of = {node: number for number, run in enumerate(runs) for node in run}
+    needed = {root.base for root in roots}
+    for node, number in run_of.items():
+        # Kernels reach a view through memory, so what it looks at is always kept.
+        needed.update(x.base for x in node.inputs + node.after if x.is_view or run_of.get(x) != number)
+    return [Split(devices[run[0]], run, [node for node in run if node in needed]) for run in runs]
