@@ -1,0 +1,58 @@
+"""Reads small files, text and JSON, and turns each way in which that fails into a clear error."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ggjit.errors import FormatError, NotFoundError
+
+MAX_JSON_BYTES = 100_000_000  # the limit that the safetensors format sets on its header
+MAX_TEXT_BYTES = 100_000_000  # far more than any context holds
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """The file's first `limit` bytes."""
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            return file.read(min(limit, os.fstat(file.fileno()).st_size or limit))  # a pipe has no size
+    except OSError as error:
+        raise NotFoundError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    return decode_text(read_bytes(path, MAX_TEXT_BYTES + 1), str(path))
+
+
+def decode_text(data: bytes, origin: str) -> str:
+    """Text in UTF-8, UTF-16 or UTF-32, without its byte order mark, and with "\\n" to end each line."""
+    if len(data) > MAX_TEXT_BYTES:
+        raise FormatError(f"{origin}: the text passes the limit of {MAX_TEXT_BYTES:,} bytes")
+    encoding = json.detect_encoding(data)  # goes by the mark, or else by where the first zero bytes lie
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        raise FormatError(
+            f"{origin}: line {line} has the byte {error.object[error.start]:#04x}, which is not valid "
+            f"{error.encoding.upper()} there; save the text as UTF-8"
+        ) from None
+    if "\0" in text:
+        raise FormatError(f"{origin}: this has zero bytes, so it is not plain text; save the text as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(read_bytes(path, MAX_JSON_BYTES), str(path))
+
+
+def parse_json(text: bytes, origin: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise FormatError(f"{origin}: the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise FormatError(f"{origin}: the JSON is cut off or damaged: {error}") from None
+    if not isinstance(value, dict):
+        raise FormatError(f"{origin}: the JSON must be an object, but is a {type(value).__name__}")
+    return value

@@ -1,0 +1,77 @@
+"""Llama: a decoder with RMS normalisation, rotary positions, grouped-query attention and SwiGLU."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import ggjit as gg
+from ggjit.models.batch import Batch
+from ggjit.models.checkpoint import Checkpoint
+from ggjit.models.decoder import Decoder
+from ggjit.models.rotary import read_rotary
+
+
+class Llama(Decoder):
+    CONFIG_KEYS: ClassVar[Mapping[str, str]] = {
+        "context_length": "max_position_embeddings",
+        "block_count": "num_hidden_layers",
+        "embedding_length": "hidden_size",
+        "feed_forward_length": "intermediate_size",
+        "attention.head_count": "num_attention_heads",
+        "attention.head_count_kv": "num_key_value_heads",
+        "attention.key_length": "head_dim",
+        "attention.layer_norm_rms_epsilon": "rms_norm_eps",
+        "attention.causal": "is_causal",
+    }
+    WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {
+        "token_embd": "model.embed_tokens",
+        "blk": "model.layers",
+        "attn_norm": "input_layernorm",
+        "attn_q": "self_attn.q_proj",
+        "attn_k": "self_attn.k_proj",
+        "attn_v": "self_attn.v_proj",
+        "attn_output": "self_attn.o_proj",
+        "ffn_norm": "post_attention_layernorm",
+        "ffn_gate": "mlp.gate_proj",
+        "ffn_up": "mlp.up_proj",
+        "ffn_down": "mlp.down_proj",
+        "output_norm": "model.norm",
+        "output": "lm_head",
+    }
+    DERIVED = ("rotary_emb.inv_freq",)
+    PERMUTED: ClassVar[bool] = True  # llama.cpp's converter moves the rows of Q and K that turn together
+
+    def __init__(self, checkpoint: Checkpoint, batch: Batch) -> None:
+        super().__init__(checkpoint, batch)
+        self.hidden_width = checkpoint.size("feed_forward_length")
+        self.kv_heads = checkpoint.size("attention.head_count_kv", self.heads)
+        self.head_dim = checkpoint.size("attention.key_length", self.width // self.heads)
+        self.eps = checkpoint.number("attention.layer_norm_rms_epsilon", 1e-6)
+        self.rotary = read_rotary(checkpoint, self.head_dim)
+        checkpoint.settings.choice("hidden_act", "activation", ["silu", "swish"], default="silu")
+
+    def attention(self, layer: int, x: gg.Tensor) -> gg.Tensor:
+        q = self.rotated(f"blk.{layer}.attn_q", self.project(f"blk.{layer}.attn_q", x, self.heads))
+        k = self.rotated(f"blk.{layer}.attn_k", self.project(f"blk.{layer}.attn_k", x, self.kv_heads))
+        v = self.project(f"blk.{layer}.attn_v", x, self.kv_heads)
+        scale = self.rotary.magnitude**2 / self.head_dim**0.5
+        return self.batch.attend(q, k, v, scale=scale, window=self.window(layer))
+
+    def feed_forward(self, layer: int, x: gg.Tensor) -> gg.Tensor:
+        gate = self.linear(f"blk.{layer}.ffn_gate", x, self.hidden_width)
+        up = self.linear(f"blk.{layer}.ffn_up", x, self.hidden_width)
+        return self.linear(f"blk.{layer}.ffn_down", gg.silu(gate) * up, self.width)
+
+    def norm(self, name: str, x: gg.Tensor) -> gg.Tensor:
+        return gg.rms_norm(x, self.checkpoint.floats(f"{name}.weight", int(x.shape[-1])), eps=self.eps)
+
+    def project(self, name: str, x: gg.Tensor, heads: int) -> gg.Tensor:
+        return self.batch.split_heads(self.linear(name, x, heads * self.head_dim), heads)
+
+    def rotated(self, name: str, x: gg.Tensor) -> gg.Tensor:
+        """The queries or keys that the projection `name` gave, with their positions."""
+        interleaved = self.PERMUTED and self.checkpoint.is_gguf
+        return gg.rope(x, self.batch.positions, interleaved=interleaved, frequencies=self.rotary.frequencies)
+
+    def window(self, layer: int) -> int | None:
+        """How many of the latest tokens a query sees, if not all. As GGUF, a Mistral is a Llama."""
+        return self.checkpoint.settings.count(self.checkpoint.key("attention.sliding_window"), 0) or None

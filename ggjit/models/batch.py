@@ -1,0 +1,31 @@
+"""The inputs of a model's plan: the tokens of one call, their positions, and whose logits are wanted."""
+
+import ggjit as gg
+
+MAX_TOKENS = 512  # a longer prompt goes in pieces, which bounds the memory for activations
+
+
+class Batch:
+    def __init__(self, context: int) -> None:
+        self.context = context
+        self.length = gg.Dim("tokens", min=1, max=min(context, MAX_TOKENS))
+        self.tokens = gg.input("tokens", (self.length,), "int32")
+        self.positions = gg.input("positions", (self.length,), "int32")
+        self.rows = gg.input("rows", (gg.Dim("rows", max=min(context, MAX_TOKENS)),), "int32")
+
+    def split_heads(self, x: gg.Tensor, heads: int) -> gg.Tensor:
+        """(tokens, heads × dim) → (heads, tokens, dim)"""
+        return gg.permute_dims(x.reshape((self.length, heads, int(x.shape[-1]) // heads)), (1, 0, 2))
+
+    def attend(
+        self, q: gg.Tensor, k: gg.Tensor, v: gg.Tensor, scale: float | None = None, window: int | None = None
+    ) -> gg.Tensor:
+        """Adds keys and values to a cache of their own and attends over it, giving (tokens, heads × dim)."""
+        keys, values = self._cached(k), self._cached(v)
+        window = window if window and window < self.context else None
+        heads = gg.attention(q, keys, values, positions=self.positions, scale=scale, window=window)
+        return gg.permute_dims(heads, (1, 0, 2)).reshape((self.length, q.shape[0] * v.shape[-1]))
+
+    def _cached(self, x: gg.Tensor) -> gg.Tensor:
+        heads, _, dim = x.shape
+        return gg.set_rows(gg.state((heads, self.context, dim), "float16"), self.positions, x)

@@ -1,0 +1,99 @@
+"""Gives an architecture its sizes and weights by their GGUF names, whichever format holds them."""
+
+import reprlib
+
+import ggjit as gg
+from ggjit.errors import ArgumentError
+from ggjit.graph.dtypes import DType, as_dtype
+from ggjit.models import architectures
+from ggjit.models.source import Source
+
+ENCODABLE = ("q8_0", "q5_1", "q5_0", "q4_1", "q4_0")  # the dtypes that `gg.quantize` can make
+
+
+class Checkpoint:
+    """Checks each weight's shape as it is taken, and remembers which were, so that none goes unnoticed."""
+
+    def __init__(self, source: Source, quantize: str | None) -> None:
+        self._target = _quantized_dtype(quantize)
+        self._source = source
+        self._used: set[str] = set()
+        self.is_gguf = source.is_gguf
+        self.settings = source.settings
+        key = "general.architecture" if self.is_gguf else "model_type"
+        self._kind = self.settings.choice(key, "architecture", architectures.names())
+        self.architecture = architectures.find(self._kind)
+
+    def key(self, name: str) -> str:
+        """What this file calls the setting that GGUF calls `<architecture>.<name>`."""
+        return f"{self._kind}.{name}" if self.is_gguf else self.architecture.CONFIG_KEYS.get(name, name)
+
+    def size(self, name: str, default: int | None = None) -> int:
+        return self.settings.size(self.key(name), default)
+
+    def number(self, name: str, default: float | None = None) -> float:
+        return self.settings.number(self.key(name), default)
+
+    def flag(self, name: str, default: bool) -> bool:
+        return self.settings.flag(self.key(name), default)
+
+    def require(self, name: str, supported: float) -> None:
+        """Refuses a model that gives this setting any value but one."""
+        key = self.key(name)
+        if key in self.settings and (value := self.settings.values[key]) != supported:
+            raise self.settings.error(f"{key} is {reprlib.repr(value)}; only {supported} is supported")
+
+    def has(self, name: str) -> bool:
+        return self._stored_name(name) in self._source.weights
+
+    def floats(self, name: str, *shape: int | None) -> gg.Tensor:
+        """A weight that is never quantised. A size of None accepts any number, here and in `matrix`."""
+        return self._take(name, shape).astype("float32")
+
+    def matrix(self, name: str, rows: int | None, columns: int) -> gg.Tensor:
+        """A weight that is quantised on request, if its rows are whole blocks."""
+        transposed = self.architecture.TRANSPOSED and not self.is_gguf and name.startswith("blk.")
+        weight, target = self._take(name, (columns, rows) if transposed else (rows, columns)), self._target
+        if target and not weight.dtype.is_quantized and columns % target.block_size == 0:
+            values = weight.numpy().T if transposed else weight
+            return gg.quantize(values, target).named(self._stored_name(name))
+        return weight.T if transposed else weight
+
+    def linear(self, name: str, x: gg.Tensor, size: int) -> gg.Tensor:
+        """Applies `<name>.weight`, and `<name>.bias` if there is one, to give `size` features."""
+        weight = self.matrix(f"{name}.weight", size, int(x.shape[-1]))
+        return gg.linear(x, weight, self.floats(f"{name}.bias", size) if self.has(f"{name}.bias") else None)
+
+    def check_all_used(self) -> None:
+        derived = self.architecture.DERIVED
+        unused = [name for name in self._source.weights if not (name in self._used or name.endswith(derived))]
+        if unused:
+            listed = ", ".join(map(repr, unused[:3])) + (f" and {len(unused) - 3} more" if unused[3:] else "")
+            raise self.settings.error(f"{self._kind} has no use for {listed}, so this is some other model")
+
+    def _stored_name(self, name: str) -> str:
+        if self.is_gguf:
+            return name
+        full = ".".join(self.architecture.WEIGHT_NAMES.get(part, part) for part in name.split("."))
+        bare = full.partition(".")[2]  # a model that was saved without its head, as GPT-2 was, has no prefix
+        return bare if bare in self._source.weights else full
+
+    def _take(self, name: str, shape: tuple[int | None, ...]) -> gg.Tensor:
+        stored = self._stored_name(name)
+        weight = self._source.weights[stored]
+        self._used.add(stored)
+        fits = weight.ndim == len(shape) and all(
+            size in (None, actual) for size, actual in zip(shape, weight.shape, strict=True)
+        )
+        if not fits:
+            wanted = str(shape).replace("None", "any")
+            raise self.settings.error(f"{stored!r} has shape {weight.shape}, but the settings imply {wanted}")
+        if weight.dtype.kind not in ("float", "quantized"):
+            raise self.settings.error(f"{stored!r} is {weight.dtype}; a weight must be float or quantised")
+        return weight.astype("float32") if weight.dtype == "float64" else weight
+
+
+def _quantized_dtype(name: str | None) -> DType | None:
+    if name is not None and name not in ENCODABLE:
+        raise ArgumentError(f"quantize is {name!r}; it must be one of {', '.join(ENCODABLE)}")
+    return None if name is None else as_dtype(name)

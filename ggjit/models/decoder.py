@@ -1,0 +1,58 @@
+"""What all architectures share: embeddings, a stack of pre-normalised residual blocks, and logits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
+
+import ggjit as gg
+from ggjit.models.batch import Batch
+from ggjit.models.checkpoint import Checkpoint
+
+
+class Decoder(ABC):
+    """Settings and weights go by their GGUF names. The class attributes say how transformers differs."""
+
+    CONFIG_KEYS: ClassVar[Mapping[str, str]]  # GGUF's name for a setting → its name in config.json
+    WEIGHT_NAMES: ClassVar[Mapping[str, str]]  # a dotted part of a GGUF tensor name → transformers' part
+    DERIVED: ClassVar[tuple[str, ...]] = ()  # endings of stored tensors that follow from the settings
+    TRANSPOSED: ClassVar[bool] = False  # transformers stores the blocks' matrices as (in, out)
+    TIED: ClassVar[bool] = False  # the default of `tie_word_embeddings`
+
+    def __init__(self, checkpoint: Checkpoint, batch: Batch) -> None:
+        self.checkpoint = checkpoint
+        self.batch = batch
+        self.linear = checkpoint.linear
+        self.layers = checkpoint.size("block_count")
+        self.width = checkpoint.size("embedding_length")
+        self.heads = checkpoint.size("attention.head_count")
+        self.tied = checkpoint.flag("tie_word_embeddings", default=self.TIED or checkpoint.is_gguf)
+        self.embeddings = checkpoint.matrix("token_embd.weight", None, self.width)
+        checkpoint.require("attention.causal", True)
+
+    def logits(self) -> gg.Tensor:
+        """The logits of the batch's wanted rows, shaped (rows, vocabulary)."""
+        h, rows = self.embed(), self.batch.rows
+        for layer in range(self.layers):
+            with gg.scope(f"layer.{layer}"):
+                attended = self.attention(layer, self.norm(f"blk.{layer}.attn_norm", h))
+                if layer == self.layers - 1:  # the cache is written, so only the wanted rows go on
+                    h, attended = gg.take(h, rows, axis=0), gg.take(attended, rows, axis=0)
+                h = h + self.linear(f"blk.{layer}.attn_output", attended, self.width)
+                h = h + self.feed_forward(layer, self.norm(f"blk.{layer}.ffn_norm", h))
+        h = self.norm("output_norm", h)
+        if self.tied and not self.checkpoint.has("output.weight"):
+            return gg.linear(h, self.embeddings)
+        return self.linear("output", h, int(self.embeddings.shape[0]))
+
+    def embed(self) -> gg.Tensor:
+        return gg.take(self.embeddings, self.batch.tokens, axis=0).astype("float32")
+
+    @abstractmethod
+    def attention(self, layer: int, x: gg.Tensor) -> gg.Tensor:
+        """The heads' results side by side, before the output projection."""
+
+    @abstractmethod
+    def feed_forward(self, layer: int, x: gg.Tensor) -> gg.Tensor: ...
+
+    @abstractmethod
+    def norm(self, name: str, x: gg.Tensor) -> gg.Tensor: ...

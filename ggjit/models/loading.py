@@ -1,0 +1,70 @@
+"""Turns a path or a hub repository into a model that is ready to run, or into its tokenizer."""
+
+import os
+from collections.abc import Sequence
+
+import ggjit as gg
+from ggjit.errors import NotFoundError
+from ggjit.formats.location import locate
+from ggjit.models.arguments import check_integer
+from ggjit.models.batch import Batch
+from ggjit.models.checkpoint import Checkpoint
+from ggjit.models.model import Model
+from ggjit.models.source import Source
+from ggjit.models.tokenizer import Tokenizer
+from ggjit.models.tokenizer_bytes import ByteLevelTokenizer
+from ggjit.models.tokenizer_json import JsonTokenizer
+from ggjit.models.tokenizer_pieces import SentencePieceTokenizer
+
+DEFAULT_CONTEXT = 4096
+
+_GGUF_TOKENIZERS = {"gpt2": ByteLevelTokenizer, "llama": SentencePieceTokenizer}
+
+
+def load(
+    path_or_repo: str | os.PathLike[str],
+    *,
+    context: int | None = None,
+    quantize: str | None = None,
+    devices: Sequence[str | gg.Device] | None = None,
+    threads: int | None = None,
+    balance: bool = False,
+) -> Model:
+    """Loads a GGUF file or a transformers checkpoint, and compiles one plan for prompts and decoding.
+
+    `context` is the number of tokens that the cache holds: by default as many as the model was trained
+    on, up to 4,096. `quantize` names a dtype for the matrices that are stored as floats. `devices`,
+    `threads` and `balance` go to `compile`.
+    """
+    if context is not None:
+        check_integer("context", context, minimum=1)
+    source = Source(locate(path_or_repo))
+    checkpoint = Checkpoint(source, quantize)
+    tokenizer = _find_tokenizer(source)
+    context = int(context or min(checkpoint.size("context_length", DEFAULT_CONTEXT), DEFAULT_CONTEXT))
+    logits = checkpoint.architecture(checkpoint, Batch(context)).logits()
+    checkpoint.check_all_used()
+    plan = gg.compile(logits, devices=devices, threads=threads, balance=balance)
+    return Model(plan, tokenizer, context, vocabulary=int(logits.shape[-1]))
+
+
+def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
+    """Loads the tokenizer of anything that `load` accepts, or a tokenizer.json on its own."""
+    location = locate(path)
+    name = location.file_name or "tokenizer.json"
+    if name.lower().endswith(".json") and not name.endswith(".index.json") and location.folder.fetch(name):
+        return JsonTokenizer(location.require(name), location.folder)
+    tokenizer = _find_tokenizer(Source(location))
+    if tokenizer is None:
+        raise NotFoundError(f"{location.label}: there is no tokenizer.json, and no vocabulary in the model")
+    return tokenizer
+
+
+def _find_tokenizer(source: Source) -> Tokenizer | None:
+    if not source.is_gguf:
+        path = source.location.folder.fetch("tokenizer.json")
+        return JsonTokenizer(path, source.location.folder) if path else None
+    if "tokenizer.ggml.tokens" not in source.settings:
+        return None
+    kind = source.settings.choice("tokenizer.ggml.model", "kind of tokenizer", _GGUF_TOKENIZERS)
+    return _GGUF_TOKENIZERS[kind](source.settings)

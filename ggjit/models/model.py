@@ -1,0 +1,121 @@
+"""A compiled language model and the tokens that its cache holds."""
+
+import operator
+import threading
+from collections.abc import Iterator
+from itertools import takewhile
+
+import numpy as np
+from numpy.typing import NDArray
+
+import ggjit as gg
+from ggjit.errors import ArgumentError, BoundsError, NotFoundError
+from ggjit.models.arguments import Tokens, check_integer, token_list
+from ggjit.models.batch import MAX_TOKENS
+from ggjit.models.chat import Messages
+from ggjit.models.sampling import Sampler
+from ggjit.models.tokenizer import Tokenizer
+
+DEFAULT_MAX_TOKENS = 256
+
+
+class Model:
+    """What `load` returns. A call that fails or is interrupted leaves the model ready for the next."""
+
+    def __init__(self, plan: gg.Plan, tokenizer: Tokenizer | None, context: int, vocabulary: int) -> None:
+        self.plan = plan
+        self.context = context
+        self.vocabulary = vocabulary
+        self._tokenizer = tokenizer
+        self._cached: list[int] = []  # the plan never reads the cache's rows past these
+        self._counting = np.arange(context, dtype=np.int32)
+        self._lock = threading.RLock()
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        if self._tokenizer is None:
+            raise NotFoundError("this model came without a tokenizer, so it only gives logits for token ids")
+        return self._tokenizer
+
+    @property
+    def position(self) -> int:
+        """The number of tokens in the cache."""
+        return len(self._cached)
+
+    def reset(self) -> None:
+        """Empties the cache."""
+        with self._lock:
+            self._cached = []
+
+    def logits(self, tokens: Tokens, all: bool = False) -> NDArray[np.float32]:
+        """Appends tokens to the cache, and gives the logits after the last, or with `all` after each."""
+        ids = token_list("logits", tokens, self.vocabulary)
+        if not ids:
+            raise ArgumentError("logits: there are no tokens; at least one is needed")
+        with self._lock:
+            if self.position + len(ids) > self.context:
+                raise self._full(f"it holds {self.position} and cannot take {len(ids)} more")
+            pieces = [self._run_piece(ids, start, all) for start in range(0, len(ids), MAX_TOKENS)]
+            logits = np.concatenate(pieces) if all else pieces[-1][0]
+            self._cached += ids
+        return logits
+
+    def generate(
+        self,
+        prompt: str | Messages,
+        *,
+        max_tokens: int = DEFAULT_MAX_TOKENS,
+        temperature: float = Sampler.temperature,
+        top_k: int = Sampler.top_k,
+        top_p: float = Sampler.top_p,
+        min_p: float = Sampler.min_p,
+        seed: int | None = None,
+    ) -> Iterator[str]:
+        """Yields the text after the prompt, up to an end-of-text token or `max_tokens` tokens.
+
+        A str starts from an empty cache. A list of messages goes through the model's chat template, and
+        keeps as much of the cache as it begins with. A temperature of 0 always picks the likeliest token.
+        """
+        check_integer("max_tokens", max_tokens, minimum=0)
+        sampler = Sampler(temperature, top_k, top_p, min_p, seed)
+        is_text = isinstance(prompt, str)
+        text = prompt if isinstance(prompt, str) else self.tokenizer.chat_template.render(prompt)
+        ids = self.tokenizer.encode(text, add_special=is_text)  # a template spells its start token out
+        if not ids:
+            raise ArgumentError("generate: the prompt is empty, and this model adds no token to start from")
+        if len(ids) > self.context:
+            raise self._full(f"the {'prompt' if is_text else 'conversation'} has {len(ids)}")
+        if is_text:
+            self.reset()
+        return self.tokenizer.stream(self._continuation(list(ids), sampler, max_tokens), after=ids)
+
+    def _continuation(self, tokens: list[int], sampler: Sampler, max_tokens: int) -> Iterator[int]:
+        for _ in range(max_tokens):
+            with self._lock:
+                self._keep_start_of(tokens[:-1])  # another call may have used the cache since
+                token = sampler.pick(self.logits(tokens[self.position :]))
+            if token in self.tokenizer.stop_ids:
+                return
+            yield token
+            tokens.append(token)
+
+    def _keep_start_of(self, tokens: list[int]) -> None:
+        """Drops what the cache holds from the first token that is not one of these."""
+        if self._cached != tokens:
+            same = takewhile(bool, map(operator.eq, self._cached, tokens))
+            del self._cached[sum(same) :]
+
+    def _run_piece(self, ids: list[int], start: int, all: bool) -> NDArray[np.float32]:
+        tokens = np.array(ids[start : start + MAX_TOKENS], np.int32)
+        first_wanted = 0 if all else len(ids) - 1 - start  # past the end, in every piece but the last
+        positions = self._counting[self.position + start :][: len(tokens)]
+        logits: NDArray[np.float32] = self.plan(
+            tokens=tokens, positions=positions, rows=self._counting[first_wanted : len(tokens)]
+        )
+        return logits
+
+    def _full(self, detail: str) -> BoundsError:
+        return BoundsError(
+            f"the context of {self.context} tokens is full: {detail}; "
+            "load the model with a larger one (context=, or --context)"
+        )

@@ -1,0 +1,70 @@
+"""Byte-level BPE from GGUF metadata, as GPT-2, SmolLM, Llama 3 and Qwen use it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from ggjit.models.merging import merge
+from ggjit.models.settings import Settings
+from ggjit.models.tokenizer_gguf import GgufTokenizer
+
+_GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_LLAMA3_WORDS = (
+    r"'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_QWEN2_WORDS = _LLAMA3_WORDS.replace(r"\p{N}{1,3}", r"\p{N}")
+
+
+@dataclass(frozen=True)
+class _Splitting:
+    """What a file leaves unsaid when it only names its pre-tokenizer."""
+
+    patterns: tuple[str, ...]  # each splits the words that the one before left
+    whole_words: bool = False  # a word that is in the vocabulary skips the merges
+    adds_start: bool = False
+
+
+_PRE_TOKENIZERS = {
+    "gpt-2": _Splitting((_GPT2_WORDS,)),
+    "smollm": _Splitting((r"\p{N}", _GPT2_WORDS)),
+    "llama-bpe": _Splitting((_LLAMA3_WORDS,), whole_words=True, adds_start=True),
+    "qwen2": _Splitting((_QWEN2_WORDS,)),
+    "deepseek-r1-qwen": _Splitting((_QWEN2_WORDS,)),
+}
+
+
+class ByteLevelTokenizer(GgufTokenizer):
+    """Tokens spell each byte as a visible character, and merges are ranked by their place in a list."""
+
+    def __init__(self, metadata: Settings) -> None:
+        from tokenizers import Regex, decoders, pre_tokenizers
+
+        splitting = _PRE_TOKENIZERS[metadata.choice("tokenizer.ggml.pre", "pre-tokenizer", _PRE_TOKENIZERS)]
+        super().__init__(metadata, splitting.adds_start)
+        splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in splitting.patterns]
+        to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        self._splitter = pre_tokenizers.Sequence([*splits, to_bytes])
+        self._from_bytes = decoders.ByteLevel()
+        self._whole_words = splitting.whole_words
+        self._merges = metadata.list_of("tokenizer.ggml.merges", str)
+
+    @cached_property
+    def _ranks(self) -> dict[str, int]:
+        return dict(zip(reversed(self._merges), range(len(self._merges), 0, -1), strict=True))  # the first wins
+
+    def _plain_ids(self, text: str) -> Iterator[int]:
+        words = [word for word, _ in self._splitter.pre_tokenize_str(text)]
+        ids = {word: list(self._word_ids(word)) for word in dict.fromkeys(words)}
+        return (index for word in words for index in ids[word])
+
+    def _word_ids(self, word: str) -> Iterator[int]:
+        is_whole = self._whole_words and word in self._index
+        for piece in [word] if is_whole else merge(word, lambda a, b: self._ranks.get(f"{a} {b}")):
+            if piece in self._index:
+                yield self._index[piece]
+            elif len(piece) > 1:  # SmolLM lacks a few control bytes, which its own tokenizer drops too
+                raise self._metadata.error(f"the merges make {piece!r}, which is not in the vocabulary")
+
+    def _plain_text(self, tokens: list[str]) -> str:
+        return str(self._from_bytes.decode(tokens))

@@ -1,0 +1,39 @@
+"""SentencePiece's BPE from GGUF metadata, as Llama 2, Mistral and Phi-3 use it."""
+
+from collections.abc import Iterator
+
+from ggjit.models.merging import merge
+from ggjit.models.settings import Settings
+from ggjit.models.tokenizer_gguf import GgufTokenizer, role_key
+
+_USUAL_IDS = {role_key("unknown"): 0, role_key("bos"): 1, role_key("eos"): 2}
+_SPACE = "▁"
+_BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
+_BYTES = {token: bytes([byte]) for byte, token in enumerate(_BYTE_TOKENS)}
+
+
+class SentencePieceTokenizer(GgufTokenizer):
+    """Neighbours merge in the order of the scores of the tokens that they make. What is left goes as bytes."""
+
+    def __init__(self, metadata: Settings) -> None:
+        super().__init__(Settings(metadata.origin, {**_USUAL_IDS, **metadata.values}), adds_start=True)
+        self._prefix = " " if metadata.flag("tokenizer.ggml.add_space_prefix", True) else ""
+        self._scores = metadata.list_of("tokenizer.ggml.scores", float)
+        if len(self._scores) != len(self._tokens):
+            raise metadata.error(f"there are {len(self._scores)} scores for {len(self._tokens)} tokens")
+
+    def _plain_ids(self, text: str) -> Iterator[int]:
+        for piece in merge((self._prefix + text).replace(" ", _SPACE), self._rank):
+            tokens = [piece] if piece in self._index else [_BYTE_TOKENS[byte] for byte in piece.encode()]
+            if all(token in self._index for token in tokens):
+                yield from (self._index[token] for token in tokens)
+            else:
+                yield self._token_of("unknown")
+
+    def _rank(self, left: str, right: str) -> float | None:
+        index = self._index.get(left + right)
+        return None if index is None else -self._scores[index]
+
+    def _plain_text(self, tokens: list[str]) -> str:
+        data = b"".join(_BYTES.get(token) or token.replace(_SPACE, " ").encode() for token in tokens)
+        return data.decode(errors="replace").removeprefix(self._prefix)
