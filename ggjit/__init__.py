@@ -1,0 +1,226 @@
+"""ggjit builds tensor graphs in Python, and runs them on kernels that it generates for the device.
+
+The names in `__all__` here, in `ggjit.models` and in `ggjit.testing` are the public interface. All other
+modules are private.
+"""
+
+import importlib
+from types import ModuleType
+
+from ggjit.backends.backend import Backend
+from ggjit.backends.device import Device
+from ggjit.backends.event import Event
+from ggjit.backends.lookup import find_kernels
+from ggjit.backends.registry import device, devices, register_backend
+from ggjit.buffers.bindings import alloc_tensors
+from ggjit.buffers.buffer import Buffer, BufferType
+from ggjit.errors import (
+    ArgumentError,
+    BoundsError,
+    DeviceError,
+    DTypeError,
+    Error,
+    FormatError,
+    GgjitWarning,
+    GraphError,
+    NotFoundError,
+    OutOfMemoryError,
+    ShapeError,
+)
+from ggjit.formats import load_weights
+from ggjit.graph.dims import Dim
+from ggjit.graph.graph import Graph
+from ggjit.graph.leaves import constant, from_blocks, input, quantize
+from ggjit.graph.ops.arithmetic import (
+    add,
+    clip,
+    divide,
+    floor_divide,
+    maximum,
+    minimum,
+    multiply,
+    pow,
+    remainder,
+    subtract,
+)
+from ggjit.graph.ops.attention import attention
+from ggjit.graph.ops.creation import arange, full, ones, zeros
+from ggjit.graph.ops.indexing import concat, stack, take
+from ggjit.graph.ops.logic import (
+    bitwise_and,
+    bitwise_invert,
+    bitwise_or,
+    bitwise_xor,
+    equal,
+    greater,
+    greater_equal,
+    less,
+    less_equal,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    not_equal,
+    where,
+)
+from ggjit.graph.ops.matmul import linear, matmul
+from ggjit.graph.ops.normalization import layer_norm, rms_norm, softmax
+from ggjit.graph.ops.reductions import all, any, argmax, argmin, max, mean, min, prod, sum
+from ggjit.graph.ops.rope import rope
+from ggjit.graph.ops.sorting import argsort, cumsum, top_k
+from ggjit.graph.ops.unary import (
+    abs,
+    astype,
+    ceil,
+    cos,
+    erf,
+    exp,
+    floor,
+    gelu,
+    log,
+    negative,
+    relu,
+    round,
+    rsqrt,
+    sigmoid,
+    silu,
+    sin,
+    sqrt,
+    tanh,
+)
+from ggjit.graph.ops.views import broadcast_to, copy, expand_dims, permute_dims, reshape, squeeze
+from ggjit.graph.ops.writes import assign, set_rows
+from ggjit.graph.scopes import on, scope
+from ggjit.graph.state import state
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.extension import custom_op, register_kernel
+from ggjit.scheduler.compiler import compile
+from ggjit.scheduler.jit import jit
+from ggjit.scheduler.plan import Plan
+from ggjit.viz import draw, to_networkx
+
+__all__ = [
+    "ArgumentError",
+    "Backend",
+    "BoundsError",
+    "Buffer",
+    "BufferType",
+    "DTypeError",
+    "Device",
+    "DeviceError",
+    "Dim",
+    "Error",
+    "Event",
+    "FormatError",
+    "GgjitWarning",
+    "Graph",
+    "GraphError",
+    "NotFoundError",
+    "OutOfMemoryError",
+    "Plan",
+    "ShapeError",
+    "Tensor",
+    "abs",
+    "add",
+    "all",
+    "alloc_tensors",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
+    "argsort",
+    "assign",
+    "astype",
+    "attention",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_or",
+    "bitwise_xor",
+    "broadcast_to",
+    "ceil",
+    "clip",
+    "compile",
+    "concat",
+    "constant",
+    "copy",
+    "cos",
+    "cumsum",
+    "custom_op",
+    "device",
+    "devices",
+    "divide",
+    "draw",
+    "equal",
+    "erf",
+    "exp",
+    "expand_dims",
+    "find_kernels",
+    "floor",
+    "floor_divide",
+    "from_blocks",
+    "full",
+    "gelu",
+    "greater",
+    "greater_equal",
+    "input",
+    "jit",
+    "layer_norm",
+    "less",
+    "less_equal",
+    "linear",
+    "load_weights",
+    "log",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "multiply",
+    "negative",
+    "not_equal",
+    "on",
+    "ones",
+    "permute_dims",
+    "pow",
+    "prod",
+    "quantize",
+    "register_backend",
+    "register_kernel",
+    "relu",
+    "remainder",
+    "reshape",
+    "rms_norm",
+    "rope",
+    "round",
+    "rsqrt",
+    "scope",
+    "set_rows",
+    "sigmoid",
+    "silu",
+    "sin",
+    "softmax",
+    "sqrt",
+    "squeeze",
+    "stack",
+    "state",
+    "subtract",
+    "sum",
+    "take",
+    "tanh",
+    "to_networkx",
+    "top_k",
+    "where",
+    "zeros",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`gg.models` and `gg.testing` are imported when they are first used."""
+    if name in ("models", "testing"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

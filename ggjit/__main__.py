@@ -1,0 +1,5 @@
+"""Runs the command as `python -m ggjit`."""
+
+from ggjit.cli import main
+
+main()

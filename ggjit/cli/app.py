@@ -1,0 +1,54 @@
+"""Gathers the commands, and decides how the process ends when one of them fails."""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from ggjit.cli.bench import bench
+from ggjit.cli.chat import chat
+from ggjit.cli.check import check
+from ggjit.cli.demo import demo
+from ggjit.cli.devices import devices
+from ggjit.cli.draw import draw
+from ggjit.cli.explain import explain
+from ggjit.cli.run import run
+from ggjit.cli.terminal import note
+from ggjit.errors import Error
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (demo, run, chat, bench, devices, explain, draw, check):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"ggjit {version('ggjit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run tensor graphs and language models on kernels generated for this machine."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command and exits. Typer itself ends quietly on Ctrl-C and on a closed pipe."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+        try:
+            app(args=arguments, prog_name="ggjit")
+        except Error as error:
+            note(f"error: {error}")
+            sys.exit(1)

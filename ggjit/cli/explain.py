@@ -1,0 +1,36 @@
+"""`ggjit explain` says what a model's plan runs where, and what that costs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ggjit.cli.measuring import Profiled, Tokens, profile_of, variant_of
+from ggjit.cli.options import Context, Devices, ModelName, Quantize, Threads, load_model
+from ggjit.cli.terminal import note
+from ggjit.errors import ArgumentError
+
+
+def explain(
+    name: ModelName,
+    profile: Profiled = False,
+    trace: Annotated[Path | None, Option(metavar="FILE", help="Profile, and write a Chrome trace.")] = None,
+    json: Annotated[bool, Option("--json", help="Print every step as JSON.")] = False,
+    tokens: Tokens = None,
+    context: Context = None,
+    quantize: Quantize = None,
+    devices: Devices = None,
+    threads: Threads = None,
+) -> None:
+    """Show each step of a model's plan: its device, its kernel, and why."""
+    if json and profile:
+        raise ArgumentError("--json cannot be mixed with the tables of --profile; --trace writes times as JSON")
+    model = load_model(name, context, quantize, devices, threads)
+    print(variant_of(model, tokens).explain("json" if json else "text"))
+    if profile or trace:
+        measured = profile_of(model, tokens)
+        if profile:
+            print(f"\n{measured}")
+        if trace:
+            measured.save_trace(trace)
+            note(f"wrote {trace}")

@@ -1,0 +1,178 @@
+"""A device with memory, a link and queues of its own, for testing placement and copies with no such hardware."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+from ggjit.backends.backend import Backend, GraphPlan
+from ggjit.backends.device import Device
+from ggjit.backends.event import Event
+from ggjit.backends.reference import ReferenceBackend
+from ggjit.backends.split import Split
+from ggjit.backends.timing import Log
+from ggjit.buffers.bindings import Bindings, Slot, checked_sizes
+from ggjit.errors import ArgumentError, DeviceError
+from ggjit.graph.dims import Sizes
+from ggjit.graph.dtypes import Array
+from ggjit.graph.graph import Graph
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.registry import YES, Support, no
+from ggjit.locks import Lock
+from ggjit.testing.simulated_memory import PinnedMemory, SimulatedMemory
+from ggjit.testing.simulated_queue import WorkQueue
+
+_REMEMBERED_JOBS = 10_000
+
+
+class Activity(NamedTuple):
+    kind: str
+    """"compute", "upload", "download" or "copy"."""
+    start: float
+    end: float
+    """By the clock of `time.monotonic`."""
+
+
+class SimulatedDevice(Device):
+    """It computes with NumPy, and each job takes at least its estimate. It does one split at a time.
+
+    `ops` names the ops that it supports, besides views; by default all. `memory` is in bytes, `speed` a
+    multiple of the CPU's, `bandwidth` in bytes a second, and `latency` the seconds to start a split or a copy.
+    `delay` gives more seconds to wait before each job, which no estimate knows of.
+    """
+
+    type = "gpu"
+    description = "simulated"
+    priority = 10
+    asynchronous = True
+    buffer_type: SimulatedMemory
+
+    def __init__(
+        self,
+        name: str,
+        ops: Collection[str] | None = None,
+        memory: int = 1 << 34,
+        speed: float = 4,
+        bandwidth: float = math.inf,
+        latency: float = 0,
+        delay: Callable[[], float] = lambda: 0,
+    ) -> None:
+        if not (memory >= 0 and speed > 0 and bandwidth > 0 and latency >= 0):
+            raise ArgumentError(
+                f"SimulatedDevice {name!r}: speed={speed} and bandwidth={bandwidth} must be above 0, "
+                f"and memory={memory} and latency={latency} at least 0"
+            )
+        self.name, self.memory, self.delay = name, int(min(memory, sys.maxsize)), delay
+        self.speed, self.bandwidth, self.latency = speed, bandwidth, latency
+        self.ops = None if ops is None else frozenset([ops] if isinstance(ops, str) else ops)
+        self.buffer_type = SimulatedMemory(name, self.memory)
+        self.host_buffer_type = PinnedMemory(name)
+        self.timeline: deque[Activity] = deque(maxlen=_REMEMBERED_JOBS)
+        """The latest jobs, in the order in which they ended."""
+        self._jobs_to_failure = -1
+        self._counting, self._processor = Lock(), Lock()
+
+    @property
+    def free_memory(self) -> int:
+        return self.memory - self.buffer_type.used
+
+    @property
+    def peak_memory(self) -> int:
+        """The most bytes that its buffers have held at once."""
+        return self.buffer_type.peak
+
+    def fail(self, after: int = 0) -> None:
+        """Makes one job fail, once `after` more have begun. A job is a split or a copy."""
+        self._jobs_to_failure = after
+
+    def supports_op(self, node: Tensor) -> Support:
+        if self.ops is None or node.op in self.ops or node.is_leaf or node.is_view or node.op == "unpack":
+            return YES
+        return no(f"{node.op} is not among its ops")
+
+    def offload_op(self, node: Tensor, sizes: Sizes) -> bool:
+        """Never over a free link, through which any weights would fit in any memory."""
+        return math.isfinite(self.bandwidth) and super().offload_op(node, sizes)
+
+    def init_backend(self, **params: Any) -> Backend:
+        return SimulatedBackend(self)
+
+    def _do(self, kind: str, seconds: float, work: Callable[[], object]) -> None:
+        with self._counting:
+            fails = self._jobs_to_failure == 0
+            self._jobs_to_failure -= 1
+        unit: AbstractContextManager[None] = self._processor if kind == "compute" else nullcontext()
+        with unit:
+            start = time.monotonic()
+            if delay := self.delay():
+                time.sleep(delay)
+            if fails:
+                raise DeviceError(f"{self.name} failed in a job ({kind}), as it was told to")
+            work()
+            if (left := start + delay + seconds - time.monotonic()) > 0:
+                time.sleep(left)
+            self.timeline.append(Activity(kind, start, time.monotonic()))
+
+
+class SimulatedBackend(Backend):
+    device: SimulatedDevice
+
+    def __init__(self, device: SimulatedDevice) -> None:
+        super().__init__(device)
+        self._queue, self._kernels = WorkQueue(device.name), ReferenceBackend(device)
+        self._memory = device.buffer_type
+
+    def graph_optimize(self, split: Split) -> None:
+        self._kernels.graph_optimize(split)
+
+    def graph_plan_create(self, graph: Graph | Split, bindings: Bindings) -> GraphPlan:
+        for node in graph.nodes:
+            if not (verdict := self.device.supports_op(node)):
+                raise DeviceError(f"{self.name} cannot compute {node}: {verdict.reason}")
+        tensors = [tensor for node in graph.nodes for tensor in (*node.inputs, node)]
+        return GraphPlan(graph, self._memory.revealed_all(tensors, bindings))
+
+    def graph_compute(self, graph: Graph | Split, bindings: Bindings, sizes: Sizes | None = None) -> None:
+        plan = self.graph_plan_create(graph, bindings)
+        self.graph_plan_update(plan, checked_sizes(graph.dims, sizes))
+        self.graph_plan_compute(plan)
+
+    def graph_plan_compute(self, plan: GraphPlan) -> None:
+        self.graph_plan_profile(plan, [])
+
+    def graph_plan_profile(self, plan: GraphPlan, spans: Log) -> None:
+        device, now = self.device, GraphPlan(plan.graph, plan.bindings, plan.sizes)
+        nodes = (node for node in now.graph.nodes if not (node.is_leaf or node.is_view))
+        seconds = device.latency + sum(device.estimate(node, now.sizes) for node in nodes)
+        self._put("compute", seconds, lambda: self._kernels.graph_plan_profile(now, spans))
+
+    def set_tensor_async(self, tensor: Tensor, slot: Slot, data: Array) -> None:
+        own = self._memory.revealed(tensor, slot)
+        self._put("upload", self.device.estimate_copy(data.size), lambda: own.buffer.set(data, own.offset))
+
+    def get_tensor_async(self, tensor: Tensor, slot: Slot, out: Array) -> None:
+        own = self._memory.revealed(tensor, slot)
+        seconds = self.device.estimate_copy(out.size)
+        self._put("download", seconds, lambda: self._kernels.get_tensor_async(tensor, own, out))
+
+    def cpy_tensor_async(self, tensor: Tensor, source: Slot, target: Slot, size: int) -> None:
+        own = self._memory.revealed(tensor, target)
+        seconds = self.device.estimate_copy(size)
+        self._put("copy", seconds, lambda: self._kernels.cpy_tensor_async(tensor, source, own, size))
+
+    def event_record(self) -> Event:
+        return self._queue.record()
+
+    def event_wait(self, event: Event) -> None:
+        self._queue.put(event.synchronize)
+
+    def synchronize(self) -> None:
+        self._queue.drain()
+
+    def _put(self, kind: str, seconds: float, work: Callable[[], object]) -> None:
+        self._queue.put(lambda: self.device._do(kind, seconds, work))

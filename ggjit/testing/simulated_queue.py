@@ -1,0 +1,72 @@
+"""A queue of work that a thread of its own does in order, as a device's stream does."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from ggjit.backends.event import Event
+
+
+class QueueEvent(Event):
+    def __init__(self) -> None:
+        self.happened = threading.Event()
+        self.error: Exception | None = None
+
+    def synchronize(self) -> None:
+        self.happened.wait()
+        if self.error:
+            raise self.error
+
+
+class WorkQueue:
+    """After a job fails, later ones are skipped and later events carry its error, until `drain` reports it.
+
+    The thread lasts only while there is work, so an idle queue survives a fork.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._jobs: deque[Callable[[], object] | QueueEvent] = deque()
+        self._lock = threading.Lock()
+        self._busy = False
+        self._given = self._finished = 0  # of the jobs that are not events
+        self._error: Exception | None = None
+
+    def put(self, job: Callable[[], object] | QueueEvent) -> None:
+        with self._lock:
+            self._jobs.append(job)
+            self._given += not isinstance(job, QueueEvent)
+            if not self._busy:
+                threading.Thread(target=self._work, name=self._name, daemon=True).start()
+                self._busy = True
+
+    def record(self) -> QueueEvent:
+        self.put(event := QueueEvent())
+        return event
+
+    def drain(self) -> None:
+        if self._finished < self._given:
+            self.record().happened.wait()
+        error, self._error = self._error, None
+        if error:
+            raise error
+
+    def _next(self) -> Callable[[], object] | QueueEvent | None:
+        with self._lock:
+            self._busy = bool(self._jobs)
+            return self._jobs.popleft() if self._jobs else None
+
+    def _work(self) -> None:
+        while job := self._next():
+            if isinstance(job, QueueEvent):
+                job.error = self._error
+                job.happened.set()
+                continue
+            try:
+                if not self._error:
+                    job()
+            except Exception as error:
+                self._error = error
+            self._finished += 1

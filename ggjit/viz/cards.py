@@ -1,0 +1,143 @@
+"""Makes a card for each step of a plan, or each node of a graph, and links the cards.
+
+Weights, state and any value that is read all along the graph are written on each card that reads them.
+Drawn as nodes, their long edges hide the flow and slow the layout.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ggjit.backends.split import Copy
+from ggjit.graph.tensor import Tensor
+from ggjit.scheduler.repeats import scope_of
+from ggjit.scheduler.wording import printable, shortened, size_text, time_text, type_text
+from ggjit.viz.subject import Subject
+
+_MOST_LINKED_DEPTHS = 5
+_LONGEST_TEXT = 56
+
+
+def label(text: str | None) -> str:
+    return shortened(printable(text or ""), _LONGEST_TEXT)
+
+
+class Row(NamedTuple):
+    """One line of a card: a node, or something that the node above it reads."""
+
+    op: str
+    name: str
+    type: str
+    is_operand: bool = False
+
+
+@dataclass(eq=False)
+class Card:
+    kind: Literal["step", "node", "input", "output", "copy"]
+    nodes: tuple[Tensor, ...] = ()
+    rows: list[Row] = field(default_factory=list)
+    scope: tuple[str, ...] = ()
+    links: list[Link] = field(default_factory=list)
+    """From the cards whose results it reads."""
+
+    # Of a step:
+    step: int | None = None
+    split: int | None = None
+    device: str | None = None
+    kernel: str = ""
+    seconds: float | None = None
+
+    @property
+    def heading(self) -> tuple[str, str] | None:
+        """What stands to the left and to the right, above the rows."""
+        if self.device is None:
+            return None
+        return label(f"{self.device} · {self.kernel}"), "" if self.seconds is None else time_text(self.seconds)
+
+
+class Link(NamedTuple):
+    source: Card
+    copy: Copy | None
+
+
+def copy_card(copy: Copy) -> Card:
+    row = Row(f"copy {size_text(copy.bytes)}", "", label(f"{copy.source} → {copy.target}"))
+    return Card("copy", (copy.tensor,), [row])
+
+
+def cards_of(subject: Subject) -> list[Card]:
+    """The inputs, then what is computed, in order, then the outputs."""
+    computed = list(_step_cards(subject) if subject.plan else _node_cards(subject))
+    owners = {node: card for card in computed for node in card.nodes}
+    shared = _widely_shared(subject, computed, owners)
+    results = {subject.origin(result) for _, result in subject.outputs}
+    inputs = [
+        Card("input", (node,), [_row(node)])
+        for node in subject.nodes
+        if (node.op == "input" and node not in shared) or (node.is_leaf and node in results)
+    ]
+    owners |= {card.nodes[0]: card for card in inputs}
+
+    marked: set[Copy | None] = set()  # a copy is written only where it is first read
+    for card in computed:
+        for node in card.nodes:
+            card.rows.append(_row(node))
+            for operand in dict.fromkeys(map(subject.origin, node.inputs)):
+                source, copy = owners.get(operand), subject.copy_to(card.device or "", operand)
+                if source is None or (source is not card and operand in shared):
+                    card.rows.append(_operand_row(operand, None if copy in marked else copy))
+                    marked.add(copy)
+                elif source is not card:
+                    card.links.append(Link(source, copy))
+            if node in shared:
+                card.rows.append(Row("shown at each use", "", "", is_operand=True))
+    outputs = []
+    for name, result in subject.outputs:
+        row = Row("output", label(name), label(type_text(result)))
+        link = Link(owners[subject.origin(result)], subject.copy_to("host", result))
+        outputs.append(Card("output", (result,), [row], links=[link]))
+    return [*inputs, *computed, *outputs]
+
+
+def _widely_shared(subject: Subject, cards: Sequence[Card], owners: Mapping[Tensor, Card]) -> set[Tensor]:
+    """The values that are read at many depths. Readers that stand side by side need no long edges."""
+    depths: dict[Card | None, int] = {}
+    read_at: dict[Tensor, set[int]] = defaultdict(set)
+    for card in cards:
+        operands = {subject.origin(operand) for node in card.nodes for operand in node.inputs}
+        depths[card] = 1 + max((depths.get(owners.get(operand), 0) for operand in operands), default=0)
+        for operand in operands:
+            read_at[operand].add(depths[card])
+    return {operand for operand, found in read_at.items() if len(found) > _MOST_LINKED_DEPTHS}
+
+
+def _node_cards(subject: Subject) -> Iterator[Card]:
+    return (Card("node", (node,), scope=scope_of([node])) for node in subject.nodes if not node.is_leaf)
+
+
+def _step_cards(subject: Subject) -> Iterator[Card]:
+    for number, (step, split) in enumerate(subject.steps):
+        timed = subject.times.get(step)
+        yield Card(
+            "step",
+            step.nodes,
+            scope=scope_of(step.nodes),
+            step=number,
+            split=split,
+            device=step.device.name,
+            kernel=step.kernel,
+            seconds=timed.seconds if timed else None,
+        )
+
+
+def _row(node: Tensor) -> Row:
+    return Row(label(node.op), label(node.name), label(type_text(node)))
+
+
+def _operand_row(operand: Tensor, copy: Copy | None) -> Row:
+    op, name, type, _ = _row(operand)
+    copied = f" · copy {size_text(copy.bytes)}" if copy else ""
+    return Row("" if name and op == "constant" else op, name, type + copied, is_operand=True)

@@ -1,0 +1,126 @@
+"""Nests cards in their scopes, folds the scopes that repeat, and chooses which of them are open."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from ggjit.scheduler.repeats import likeness, range_text, stem
+from ggjit.viz.cards import Card
+
+_MOST_SHOWN = 200
+"""A folded picture closes scopes until it has no more cards and boxes than this, if it can."""
+
+
+@dataclass(eq=False)
+class Group:
+    """A scope. If it has `repeats`, it stands for them too."""
+
+    name: str
+    cards: list[Card]
+    """All that it holds, at any depth. The cards of its repeats correspond to these, one by one."""
+    items: list[Item]
+    repeats: list[Group] = field(default_factory=list)
+    is_open: bool = True
+
+    @property
+    def title(self) -> str:
+        return range_text(self.name, self.repeats[-1].name) if self.repeats else self.name
+
+    @property
+    def instances(self) -> list[Group]:
+        return [self, *self.repeats]
+
+    @property
+    def all_cards(self) -> list[Card]:
+        return [card for instance in self.instances for card in instance.cards]
+
+    @property
+    def children(self) -> list[Group]:
+        return [item for item in self.items if isinstance(item, Group)]
+
+    def walk(self) -> Iterator[Group]:
+        """Itself and the groups within, each before its own children."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    @property
+    def shown(self) -> int:
+        """The number of cards and closed boxes that it is drawn with."""
+        return sum(item.shown if isinstance(item, Group) and item.is_open else 1 for item in self.items)
+
+    def outlines(self) -> dict[int, list[Item]]:
+        """If it spans several splits, its items that lie wholly in each."""
+        members: dict[int, list[Item]] = defaultdict(list)
+        if len(_splits(self.cards)) > 1:
+            for item in self.items:
+                if len(splits := _splits(item.all_cards if isinstance(item, Group) else [item])) == 1:
+                    members[splits.pop()].append(item)
+        return members
+
+
+Item: TypeAlias = Card | Group
+
+
+def _splits(cards: Sequence[Card]) -> set[int]:
+    return {card.split for card in cards if card.split is not None}
+
+
+def nest(cards: list[Card], fold: bool) -> Group:
+    root = _group("", cards, 0, fold)
+    if fold:
+        _close_some(root)
+    return root
+
+
+def _group(name: str, cards: list[Card], depth: int, fold: bool) -> Group:
+    parts: dict[Card | str, list[Card]] = defaultdict(list)
+    for card in cards:
+        parts[card.scope[depth] if len(card.scope) > depth else card].append(card)
+    items = [key if isinstance(key, Card) else _group(key, part, depth + 1, fold) for key, part in parts.items()]
+    return Group(name, cards, list(_folded(items)) if fold else items)
+
+
+def _folded(items: Sequence[Item]) -> Iterator[Item]:
+    for _, (first, *repeats) in itertools.groupby(items, _likeness):
+        if isinstance(first, Group):
+            first.repeats = [repeat for repeat in repeats if isinstance(repeat, Group)]
+        yield first
+
+
+def _likeness(item: Item) -> Hashable:
+    """The same for scopes that do the same work in the same places, linked in the same way."""
+    if isinstance(item, Card):
+        return item
+    positions = {card: position for position, card in enumerate(item.cards)}
+    first_split = item.cards[0].split or 0
+    return tuple(
+        (
+            (card.device, card.kernel, (card.split or 0) - first_split),
+            tuple(map(likeness, card.nodes)),
+            tuple(positions.get(link.source) for link in card.links),
+        )
+        for card in item.cards
+    )
+
+
+def _close_some(root: Group) -> None:
+    """Of scopes that differ only in a number, the one that stands for most stays open. Then the deepest close."""
+    for group in root.walk():
+        kin: dict[str, list[Group]] = defaultdict(list)
+        for child in group.children:
+            kin[stem(child.name)].append(child)
+        for family in kin.values():
+            typical = max(family, key=lambda child: len(child.repeats))
+            for child in family:
+                child.is_open = child is typical
+    levels = [root.children]
+    while levels[-1]:
+        levels.append([child for group in levels[-1] for child in group.children])
+    while levels and root.shown > _MOST_SHOWN:
+        for group in levels.pop():
+            group.is_open = False

@@ -1,0 +1,62 @@
+"""Gives one form to the things that can be shown: tensors, graphs, plans and profiles."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from ggjit.backends.split import Copy, Split, Step
+from ggjit.errors import ArgumentError
+from ggjit.graph.graph import Graph, Outputs
+from ggjit.graph.tensor import Tensor
+from ggjit.scheduler.plan import Plan
+from ggjit.scheduler.profiling import Profile
+from ggjit.scheduler.profiling.steps import StepTime
+from ggjit.scheduler.variant import Variant
+
+Drawable: TypeAlias = Graph | Outputs | Plan | Variant | Profile
+
+
+class Subject:
+    def __init__(self, caller: str, shown: Any) -> None:
+        self.profile = shown if isinstance(shown, Profile) else None
+        self.times: dict[Step, StepTime] = {}
+        if self.profile:
+            self.times = {timed.step: timed for timed in self.profile.steps}
+            shown = self.profile._trace.plan
+        if isinstance(shown, Tensor | list | tuple | Mapping):
+            shown = Graph(shown)
+        if not isinstance(shown, Graph | Plan | Variant):
+            raise ArgumentError(
+                f"{caller}: expected tensors, a graph, a plan or a profile, not a {type(shown).__name__}"
+            )
+
+        self.plan = None if isinstance(shown, Graph) else shown
+        graph: Graph = shown if isinstance(shown, Graph) else shown.graph
+        computed = self.plan._prepared if self.plan else graph
+        self.nodes: Sequence[Tensor] = computed.nodes
+        """For a plan, the nodes as they are after rewriting."""
+        self.outputs: list[tuple[str, Tensor]] = list(zip(_output_names(graph), computed.results, strict=True))
+        self.splits: Sequence[Split] = self.plan.splits if self.plan else ()
+        self.steps = [(step, number) for number, split in enumerate(self.splits) for step in split.steps]
+        """Each with the number of its split."""
+        self._memories = {split.device.name: "host" for split in self.splits if split.device.buffer_type.is_host}
+        self._copies = {self._arrival(c.target, c.tensor): c for split in self.splits for c in split.copies}
+
+    def _arrival(self, place: str, tensor: Tensor) -> tuple[str, Tensor]:
+        """One copy serves every device that computes in the host's memory."""
+        return self._memories.get(place, place), tensor.base
+
+    def origin(self, operand: Tensor) -> Tensor:
+        """In a plan, a view is no step: what reads it reads the tensor that it looks at."""
+        return operand.base if self.plan else operand
+
+    def copy_to(self, place: str, tensor: Tensor) -> Copy | None:
+        """The copy, if any, that brings a tensor to a device or to "host"."""
+        return self._copies.get(self._arrival(place, tensor))
+
+
+def _output_names(graph: Graph) -> list[str]:
+    if isinstance(outputs := graph.outputs, dict):
+        return list(map(str, outputs))
+    return [""] if isinstance(outputs, Tensor) else list(map(str, range(len(outputs))))
