@@ -1,0 +1,77 @@
+import os
+
+import numpy as np
+import pytest
+
+import ggjit as gg
+from ggjit.backends.cpu import machine
+
+
+def test_devices_are_found_by_index_name_and_type():
+    names = [device.name for device in gg.devices()]
+    assert names.index("cpu") < names.index("reference") == len(names) - 1
+    assert gg.device(names.index("cpu")) is gg.device("cpu") is gg.device(type="cpu")
+    assert gg.device(-1).name == "reference"
+
+
+@pytest.mark.parametrize("arguments", [{"name_or_index": "tpu"}, {"name_or_index": 99}, {"type": "quantum"}])
+def test_a_missing_device_is_an_error_that_lists_the_others(arguments):
+    with pytest.raises(gg.DeviceError, match=r"the devices are .*cpu"):
+        gg.device(**arguments)
+
+
+def test_float64_runs_on_reference_with_one_warning_that_says_why():
+    x = gg.input("x", (3,), "float64")
+    y = gg.exp((x * 3 + 1e-12).astype("float32"))
+    assert "float64" in gg.device("cpu").supports_op(x * 3).reason
+    with pytest.warns(gg.GgjitWarning, match="float64") as caught:
+        plan = gg.compile((x * 3 + 1e-12, y))
+    assert len(caught) == 1
+    assert plan(x=[0, 1, 2])[0].tolist() == (np.arange(3) * 3 + 1e-12).tolist()
+    assert plan.steps[0].device.name == "reference"
+    for options in ({"strict": True}, {"devices": ["cpu"]}):
+        with pytest.raises(gg.DeviceError, match="float64"):
+            gg.compile(y, **options)
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("files", "quota"),
+    [
+        ({}, np.inf),
+        ({"sys/fs/cgroup/cpu.max": "max 100000\n"}, np.inf),
+        ({"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/cpu.max": "150000 100000\n"}, 1.5),
+        ({"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "300000\n", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n"}, 3),
+        ({"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "-1\n", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n"}, np.inf),
+    ],
+)
+def test_the_cgroup_quota_is_read_in_both_versions(tmp_path, files, quota):
+    write(tmp_path, files)
+    assert machine.cpu_quota(tmp_path) == quota
+
+
+def test_hardware_threads_of_one_core_count_once_and_only_if_allowed(tmp_path, monkeypatch):
+    siblings = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    write(tmp_path, {siblings.format(cpu): f"{cpu % 4},{cpu % 4 + 4}" for cpu in range(8)})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 4, 5, 6}, raising=False)
+    assert machine.physical_cores(tmp_path) == 3
+
+
+def test_the_thread_count_comes_from_the_call_then_the_setting(monkeypatch):
+    monkeypatch.setenv("GGJIT_THREADS", "5")
+    assert (machine.thread_count(3), machine.thread_count(None)) == (3, 5)
+    monkeypatch.setenv("GGJIT_THREADS", "many")
+    for threads in (None, 0, 1.5):
+        with pytest.raises(gg.ArgumentError, match="integer"):
+            gg.compile(gg.input("x", (3,)) + 1, threads=threads)
+
+
+def test_backends_of_one_kind_share_a_guid():
+    first, second, other = (gg.device(name).init_backend() for name in ("cpu", "cpu", "reference"))
+    assert first.guid == second.guid != other.guid
+    assert (first.name, other.name) == ("cpu", "reference")

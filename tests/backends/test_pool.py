@@ -1,0 +1,167 @@
+"""The native loop and its threads. Whatever could crash or hang runs in a process of its own."""
+
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ggjit as gg
+
+MODEL = """
+random = np.random.default_rng(0)
+def make(layers=4, rows=256, **options):
+    w = gg.quantize(np.random.default_rng(0).standard_normal((256, 256)) / 16, "q8_0")
+    y = gg.input("x", (gg.Dim("rows", max=rows), 256))
+    for _ in range(layers):
+        y = gg.tanh(gg.linear(gg.rms_norm(y), w))
+    return gg.compile((y, gg.sum(y)), devices=["cpu"], **options)
+x = random.standard_normal((256, 256), np.float32)
+def same(a, b):
+    return all(map(np.array_equal, a, b))
+"""
+namespace = {"np": np, "gg": gg}
+exec(MODEL, namespace)
+make, X, same = namespace["make"], namespace["x"], namespace["same"]
+
+
+def test_the_thread_count_does_not_change_a_bit():
+    plans = [make(threads=threads) for threads in (1, 2, 3, 8)]
+    for rows in (256, 1, 37) * 5:
+        first, *others = (plan(x=X[:rows]) for plan in plans)
+        assert all(same(first, other) for other in others)
+
+
+def test_python_threads_share_one_plan_or_use_their_own():
+    shared, own = make(threads=2), [make(threads=2) for _ in range(4)]
+    want = {rows: shared(x=X[:rows]) for rows in (1, 50, 256)}
+
+    def work(number):
+        return all(same(plan(x=X[:rows]), want[rows]) for rows in [*want] * 8 for plan in (shared, own[number]))
+
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(work, range(4)))
+
+
+def test_a_call_runs_no_python_per_node_and_allocates_only_its_result():
+    def python_calls(plan):
+        calls = []
+        sys.setprofile(lambda frame, event, _: calls.append(frame.f_code.co_filename) if event == "call" else None)
+        plan(x=X[:2])  # a size that the plan has not seen
+        sys.setprofile(None)
+        assert not any("llvmlite" in name for name in calls)
+        return len(calls)
+
+    short, long = make(layers=2, threads=1), make(layers=40, threads=1)
+    short(x=X), long(x=X)
+    assert python_calls(short) == python_calls(long)
+    tracemalloc.start()
+    long(x=X)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert X.nbytes <= peak < X.nbytes + 8192
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_stops_a_long_call_and_the_next_is_right(run_python, threads):
+    # The state counts the layers that ran, so this needs no clock to show that the call stopped early.
+    script = f"""
+import os, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+w, done = gg.constant(np.eye(512)), gg.state((300, 1))
+y, version = gg.input("x", (gg.Dim("rows", min=1, max=4096), 512)), done
+for layer in range(300):
+    y = y @ w
+    version = gg.set_rows(version, [layer], y[:1, :1])
+    y = y * version[layer]
+plan = gg.compile(y, updates=version, devices=["cpu"], threads={threads})
+x = np.ones((4096, 512), np.float32)
+try:
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    plan(x=x)
+except KeyboardInterrupt:
+    assert done.numpy().sum() < 100
+    assert (plan(x=x[:40]) == 1).all() and done.numpy().sum() == 300
+    print("stopped")
+"""
+    assert run_python(script) == "stopped\n"
+
+
+def test_parent_and_child_both_compute_after_a_fork(run_python):
+    script = """
+import multiprocessing, threading
+plan = make(threads=2)
+want = plan(x=x)
+stop = threading.Event()
+def keep_busy():
+    size = 0
+    while not stop.is_set():
+        plan(x=x)
+        size += 1
+        gg.compile(gg.input("x", (size,)) + 1, devices=["cpu"])
+busy = threading.Thread(target=keep_busy)
+busy.start()
+def child():
+    assert same(plan(x=x), want) and same(make(threads=3)(x=x), want)
+for _ in range(4):
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+stop.set()
+busy.join()
+print(same(plan(x=x), want))
+"""
+    assert run_python(MODEL + script) == "True\n"
+
+
+def test_exit_is_clean_with_owners_collected_and_a_daemon_thread_computing(run_python):
+    script = """
+import gc, threading
+plan = make(threads=4)
+want = plan(x=x)
+make(threads=2)
+gc.collect()
+def forever():
+    while True:
+        plan(x=x)
+threading.Thread(target=forever, daemon=True).start()
+print(same(plan(x=x), want))
+"""
+    assert run_python(MODEL + script) == "True\n"
+
+
+def test_an_idle_pool_sleeps(run_python):
+    script = """
+import threading, time
+make(threads=4)(x=x)
+workers = [thread.native_id for thread in threading.enumerate() if thread.name.startswith("ggjit")]
+def states():
+    return [open(f"/proc/self/task/{worker}/stat").read().split()[2] for worker in workers]
+while states() != ["S"] * 3:
+    time.sleep(0.05)
+print(len(workers))
+"""
+    assert run_python(MODEL + script) == "3\n"
+
+
+@pytest.mark.full
+def test_memory_levels_off_over_many_lengths_and_many_plans(run_python):
+    script = """
+import gc
+def resident():
+    gc.collect()
+    return int(open("/proc/self/statm").read().split()[1]) * 4096
+plan = make(threads=2)
+def churn(sizes):
+    for size in sizes:
+        plan(x=x[: size % 256])
+        make(layers=1)(x=x)
+        gg.compile(gg.input("x", (size,)) + 1, devices=["cpu"])
+churn(range(1, 400))
+before = resident()
+churn(range(400, 1000))
+print(resident() - before)
+"""
+    assert int(run_python(MODEL + script, timeout=600)) < 16 << 20

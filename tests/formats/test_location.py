@@ -1,0 +1,167 @@
+"""Paths and hub repositories lead to the model that the user means, or to an error that says why not."""
+
+import os
+from pathlib import Path
+from unittest.mock import Mock
+
+import huggingface_hub
+import pytest
+from huggingface_hub import errors
+
+import ggjit as gg
+from ggjit.errors import ArgumentError, NotFoundError
+from tests.formats.writers import assert_holds, sample_tensors, write_gguf, write_safetensors, write_sharded_safetensors
+
+TENSORS = sample_tensors()
+
+
+@pytest.mark.parametrize("write", [write_gguf, write_safetensors])
+@pytest.mark.parametrize("name", ["my modèle [1].gguf", "MODEL.GGUF", "model", "model.safetensors"])
+def test_the_content_decides_the_format_whatever_the_name(tmp_path, write, name):
+    assert_holds(gg.load_weights(str(write(tmp_path / name, TENSORS))), TENSORS)
+
+
+def test_a_tilde_means_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_gguf(tmp_path / "model.gguf", TENSORS)
+    assert_holds(gg.load_weights("~/model.gguf"), TENSORS)
+
+
+def test_a_symlink_opens(tmp_path):
+    write_gguf(tmp_path / "blob", TENSORS)
+    (tmp_path / "link.gguf").symlink_to("blob")
+    assert_holds(gg.load_weights(tmp_path / "link.gguf"), TENSORS)
+
+
+def test_a_folder_opens_if_it_has_exactly_one_model(tmp_path):
+    (tmp_path / "README.md").write_text("A model.")
+    with pytest.raises(NotFoundError, match="no GGUF or safetensors file here"):
+        gg.load_weights(tmp_path)
+    write_gguf(tmp_path / "A.GGUF", TENSORS)
+    assert_holds(gg.load_weights(tmp_path), TENSORS)
+    write_gguf(tmp_path / "b.gguf", TENSORS)
+    with pytest.raises(ArgumentError, match=r"2 models here \(A.GGUF, b.gguf\)"):
+        gg.load_weights(tmp_path)
+
+
+def test_a_link_loop_and_a_pipe_are_refused_without_waiting(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    os.mkfifo(tmp_path / "pipe")
+    for name in ("loop", "pipe"):
+        with pytest.raises(NotFoundError, match="a broken link, a pipe or a device"):
+            gg.load_weights(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["", None, 3])
+def test_what_is_not_a_name_is_refused(name):
+    with pytest.raises(ArgumentError, match="a path or a hub repository"):
+        gg.load_weights(name)
+
+
+@pytest.mark.parametrize(
+    "name", ["modle.gguf", "modle", "models/x.GGUF", "./models/x", "a/b/c", "~/x", "a b/c", Path("models/x")]
+)
+def test_a_mistyped_path_never_reaches_the_hub(hub, name):
+    with pytest.raises(NotFoundError, match=r"there is no such file or folder$"):
+        gg.load_weights(name)
+    assert not hub.listed
+
+
+def test_a_folder_wins_over_a_repository_of_the_same_name(hub, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("owner/name").mkdir(parents=True)
+    write_gguf(Path("owner/name/model.gguf"), TENSORS)
+    assert_holds(gg.load_weights("owner/name"), TENSORS)
+    assert not hub.listed
+
+
+def test_only_the_needed_files_are_downloaded(hub):
+    shards = write_sharded_safetensors(hub.folder, TENSORS, 2)
+    (hub.folder / "original").mkdir()
+    for name in ("consolidated.safetensors", "pytorch_model.bin", "config.json", "original/model.gguf"):
+        (hub.folder / name).touch()
+    assert_holds(gg.load_weights("owner/name"), TENSORS)
+    assert hub.downloaded == {"model.safetensors.index.json", *(shard.name for shard in shards)}
+
+
+def test_a_repository_with_one_sharded_gguf_opens(hub):
+    write_gguf(hub.folder / "model.gguf", TENSORS, split_max_tensors=4)
+    assert_holds(gg.load_weights("owner/name"), TENSORS)
+
+
+@pytest.mark.parametrize(
+    ("failure", "reason"),
+    [
+        (errors.RepositoryNotFoundError("404", response=Mock()), "the hub has no such repository"),
+        (errors.GatedRepoError("403", response=Mock()), "the hub repository is gated"),
+        (errors.HfHubHTTPError("", response=Mock(status_code=503)), "the hub answered with HTTP status 503"),
+        (errors.OfflineModeIsEnabled(), "HF_HUB_OFFLINE forbids"),
+        (Exception("no route\nto host"), r"the request to the hub failed \(no route\)"),
+    ],
+)
+def test_a_hub_failure_says_that_there_is_no_such_path_either(hub, failure, reason):
+    hub.failure = failure
+    with pytest.raises(NotFoundError, match=f"^owner/name: there is no such file or folder, and {reason}"):
+        gg.load_weights("owner/name")
+
+
+def test_a_failed_download_names_the_file(hub, monkeypatch):
+    (hub.folder / "model.gguf").touch()
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", Mock(side_effect=OSError("disk full")))
+    with pytest.raises(NotFoundError, match=r"cannot download model\.gguf.*disk full"):
+        gg.load_weights("owner/name")
+
+
+QUANTISED = ["m-Q4_K_M", "m.q6_k", "m-Q6_K_L", "m-f16", "m-BF16", "mmproj-m-f16", "m-Q2_K", "big-Q2_K"]
+
+
+@pytest.fixture
+def quantised(hub):
+    for stem in QUANTISED:
+        write_gguf(hub.folder / f"{stem}.gguf", TENSORS)
+    (hub.folder / "Q8_0").mkdir()
+    write_gguf(hub.folder / "Q8_0" / "m.gguf", TENSORS, split_max_tensors=4)
+    return hub
+
+
+@pytest.mark.parametrize(
+    ("tag", "files"),
+    [
+        ("Q4_K_M", {"m-Q4_K_M.gguf"}),
+        ("Q6_K", {"m.q6_k.gguf"}),
+        ("F16", {"m-f16.gguf"}),
+        ("big-Q2_K.gguf", {"big-Q2_K.gguf"}),
+        ("q8_0", {"Q8_0/m-00001-of-00002.gguf", "Q8_0/m-00002-of-00002.gguf"}),
+    ],
+)
+def test_a_tag_picks_one_gguf_and_downloads_no_other(quantised, tag, files):
+    assert_holds(gg.load_weights(f"owner/name:{tag}"), TENSORS)
+    assert (quantised.listed, quantised.downloaded) == (["owner/name"], files)
+
+
+@pytest.mark.parametrize(
+    ("tag", "error", "message"),
+    [
+        (":Q4_K", NotFoundError, r"no GGUF file is named Q4_K; it has .*m-Q4_K_M\.gguf"),
+        (":Q2_K", ArgumentError, r"Q2_K fits 2 files \(big-Q2_K\.gguf, m-Q2_K\.gguf\)"),
+        ("", ArgumentError, "pick one, as in owner/name:Q4_K_M"),
+    ],
+)
+def test_a_tag_that_does_not_pick_one_file_lists_the_choices(quantised, tag, error, message):
+    with pytest.raises(error, match=message):
+        gg.load_weights(f"owner/name{tag}")
+    assert not quantised.downloaded
+
+
+def test_an_earlier_download_opens_offline(hub):
+    cached, commit = Path(huggingface_hub.constants.HF_HUB_CACHE, "models--owner--name"), "a" * 40
+    (cached / "snapshots" / commit).mkdir(parents=True)
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text(commit)
+    write_safetensors(cached / "snapshots" / commit / "model.safetensors", TENSORS)
+    write_gguf(cached / "snapshots" / commit / "m-Q4_0.gguf", {"odd": TENSORS["odd"]})
+    hub.failure = errors.OfflineModeIsEnabled()
+    assert_holds(gg.load_weights("owner/name"), TENSORS)
+    assert list(gg.load_weights("owner/name:Q4_0")) == ["odd"]
+    with pytest.raises(NotFoundError, match="the hub does not answer, and the earlier download has m-Q4_0"):
+        gg.load_weights("owner/name:Q8_0")

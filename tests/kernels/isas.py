@@ -1,0 +1,39 @@
+"""A CPU device for each ISA: natively where this machine has it, and emulated where it does not."""
+
+from functools import cache
+
+import pytest
+
+from ggjit.backends.cpu.device import CpuDevice
+from ggjit.kernels.cpu.isa import Isa, all_isas, available_isas
+
+NATIVE = list(available_isas())
+FOREIGN = [name for name in all_isas() if name not in NATIVE]
+EVERY = [*NATIVE, *(pytest.param(name, marks=pytest.mark.full) for name in FOREIGN)]
+"""As parameters."""
+PRIMITIVES = (
+    "half_to_float",
+    "float_to_half",
+    "in_register",
+    "look_up",
+    "word_pairs",
+    "byte_pairs",
+    "byte_quads",
+    "signed_quads",
+    "word_quads",
+    "byte_matrices",
+)
+
+
+def emulated(isa):
+    """The ISA's lanes, tiles and layouts, with its instructions replaced by their portable definitions."""
+    host = available_isas()[NATIVE[0]]
+    members = {name: getattr(Isa, name) for name in PRIMITIVES}
+    members |= {"name": f"{isa}-emulated", "cpu": host.cpu, "features": host.features}
+    return type("Emulated", (type(isa),), members, listed=False)()
+
+
+@cache
+def device_for(name):
+    isa = all_isas()[name]
+    return CpuDevice(isa if name in NATIVE else emulated(isa))

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+import ggjit as gg
+from tests.kernels.isas import NATIVE, device_for
+
+DEVICES = [*map(device_for, NATIVE), gg.device("reference")]
+pytestmark = pytest.mark.parametrize("device", DEVICES, ids=[*NATIVE, "reference"])
+TOKENS = gg.Dim("tokens", max=70)
+KEYS, DIM = 300, 16
+
+
+def one_query(q, k, v, visible):
+    """Attention as the paper has it, over the visible keys alone."""
+    if not visible.any():
+        return np.zeros(v.shape[-1])
+    scores = k[visible].astype(float) @ q / DIM**0.5
+    weights = np.exp(scores - scores.max())
+    return weights @ v[visible] / weights.sum()
+
+
+def check(plan, q, k, v, visible, **more):
+    want = [[one_query(q[h, t], k[h // 2], v[h // 2], visible[t]) for t in range(q.shape[1])] for h in range(4)]
+    np.testing.assert_allclose(plan(q=q, k=k, v=v, **more), want, rtol=1e-4, atol=1e-5)
+
+
+def compiled(device, **options):
+    q, k, v = gg.input("q", (4, TOKENS, DIM)), *(gg.input(name, (2, KEYS, DIM)) for name in "kv")
+    return gg.compile(gg.attention(q, k, v, **options), devices=[device])
+
+
+def operands(tokens):
+    random = np.random.default_rng(tokens)
+    return random.standard_normal((4, tokens, DIM), "f"), *random.standard_normal((2, 2, KEYS, DIM), "f")
+
+
+def test_nan_in_cache_rows_past_a_position_has_no_effect_and_in_live_rows_comes_out(device):
+    plan = compiled(device, positions=gg.input("positions", (TOKENS,), "int32"))
+    for tokens in (1, 3, 70):
+        q, k, v = operands(tokens)
+        positions = np.arange(tokens) + 220
+        k[:, 222:], v[:, 221:] = np.nan, np.nan
+        check(plan, q, k, v, np.arange(KEYS) <= positions[:, None], positions=positions)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float32"])
+def test_masked_keys_have_no_effect_and_fully_masked_rows_and_tiles_give_zeros(device, dtype):
+    plan = compiled(device, mask=gg.input("mask", (TOKENS, KEYS), dtype))
+    for tokens in (2, 70):
+        q, k, v = operands(tokens)
+        visible = np.random.default_rng(0).random((tokens, KEYS)) < 0.5
+        visible[0], visible[:, :270] = False, False
+        mask = visible if dtype == "bool" else np.where(visible, 0, -np.inf)
+        check(plan, q, k, v, visible, mask=mask)
+        k[:, :270], v[:, :270] = np.nan, np.inf
+        check(plan, q, k, v, visible, mask=mask)
+
+
+def test_causal_aligns_the_last_query_with_the_last_key_and_a_window_counts_back(device):
+    plan = compiled(device, causal=True, window=50)
+    for tokens in (1, 70):
+        distance = (np.arange(tokens) + KEYS - tokens)[:, None] - np.arange(KEYS)
+        check(plan, *operands(tokens), (distance >= 0) & (distance < 50))
+
+
+def test_huge_logits_stay_finite(device):
+    plan = compiled(device)
+    for tokens in (1, 70):
+        q, k, v = operands(tokens)
+        q, k = np.round(q) * 4096, np.round(k)  # whole numbers, so that the scores are exact
+        check(plan, q, k, v, np.ones((tokens, KEYS), bool))

@@ -1,0 +1,52 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import sys
+from ggjit.kernels.jit import llvm
+compiled = []
+object_code = llvm.object_code
+llvm.object_code = lambda *args: compiled.append(1) or object_code(*args)
+assert gg.compile(gg.input("x", (3,)) * 2 + 1, devices=["cpu"])(x=[1, 2, 3]).tolist() == [3, 5, 7]
+print(len(compiled))
+"""
+
+
+def test_a_warm_start_compiles_nothing_and_damaged_entries_are_rebuilt(run_python, tmp_path):
+    def compilations():
+        return int(run_python(SCRIPT, GGJIT_CACHE_DIR=str(tmp_path / "not" / "there")))
+
+    assert compilations() == 2  # the kernel and the loop
+    assert compilations() == 0
+    first, second = (tmp_path / "not" / "there").iterdir()
+    first.write_bytes(first.read_bytes()[:100])
+    altered = bytearray(second.read_bytes())
+    altered[200] ^= 1
+    second.write_bytes(altered)
+    assert compilations() == 2
+    assert compilations() == 0
+
+
+def test_a_cache_folder_that_cannot_be_made_costs_only_time(run_python, tmp_path):
+    (tmp_path / "file").touch()
+    assert int(run_python(SCRIPT, GGJIT_CACHE_DIR=str(tmp_path / "file" / "cache"))) == 2
+
+
+def test_a_full_disk_leaves_no_litter(run_python, tmp_path):
+    limit = "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
+    limit += "resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))\n"
+    assert int(run_python(limit + SCRIPT, GGJIT_CACHE_DIR=str(tmp_path))) == 2
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.full
+def test_eight_processes_fill_one_cache_at_once(run_python, tmp_path):
+    command = [sys.executable, "-c", "import ggjit as gg" + SCRIPT]
+    environment = os.environ | {"GGJIT_CACHE_DIR": str(tmp_path)}
+    processes = [subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) for _ in range(8)]
+    assert [process.wait(120) for process in processes] == [0] * 8
+    assert len(list(tmp_path.iterdir())) == 2
+    assert int(run_python(SCRIPT, GGJIT_CACHE_DIR=str(tmp_path))) == 0

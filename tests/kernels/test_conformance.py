@@ -1,0 +1,62 @@
+"""Every op's cases, on every device and on each ISA that this machine has. Those that cost most are `full`.
+
+Other ISAs run here, emulated in this process, only where they differ. tests/emulation runs their real code.
+"""
+
+import pytest
+
+import ggjit as gg
+from ggjit.graph.dtypes import QUANTIZED
+from ggjit.graph.op import OPS
+from ggjit.kernels.cpu.isa import all_isas
+from ggjit.testing import conformance
+from tests.kernels.isas import FOREIGN, NATIVE, device_for
+from tests.kernels.launches import quantized_type
+
+TRIALS = list(conformance.trials())
+BEST_OF_WIDTH = {all_isas()[name].lanes: name for name in reversed(NATIVE + FOREIGN)}
+
+
+def is_quick(trial, isa):
+    is_variant = trial.strided or trial.precision == "exact"
+    weights = {getattr(argument, "dtype", None) for argument in trial.case.args}
+    if trial.op == "linear" and weights & {dtype.name for dtype in QUANTIZED}:  # these compile slowly
+        if weights & {"q8_0", "q4_0"}:
+            return isa == NATIVE[0] or not is_variant
+        return isa == NATIVE[0] and not is_variant
+    if is_variant and OPS[trial.op].elementwise:  # one generator walks the strides for all of these
+        return isa == NATIVE[0] and trial.op in ("add", "where", "astype", "copy", "assign")
+    return isa == NATIVE[0] or (isa in NATIVE and not is_variant)
+
+
+def shows_something_new(trial, name):
+    """Whether a foreign ISA takes a path on this trial that no other ISA here does."""
+    isa = all_isas()[name]
+    if trial.strided:
+        return False
+    if quantized_type(trial) and trial.op == "linear" and trial.precision == "default":
+        return isa.architecture == "x86_64" or quantized_type(trial) in ("q8_0", "q6_k")
+    return name == BEST_OF_WIDTH[isa.lanes]
+
+
+def on_isas():
+    for trial in TRIALS:
+        for isa in NATIVE + [name for name in FOREIGN if shows_something_new(trial, name)]:
+            marks = () if is_quick(trial, isa) else pytest.mark.full
+            yield pytest.param(trial, isa, id=f"{isa}-{trial}", marks=marks)
+
+
+@pytest.mark.parametrize(("trial", "isa"), list(on_isas()))
+def test_cpu_computes_every_case_but_those_in_float64(trial, isa):
+    kernels = conformance.run(trial, device_for(isa))
+    assert (kernels is None) == ("float64" in str(trial))
+
+
+@pytest.mark.parametrize("trial", TRIALS, ids=str)
+def test_reference_computes_every_case(trial):
+    assert conformance.run(trial, gg.device("reference"))
+
+
+def test_every_public_op_has_cases():
+    leaves = {"input", "constant", "state"}
+    assert [name for name in OPS if name in gg.__all__ and name not in leaves and not OPS[name].cases] == []

@@ -1,0 +1,50 @@
+"""Every block format against the gguf package. Products with them are among the conformance cases."""
+
+import gguf
+import numpy as np
+import pytest
+
+import ggjit as gg
+from ggjit.graph.dtypes import QUANTIZED, stored_dtype
+from ggjit.kernels.cpu.isa import Isa
+from ggjit.kernels.cpu.products.code_panels import CodePanels
+from ggjit.kernels.cpu.weights import format_of
+from ggjit.testing.blocks import random_weights
+
+KINDS = {kind.name.lower(): kind for kind in gguf.GGMLQuantizationType}
+OTHERS = [name for name in KINDS if hasattr(gguf.quants, name.upper()) and name not in (*QUANTIZED, "bf16")]
+VALUES = np.random.default_rng(0).standard_normal((3, 256), np.float32)
+
+
+@pytest.mark.parametrize("dtype", QUANTIZED, ids=str)
+def test_block_sizes_are_ggufs(dtype):
+    assert (dtype.block_size, dtype.block_bytes) == gguf.GGML_QUANT_SIZES[KINDS[dtype.name]]
+
+
+@pytest.mark.parametrize("name", ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "tq1_0", "tq2_0", "mxfp4"])
+def test_quantize_offers_what_gguf_can_encode(name):
+    want = gguf.quants.dequantize(gguf.quants.quantize(VALUES, KINDS[name]), KINDS[name])
+    np.testing.assert_array_equal(gg.quantize(VALUES, name).numpy(), want)
+
+
+@pytest.mark.parametrize("name", ["q4_k", "iq2_xs"])
+def test_quantize_refuses_the_rest(name):
+    with pytest.raises(gg.DTypeError, match=f"no encoder for {name}"):
+        gg.quantize(VALUES, name)
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_a_format_with_no_kernels_becomes_float32_and_runs(name):
+    dtype = stored_dtype(name)
+    raw = np.random.default_rng(0).integers(0, 60, (3, dtype.nbytes(256)), np.uint8)  # so that scales are finite
+    weights, want = gg.from_blocks(raw, name, (3, 256)), gguf.quants.dequantize(raw, KINDS[name])
+    assert weights.dtype == "float32"
+    plan = gg.compile(gg.linear(gg.input("x", (256, 256)), weights), devices=["cpu"])
+    np.testing.assert_array_equal(plan(x=np.eye(256)), want.T)
+
+
+@pytest.mark.parametrize("dtype", QUANTIZED, ids=str)
+def test_packed_weights_take_little_more_room_than_their_file(dtype):
+    weights = random_weights((96, 256), dtype, np.random.default_rng(0))
+    panels = CodePanels(Isa(), 2, format_of(dtype))
+    assert panels.size(weights) <= weights.max_bytes * (1.2 if dtype == "q2_k" else 1.04)

@@ -1,0 +1,157 @@
+"""Each architecture gives transformers' logits, from its checkpoint and from llama.cpp's conversion of it."""
+
+import copy
+import io
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from huggingface_hub import hf_hub_download
+
+from benchmarks.llama_source import llama_cpp_source
+from ggjit.models import load, load_tokenizer
+from tests.formats.writers import write_gguf
+from tests.models.numpy_llama import relative_error
+from tests.models.smollm2 import TEXTS
+from tests.models.tiny import CONFIG, LINEAR, LLAMA3, YARN
+
+pytestmark = pytest.mark.full
+
+GPT2_REPOSITORY = "distilbert/distilgpt2"
+TOKENS = np.random.default_rng(1).integers(3, 271, size=40).tolist()
+FLOAT16_CACHE = 1e-5  # the error that rounding keys and values leaves
+
+SIZES = {key: value for key, value in CONFIG.items() if key not in ("model_type", "rope_theta")}
+SIZES |= {"vocab_size": 400, "max_position_embeddings": 512}
+ROPE = {"rope_type": "default", "rope_theta": 500.0}
+TUNED_YARN = YARN | {"beta_fast": 8.0, "beta_slow": 2.0, "attention_factor": 1.5, "truncate": False}
+GPT2 = {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 64, "n_ctx": 64, "layer_norm_epsilon": 0.01}
+
+
+def rotary(model_type, scaling=(), **changes):
+    return SIZES | {"model_type": model_type, "rope_parameters": ROPE | dict(scaling)} | changes
+
+
+CONVERTED = {
+    "llama": rotary("llama"),
+    "llama-linear": rotary("llama", LINEAR),
+    "llama-llama3": rotary("llama", LLAMA3, tie_word_embeddings=True),
+    "llama-yarn": rotary("llama", YARN),
+    "llama-tuned-yarn": rotary("llama", TUNED_YARN),
+    "mistral": rotary("mistral", sliding_window=None),
+    "qwen2": rotary("qwen2", sliding_window=7),  # which counts only with use_sliding_window
+    "qwen2-yarn": rotary("qwen2", YARN, tie_word_embeddings=True),
+    "qwen3": rotary("qwen3", head_dim=32),
+    "gpt2": GPT2 | {"model_type": "gpt2"},
+}
+# The converter leaves these settings out of the file.
+NOT_CONVERTED = {
+    "mistral-window": rotary("mistral", sliding_window=7),
+    "qwen2-window": rotary("qwen2", sliding_window=7, use_sliding_window=True, max_window_layers=1),
+    "llama-mscale": rotary("llama", YARN | {"mscale": 3.0, "mscale_all_dim": 0.5}),
+    "gpt2-exact-gelu": GPT2 | {"model_type": "gpt2", "activation_function": "gelu", "n_inner": 96},
+}
+
+# One process converts them all, as each would spend seconds on importing PyTorch.
+CONVERT = """
+import runpy, sys
+tree, *folders = sys.argv[1:]
+sys.path.insert(0, tree)
+for folder in folders:
+    sys.argv = ["convert", folder, "--outtype", "f32", "--outfile", f"{folder}.gguf"]
+    runpy.run_path(f"{tree}/convert_hf_to_gguf.py", run_name="__main__")
+"""
+
+
+def save_random_model(folder, settings):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**copy.deepcopy(settings))).eval()
+    with torch.no_grad():
+        for name, weight in model.named_parameters():  # as made, biases are 0 and attention is nearly even
+            is_gain = weight.ndim == 1 and name.endswith("weight")
+            weight.normal_(mean=float(is_gain), std=1 / 8 if weight.ndim == 2 else 1 / 4)
+    model.save_pretrained(folder)
+    return model
+
+
+def logits_of(model, tokens):
+    import torch
+
+    with torch.no_grad():
+        return model(torch.tensor([tokens])).logits[0].numpy()
+
+
+@pytest.fixture(scope="module")
+def pieces():
+    """A small SentencePiece model, trained with Llama 2's options."""
+    from sentencepiece import SentencePieceTrainer
+
+    model = io.BytesIO()
+    options = {"normalization_rule_name": "identity", "remove_extra_whitespaces": False, "byte_fallback": True}
+    SentencePieceTrainer.train(
+        sentence_iterator=iter(TEXTS[:1]), model_writer=model, model_type="bpe", vocab_size=400, **options
+    )
+    return model.getvalue()
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory, pieces):
+    """A folder of checkpoints and their conversions, and transformers' logits for each."""
+    root, wanted = tmp_path_factory.mktemp("converted"), {}
+    for name, settings in (CONVERTED | NOT_CONVERTED).items():
+        wanted[name] = logits_of(save_random_model(root / name, settings), TOKENS)
+        (root / name / "tokenizer.model").write_bytes(pieces)
+    for name in ("tokenizer.json", "merges.txt", "vocab.json"):
+        shutil.copy(hf_hub_download(GPT2_REPOSITORY, name), root / "gpt2")
+    folders = [root / name for name in (*CONVERTED, "mistral-window")]
+    command = [sys.executable, "-c", CONVERT, llama_cpp_source(), *folders]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return root, wanted
+
+
+@pytest.mark.parametrize("file", [*CONVERTED, *(f"{name}.gguf" for name in CONVERTED), *NOT_CONVERTED])
+def test_logits_match_transformers_for_a_prompt_and_then_token_by_token(saved, file):
+    root, wanted = saved
+    model = load(root / file, context=64)
+    got = np.vstack([model.logits(TOKENS[:30], all=True), *(model.logits([token]) for token in TOKENS[30:])])
+    assert relative_error(got, wanted[Path(file).stem]) < FLOAT16_CACHE
+
+
+def test_a_converted_mistral_has_lost_its_window_until_the_key_is_added(saved):
+    from gguf import GGUFReader
+
+    root, wanted = saved
+    path, want = root / "mistral-window.gguf", wanted["mistral-window"]
+    fields = GGUFReader(path).fields
+    assert "llama.attention.sliding_window" not in fields
+    assert relative_error(load(path, context=64).logits(TOKENS[:7], all=True), want[:7]) < FLOAT16_CACHE
+    metadata = {key: field.contents() for key, field in fields.items() if key.startswith("llama.")}
+    tensors = {tensor.name: tensor.data for tensor in GGUFReader(path).tensors}
+    path = write_gguf(root / "windowed.gguf", tensors, metadata | {"llama.attention.sliding_window": 7})
+    assert relative_error(load(path, context=64).logits(TOKENS, all=True), want) < FLOAT16_CACHE
+
+
+def test_a_converted_sentencepiece_model_gives_its_ids(saved, pieces):
+    from sentencepiece import SentencePieceProcessor
+
+    ours, theirs = load_tokenizer(saved[0] / "llama.gguf"), SentencePieceProcessor(model_proto=pieces)
+    for text in TEXTS:
+        assert ours.encode(text) == [theirs.bos_id(), *theirs.encode(text)]
+        assert ours.decode(theirs.encode(text)) == text
+
+
+def test_a_published_gpt2_matches_transformers():
+    from transformers import AutoModelForCausalLM
+
+    model = load(GPT2_REPOSITORY)
+    ids = model.tokenizer.encode(TEXTS[0])
+    want = logits_of(AutoModelForCausalLM.from_pretrained(GPT2_REPOSITORY), ids)
+    got = model.logits(ids, all=True)
+    assert relative_error(got - got.mean(-1, keepdims=True), want - want.mean(-1, keepdims=True)) < 1e-5
