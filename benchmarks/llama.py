@@ -17,7 +17,7 @@ from benchmarks import models
 from benchmarks.accuracy import mean_kl
 from benchmarks.method import compare, print_headings, print_row
 from benchmarks.peer import Peer
-from ggjit.backends.cpu import limits
+from ggjit.backends.cpu.limits import Gauge, Limits
 from ggjit.models import load
 
 PROMPT, DEEP = 512, 4096
@@ -53,31 +53,35 @@ def works(kinds: list[str], ids: list[int], short_calls: int) -> Iterator[Work]:
 
 
 class Side:
-    """One engine at one piece of work. It keeps the logits of its last run."""
+    """One engine at one piece of work. It keeps the logits of its last run, and reads the gauge after each."""
 
-    def __init__(self, engine: Any, work: Work) -> None:
-        self.engine, self.work = engine, work
+    def __init__(self, engine: Any, work: Work, gauge: Gauge | None = None) -> None:
+        self.engine, self.work, self.gauge = engine, work, gauge
+        self.readings: list[Limits] = []
 
     def __call__(self) -> float:
         if not self.work.goes_on:
             self.engine.reset()
         start = time.perf_counter()
         self.logits = [self.engine.logits(tokens) for tokens in self.work.calls]
-        return time.perf_counter() - start
+        seconds = time.perf_counter() - start
+        self.readings += [self.gauge.read()] if self.gauge else []
+        return seconds
 
 
-def report(path: Path, arguments: argparse.Namespace, machine: limits.Limits) -> None:
+def report(path: Path, arguments: argparse.Namespace, gauge: Gauge) -> None:
     context = DEEP + PROMPT if "deep" in arguments.work else PROMPT
     model, peer = (load(path, context=context, threads=arguments.threads), Peer(path, context, arguments.threads))
     ids = model.tokenizer.encode(models.TEXT)
     for engine in (model, peer):  # which pages the weights in
         engine.logits(ids[:32])
     for work in works(arguments.work, ids, min(128, max(16, int(DECODED_BYTES / path.stat().st_size)))):
-        sides = Side(model, work), Side(peer, work)
+        sides = Side(model, work, gauge), Side(peer, work)
         result = compare(*sides, arguments.pairs, warm_up=False)
         if not (apart := mean_kl(*(np.stack(side.logits) for side in sides))) < AGREEMENT:
             raise SystemExit(f"{path.name}, {work.name}: the engines disagree, with a KL divergence of {apart:.3g}")
         tokens, piece = sum(map(len, work.calls)), min(len(work.calls[0]), PROMPT)
+        machine = Limits.median(sides[0].readings)
         share = machine.share(model.plan.steps, {"tokens": piece, "rows": 1}, result.ours * piece / tokens)
         speeds = (f"{tokens / seconds:,.1f}" for seconds in (result.ours, result.peer))
         print_row(models.label(path), work.name, result, *speeds, share)
@@ -90,11 +94,11 @@ def main() -> None:
     )
     parser.add_argument("--pairs", type=int, default=5, help="timed turns of each engine")
     arguments = parser.parse_args()
-    paths, machine = models.chosen(arguments), limits.measure(arguments.threads)
-    print(f"{machine}; {Peer.version}")
+    paths, gauge = models.chosen(arguments), Gauge(arguments.threads)
+    print(f"{gauge.read()}; {Peer.version}")
     print_headings("File", "Work", "Ratio (range)", "ggjit", "llama.cpp", "Our share")
     for path in paths:
-        report(path, arguments, machine)
+        report(path, arguments, gauge)
 
 
 if __name__ == "__main__":

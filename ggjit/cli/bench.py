@@ -24,20 +24,22 @@ def bench(
     threads: Threads = None,
 ) -> None:
     """Measure prompt and decode speed in tokens/s, on random tokens, and the CPU's limits."""
-    from ggjit.backends.cpu import limits  # loads LLVM, which --help has no need of
+    from ggjit.backends.cpu.limits import Gauge, Limits  # loads LLVM, which --help has no need of
 
     context = max(prompt_tokens, decode_tokens)
     model = load_model(name, context, quantize, devices, threads)
     tokens = np.random.default_rng(0).integers(model.vocabulary, size=context).tolist()
     phases = {"prompt": [tokens[:prompt_tokens]], "decode": [[token] for token in tokens[:decode_tokens]]}
-    note(str(machine := limits.measure(threads)))
+    gauge = Gauge(threads)
+    note(str(gauge.read()))
     rows = []
     for phase, calls in phases.items():
         count = sum(map(len, calls))
-        _, *speeds = (count / _seconds(model, calls) for _ in range(1 + repeats))
+        _, *runs = ((count / _seconds(model, calls), gauge.read()) for _ in range(1 + repeats))
+        speeds, readings = zip(*runs, strict=True)
         spread = f"{min(speeds):,.1f} to {max(speeds):,.1f}"
         speed, piece = statistics.median(speeds), min(len(calls[0]), MAX_TOKENS)
-        share = machine.share(model.plan.steps, {"tokens": piece, "rows": 1}, piece / speed)
+        share = Limits.median(readings).share(model.plan.steps, {"tokens": piece, "rows": 1}, piece / speed)
         rows.append((phase, str(count), f"{speed:,.1f}", spread, share))
     print_table(("phase", "tokens", "tokens/s", "range", "share of the CPU's limit"), rows)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Iterable
+import statistics
+import timeit
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ggjit.backends.cpu.device import CpuDevice
@@ -23,6 +24,7 @@ from ggjit.kernels.jit.values import F32, I32
 
 _UNITS, _TURNS, _CHAINS = 512, 8192, 12
 _WORDS = 1 << 18  # that a unit reads; 512 MiB in all, which is well past the last cache
+_RATES = "gflops", "int8_gops", "read_gbs"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class Limits:
     def __str__(self) -> str:
         rates = f"{self.gflops:,.0f} GFLOP/s, {self.int8_gops:,.0f} int8 GOP/s, reads {self.read_gbs:.1f} GB/s"
         return f"{self.cpu}, {self.threads} threads: {rates}"
+
+    @staticmethod
+    def median(readings: Sequence[Limits]) -> Limits:
+        rates = (statistics.median(getattr(each, name) for each in readings) for name in _RATES)
+        return Limits(readings[0].cpu, readings[0].threads, *rates)
 
     def share(self, steps: Iterable[Step], sizes: Sizes, seconds: float) -> str:
         """How near a call's matrix products came to the limit that binds them, if it took so long."""
@@ -85,29 +92,41 @@ def read_memory(k: KernelBuilder, out: View, data: View, streams: int) -> None:
         out[unit, 0] = total.value.total()
 
 
-def measure(threads: int | None = None) -> Limits:
-    """Each rate is the best of several runs."""
-    cpu, count = CpuDevice(select_isa()), thread_count(threads)
-    out, data = temporary((_UNITS, _CHAINS), INT32), temporary((_UNITS, _WORDS), INT32)
-    bindings = Bindings({x: Slot(HostBuffer(HOST, allocate(x.max_bytes, huge_pages=True))) for x in (out, data)})
-    bindings[data].buffer.clear(0x3C)  # pages that were never written would all be one page
+class Gauge:
+    """Holds the kernels and their memory, so that a reading is quick enough to take in turns with other work."""
 
-    def seconds(generator: Callable[..., None], *arguments: int) -> float:
-        launch = Launch(generator, out, data, *arguments)
-        program = Program([Step((out,), cpu, "limit", "", (data,), (out,), work=[launch])], bindings, cpu.isa, count)
+    def __init__(self, threads: int | None = None) -> None:
+        self._cpu, self._threads = CpuDevice(select_isa()), thread_count(threads)
+        out, data = self._tensors = temporary((_UNITS, _CHAINS), INT32), temporary((_UNITS, _WORDS), INT32)
+        memory = {x: Slot(HostBuffer(HOST, allocate(x.max_bytes, huge_pages=True))) for x in (out, data)}
+        self._bindings = Bindings(memory)
+        self._bindings[data].buffer.clear(0x3C)  # pages that were never written would all be one page
+        self._floats, self._bytes = self._program(multiply_floats), self._program(multiply_bytes)
+        self._readers = [self._program(read_memory, streams) for streams in (1, 2, 4)]
+
+    def _program(self, generator: Callable[..., None], *arguments: int) -> Program:
+        out, data = self._tensors
+        step = Step((out,), self._cpu, "limit", "", (data,), (out,), work=[Launch(generator, out, data, *arguments)])
+        program = Program([step], self._bindings, self._cpu.isa, self._threads)
         program.resize({})
-        times = []
-        for _ in range(20):
-            start = time.perf_counter()
-            program.run()
-            times.append(time.perf_counter() - start)
-        return min(times)
+        return program
 
-    gigaops = 2 * cpu.isa.lanes * _UNITS * _TURNS * _CHAINS / 1e9
-    return Limits(
-        cpu.description,
-        count,
-        gigaops / seconds(multiply_floats),
-        gigaops * (32 // cpu.isa.dot(4).steps(32)) / seconds(multiply_bytes),
-        data.max_bytes / 1e9 / min(seconds(read_memory, streams) for streams in (1, 2, 4)),
-    )
+    def read(self) -> Limits:
+        """Each rate is a median, as the rates that it is compared with are. Reads use their best number of streams."""
+        isa = self._cpu.isa
+        gigaops = 2 * isa.lanes * _UNITS * _TURNS * _CHAINS / 1e9
+        return Limits(
+            self._cpu.description,
+            self._threads,
+            gigaops / _seconds(self._floats),
+            gigaops * (32 // isa.dot(4).steps(32)) / _seconds(self._bytes),
+            4 * _UNITS * _WORDS / 1e9 / min(map(_seconds, self._readers)),
+        )
+
+
+def _seconds(program: Program) -> float:
+    return statistics.median(timeit.repeat(program.run, repeat=7, number=1))
+
+
+def measure(threads: int | None = None) -> Limits:
+    return Gauge(threads).read()
