@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ggjit.graph import dtypes
-from ggjit.graph.dims import Expr, product, same, upper
+from ggjit.graph.dims import Expr
 from ggjit.graph.dtypes import DType
 from ggjit.graph.ops.unary import GELU_TANH_CUBIC, GELU_TANH_SCALE
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu import functions
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.memory import from_memory, register_type, to_memory
+from ggjit.kernels.fusion import Formula
+from ggjit.kernels.fusion import overwritable as overwritable
 from ggjit.kernels.jit.values import BIT, Type, Value, suffix, vector
 from ggjit.kernels.registry import YES, Match, Support, no
 
@@ -108,31 +110,7 @@ def is_fusable(node: Tensor) -> bool:
     return node.op in OPS and not any(dtype.is_quantized or dtype is dtypes.FLOAT64 for dtype in dtypes_used)
 
 
-class Instruction(NamedTuple):
-    op: str
-    operands: tuple[int, ...]
-    dtype: DType
-    attrs: tuple[tuple[str, Any], ...]
-
-
-class Expression(NamedTuple):
-    """Instructions name their operands by position: first the given values, then each instruction's result."""
-
-    instructions: tuple[Instruction, ...] = ()
-    flops: int = 1
-
-    @classmethod
-    def of(cls, nodes: Sequence[Tensor], given: Sequence[Tensor] = ()) -> tuple[Expression, list[Tensor]]:
-        """The expression, and the tensors that it reads. A kernel supplies `given`, then those tensors."""
-        inside = {*nodes, *given}
-        leaves = list(dict.fromkeys(x for node in nodes for x in _operands(node) if x not in inside))
-        position = {tensor: index for index, tensor in enumerate((*given, *leaves, *nodes))}
-        instructions = tuple(
-            Instruction(node.op, tuple(position[x] for x in _operands(node)), node.dtype, _attrs(node))
-            for node in nodes
-        )
-        return cls(instructions, 1 + sum(_flops_per_element(node) for node in nodes)), leaves
-
+class Expression(Formula):
     def evaluate(self, k: KernelBuilder, given: Sequence[Value], lanes: int) -> Value:
         values = list(given)
         for op, operands, dtype, attrs in self.instructions:
@@ -152,27 +130,3 @@ def rounded_to(k: KernelBuilder, value: Value, dtype: DType) -> Value:
 
 def _number(k: KernelBuilder, value: Any, element: Type) -> Value:
     return k.index(k.size(value)).to(element) if isinstance(value, Expr) else k.constant(element, value)
-
-
-def _operands(node: Tensor) -> Sequence[Tensor]:
-    return node.inputs[1:] if node.op == "assign" else node.inputs  # the old version is not read
-
-
-def _attrs(node: Tensor) -> tuple[tuple[str, Any], ...]:
-    return tuple((name, value) for name, value in node.attrs.items() if name != "shape")
-
-
-def _flops_per_element(node: Tensor) -> int:
-    return upper(node.definition.flops(node)) // max(1, upper(product(node.shape)))
-
-
-def overwritable(out: Tensor, same_index: Sequence[Tensor], others: Sequence[Tensor] = ()) -> list[Tensor]:
-    """Of the tensors that a kernel reads at the index that it writes, those whose memory `out` could take."""
-
-    def matches(tensor: Tensor) -> bool:
-        layout = tensor.layout
-        lines_up = same(tensor.shape, out.shape) and layout.is_dense and same(layout.offset, 0)
-        return lines_up and tensor.dtype.block_bytes == out.dtype.block_bytes
-
-    barred = {tensor.home for tensor in (*others, *(t for t in same_index if not matches(t)))}
-    return [tensor.home for tensor in same_index if tensor.home not in barred]

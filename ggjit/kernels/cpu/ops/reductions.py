@@ -16,10 +16,11 @@ from ggjit.graph.patterns import Region
 from ggjit.graph.shapes import broadcast
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu import expressions
-from ggjit.kernels.cpu.expressions import Expression, Instruction, is_fusable, no_float64
+from ggjit.kernels.cpu.expressions import Expression, is_fusable, no_float64
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.launch import Launch, temporary
 from ggjit.kernels.cpu.memory import Lanes, View, in_memory_order, merged_axes, register_type
+from ggjit.kernels.fusion import Instruction
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.values import F64, I64, Index, Value, bit_width
 from ggjit.kernels.registry import Match, Support, no, register_kernel
