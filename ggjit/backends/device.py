@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ggjit.backends import costs
 from ggjit.buffers.buffer import Buffer, BufferType
 from ggjit.buffers.host import HOST, HostBuffer
-from ggjit.errors import DeviceError
+from ggjit.errors import ArgumentError, DeviceError
 from ggjit.graph.dims import Sizes, evaluate, product, upper
 from ggjit.graph.dtypes import Array
 from ggjit.graph.leaves import Constant
@@ -37,6 +38,8 @@ class Device(ABC):
     """In bytes."""
     priority: int = 0
     """Of placements with equal estimates, the one on the higher priorities wins."""
+    automatic: bool = True
+    """Whether a plan may use it without naming it."""
 
     speed: float = 1
     """Roughly, as a multiple of the CPU's."""
@@ -94,6 +97,10 @@ class Device(ABC):
     @abstractmethod
     def init_backend(self, **params: Any) -> Backend:
         """A new stream of work. Plans pass `threads` and `precision`; a device ignores what it has no use for."""
+
+    def _with_options(self, options: Mapping[str, str]) -> Device:
+        """The same hardware, as the options after its name ask for."""
+        raise ArgumentError(f"{self.name} takes no options, but got {', '.join(options)}")
 
     def __repr__(self) -> str:
         return f"<Device {self.name}>"

@@ -47,7 +47,7 @@ class FoundKernels(list[FoundKernel]):
 def find_kernels(
     node: Tensor, device: str | Device | None = None, *, within: Graph | Split | None = None, rejected: bool = False
 ) -> FoundKernels:
-    """The kernels that can compute a node, best first, on one device or on each in the order of `devices()`.
+    """The kernels that can compute a node, best first, on one device or on each that a plan uses by default.
 
     A device has the kernels of the backend that its name starts with: "cuda" for "cuda:0". With `within`, kernels
     for chains that end at the node are found too. With `rejected=True`, so are those that do not apply.
@@ -56,7 +56,7 @@ def find_kernels(
         raise ArgumentError(f"find_kernels: expected a node of a graph, such as gg.relu(x), not {node!r}")
     uses = Uses(()) if within is None else _uses_in(within)
     found = []
-    for each in registry.devices() if device is None else [registry.device(device)]:
+    for each in registry.automatic_devices() if device is None else [registry.device(device)]:
         backend = each.name.partition(":")[0]
         target = getattr(each, "kernel_target", each)
         for kernel, match, verdict in candidates(node, backend, target, uses):

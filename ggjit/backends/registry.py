@@ -11,6 +11,12 @@ from ggjit.locks import Lock
 
 _backends: dict[str, BackendRegistration] = {}
 
+_Survey = tuple[list[Device], dict[str, str]]
+
+
+class UnavailableError(Exception):
+    """Why a built-in backend has no devices here, in words for the user."""
+
 
 class BackendRegistration(discovery.Registration):
     """A registered backend: its `name`, its `devices()`, and the `reason` if it could not list them."""
@@ -19,6 +25,7 @@ class BackendRegistration(discovery.Registration):
         super().__init__(lambda: _backends.__delitem__(name))
         self.name, self.reason = name, ""
         self._list_devices = list_devices
+        self._is_promising: Callable[[], bool] | None = None
         self._is_builtin = _is_builtin(list_devices)
         self._devices: list[Device] | None = None
         self._lock = Lock()
@@ -29,6 +36,8 @@ class BackendRegistration(discovery.Registration):
             if self._devices is None or self._is_builtin:
                 try:
                     self._devices, self.reason = [_checked(each) for each in self._list_devices()], ""
+                except UnavailableError as error:
+                    self._devices, self.reason = [], str(error)
                 except Exception as error:
                     if self._is_builtin and isinstance(error, Error):
                         raise  # a setting is wrong, and running elsewhere would hide that
@@ -68,16 +77,30 @@ def register_backend(name: str, list_devices: Callable[[], Iterable[Device]]) ->
     return _backends[name]
 
 
+def register_costly_backend(
+    name: str, list_devices: Callable[[], Iterable[Device]], is_promising: Callable[[], bool]
+) -> None:
+    """For a built-in backend whose devices, named "name:N", take a while to list.
+
+    A plan that does not name one has them listed only if `is_promising()`, a quick look, finds that some may be
+    `automatic`.
+    """
+    register_backend(name, list_devices)._is_promising = is_promising
+
+
 def _load() -> None:
     discovery.load_package("ggjit.backends")
     discovery.load_plugins()
 
 
-def _survey() -> tuple[list[Device], dict[str, str]]:
+def _survey(is_worth_listing: Callable[[BackendRegistration], bool] | None = None) -> _Survey:
+    """The costly backends are asked only if they are worth it, and by default all are."""
     _load()
     found: dict[str, Device] = {}
     reasons = {}
     for backend in list(_backends.values()):
+        if backend._is_promising and is_worth_listing and not is_worth_listing(backend):
+            continue
         for each in backend.devices():
             if found.setdefault(each.name, each) is not each:
                 reasons[backend.name] = f"another device is already named {each.name!r}"
@@ -91,26 +114,45 @@ def devices() -> list[Device]:
     return _survey()[0]
 
 
+def automatic_devices() -> list[Device]:
+    """The devices for a plan that names none, best first."""
+    found, _ = _survey(lambda backend: bool(backend._is_promising and backend._is_promising()))
+    return [each for each in found if each.automatic]
+
+
 def problems() -> dict[str, str]:
     """By name, why a backend, a plug-in or a module of kernels is not available."""
     return _survey()[1]
 
 
 def device(name_or_index: str | int | Device | None = None, *, type: str | None = None) -> Device:
-    """The device with a name, or at an index in `devices()`, or the best one of a type."""
+    """The device with a name, or at an index in `devices()`, or the best one of a type.
+
+    A name may end in options for the device, as in "webgpu:0,memory=2GiB".
+    """
     if isinstance(name_or_index, Device):
         _load()  # plug-ins may have kernels for it
         return name_or_index
-    everything, reasons = _survey()
-    found = [each for each in everything if type in (None, each.type)]
     if isinstance(name_or_index, int):
+        found = [each for each in devices() if type in (None, each.type)]
         found = found[name_or_index:][:1] if name_or_index >= -len(found) else []
-    elif name_or_index is not None:
-        found = [each for each in found if each.name == name_or_index]
+    else:
+        found = automatic_devices() if name_or_index is None else _named(name_or_index)
+        found = [each for each in found if type in (None, each.type)]
     if not found:
+        everything, reasons = _survey()
         wanted = ("" if name_or_index is None else f" {name_or_index!r}") + (f" of type {type!r}" if type else "")
         causes = "".join(f"; {name} did not load ({reason})" for name, reason in reasons.items())
-        raise DeviceError(
-            f"there is no device{wanted}; the devices are {', '.join(d.name for d in everything)}{causes}"
-        )
+        names = ", ".join(each.name + " (only when named)" * (not each.automatic) for each in everything)
+        raise DeviceError(f"there is no device{wanted}; the devices are {names}{causes}")
     return found[0]
+
+
+def _named(text: str) -> list[Device]:
+    name, *options = str(text).split(",")
+    listed, _ = _survey(lambda backend: name.partition(":")[0] == backend.name)
+    if exact := [each for each in listed if each.name == text]:
+        return exact
+    pairs = (option.partition("=") for option in options)
+    settings = {key.strip(): value.strip() for key, _, value in pairs}
+    return [each._with_options(settings) for each in listed if each.name == name]

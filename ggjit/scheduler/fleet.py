@@ -67,7 +67,7 @@ class Fleet:
 
 def _resolved(asked: Devices) -> list[Device]:
     if asked is None:
-        return registry.devices()
+        return registry.automatic_devices()
     several = isinstance(asked, Iterable) and not isinstance(asked, str)
     devices = list(dict.fromkeys(map(registry.device, asked if several else [asked])))  # type: ignore[arg-type]
     if len({device.name for device in devices}) < len(devices):

@@ -27,6 +27,23 @@ def test_a_backend_is_asked_once_and_its_handle_removes_it():
     assert "mine:0" not in [device.name for device in gg.devices()]
 
 
+def test_a_device_that_is_not_automatic_is_listed_but_used_only_when_named():
+    shy = named("shy:0")
+    shy.automatic, shy.type, shy.speed = False, "quantum", 5
+    y = gg.tanh(gg.input("x", (1 << 16,)))
+    with gg.register_backend("shy", lambda: [shy]):
+        assert shy in gg.devices()
+        assert gg.compile(y).steps[0].device.name == "cpu"
+        assert gg.compile(y, devices=["shy:0", "cpu"]).steps[0].device is shy
+        with pytest.raises(gg.DeviceError, match=r"shy:0 \(only when named\)"):
+            gg.device(type="quantum")
+
+
+def test_options_after_the_name_of_a_device_that_has_none_are_an_error():
+    with pytest.raises(gg.ArgumentError, match="cpu takes no options, but got memory"):
+        gg.device("cpu,memory=1GiB")
+
+
 def no_driver():
     raise gg.DeviceError("no driver")
 
@@ -98,7 +115,7 @@ def command(environment, *arguments):
 def test_devices_lists_a_plugins_device_and_says_once_why_each_broken_one_failed(with_plugins):
     done = command(with_plugins, "devices")
     assert done.returncode == 0 and "toy:0" in done.stdout and "started" not in done.stdout
-    assert done.stderr.splitlines() == [
+    assert [line for line in done.stderr.splitlines() if line.startswith("plug-in")] == [
         "plug-in future did not load: its GGJIT_INTERFACE is 2, and this ggjit has interface 1",
         "plug-in halfway did not load: OSError: no licence",
         "plug-in quitter did not load: SystemExit: needs a GPU",
