@@ -58,7 +58,8 @@ def test_the_largest_codes_and_activations_do_not_saturate(isa, dtype):
     scale, block = np.float16(1).tobytes(), as_dtype(dtype)
     codes = (b"\x7f" if dtype == "q8_0" else b"\xff") * (block.block_bytes - 2)
     weights = gg.from_blocks(codes + scale if dtype == "q6_k" else scale + codes, dtype, (1, block.block_size))
-    x = np.repeat([[1.0], [-1.0]], block.block_size, axis=1)
+    patterns = [[1] * 4, [-1] * 4, [1, 1, 0, 0], [0, 0, -1, -1], [1, 1, -1, 0], [1, 0, 1, 0]]
+    x = np.tile(np.array(patterns, np.float32), block.block_size // 4)
     plan = gg.compile(gg.linear(gg.input("x", x.shape), weights), devices=[device_for(isa)])
     np.testing.assert_allclose(plan(x=x), x @ weights.numpy().T, rtol=1e-6)
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from ggjit.kernels.cpu.functions import floor
 from ggjit.kernels.jit.values import I8, I16, I32, Type, Value, bit_width
 
 if TYPE_CHECKING:
@@ -42,6 +43,10 @@ class Dot(ABC):
     def run(self) -> int:
         """How many steps can be summed before `widen` must be called."""
         return self.steps(32)
+
+    def top(self, values: Value, peak: Value, codes: int) -> Value:
+        """The integer that `peak`, the largest magnitude in a slice, is to become, in groups of so many codes."""
+        return peak.like(2 ** (bit_width(self.activation) - 1) - 1)
 
     def operands(self, quads: Iterator[Step]) -> Iterator[Step]:
         """The work on the weights alone, which the tiles of a GEMM share."""
@@ -85,13 +90,22 @@ class QuadDot(Dot):
 
 @dataclass(frozen=True)
 class PairDot(Dot):
-    """Narrow codes leave room to add pairs of products in 16 bits, which halves the multiplications."""
+    """Narrow codes leave room to add up a whole group in 16 bits, which halves the multiplications.
+
+    Each half of a lane sums two codes of every quad. With 5 or 6 bits that could overflow, but only if the
+    activations of one sign averaged half of the peak. Such a slice is rare, and can afford fewer levels.
+    """
 
     bits: int
 
-    @property
-    def run(self) -> int:
-        return 1 << (7 - self.bits)  # run · 2 · (2^bits − 1) · 127 < 2^15
+    def top(self, values: Value, peak: Value, codes: int) -> Value:
+        top, terms = super().top(values, peak, codes), codes // 2
+        room = (2**15 - 1) // (2**self.bits - 1) - terms / 2  # each term may be rounded up
+        if room >= 127 * terms:
+            return top
+        shares = values * (1 / peak)
+        twice_one_sign = _half_lane_sums(abs(shares), codes) + abs(_half_lane_sums(shares, codes))
+        return floor((2 * room / twice_one_sign.fold(Value.at_least)).at_most(top))
 
     def step(self, isa: Isa, partial: Value | None, weights: Value, activations: Value) -> Value:
         pairs = isa.byte_pairs(weights, activations)
@@ -99,6 +113,15 @@ class PairDot(Dot):
 
     def widen(self, isa: Isa, partial: Value) -> Value:
         return isa.word_pairs(partial, partial.like(1))
+
+
+def _half_lane_sums(values: Value, codes: int) -> Value:
+    """For each group of so many values, the sum of the first two of every four, and that of the other two."""
+    while codes > 4:
+        codes //= 2
+        first, second = ([n for n in range(values.lanes or 1) if n // codes % 2 == half] for half in (0, 1))
+        values = values.shuffle(first) + values.shuffle(second)
+    return values[0::2] + values[1::2]
 
 
 @dataclass(frozen=True)

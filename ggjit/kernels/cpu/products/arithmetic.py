@@ -133,9 +133,9 @@ class IntegerArithmetic(Arithmetic):
         return ([I32] * self.dot.steps(self.group) + [F32] * (1 + (self.zero is None))) * len(self._groups)
 
     def encode(self, record: Value, values: Value) -> None:
-        top = 2 ** (bit_width(self.dot.activation) - 1) - 1
         # Compared as integers, a NaN is the largest magnitude, and so it reaches the scale and the result.
         peak = abs(values).bitcast(I32).fold(Value.at_least).bitcast(F32).at_least(1e-30)
+        top = self.dot.top(values, peak, self.group)
         whole, codes = nearest(values, top / peak)
         scale = peak * (1 / top)
         record.store(codes.shuffle(self.dot.order).to(self.dot.activation))
