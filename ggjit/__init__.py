@@ -44,7 +44,9 @@ from ggjit.graph.ops.arithmetic import (
     subtract,
 )
 from ggjit.graph.ops.attention import attention
+from ggjit.graph.ops.convolution import conv1d, conv2d, im2col
 from ggjit.graph.ops.creation import arange, full, ones, zeros
+from ggjit.graph.ops.hadamard import fwht
 from ggjit.graph.ops.indexing import concat, stack, take
 from ggjit.graph.ops.logic import (
     bitwise_and,
@@ -65,7 +67,10 @@ from ggjit.graph.ops.logic import (
 )
 from ggjit.graph.ops.matmul import linear, matmul
 from ggjit.graph.ops.normalization import layer_norm, rms_norm, softmax
+from ggjit.graph.ops.padding import pad
+from ggjit.graph.ops.pooling import adaptive_avg_pool2d, adaptive_max_pool2d, avg_pool2d, max_pool2d
 from ggjit.graph.ops.reductions import all, any, argmax, argmin, max, mean, min, prod, sum
+from ggjit.graph.ops.resizing import interpolate
 from ggjit.graph.ops.rope import rope
 from ggjit.graph.ops.sorting import argsort, cumsum, top_k
 from ggjit.graph.ops.unary import (
@@ -121,6 +126,8 @@ __all__ = [
     "ShapeError",
     "Tensor",
     "abs",
+    "adaptive_avg_pool2d",
+    "adaptive_max_pool2d",
     "add",
     "all",
     "alloc_tensors",
@@ -132,6 +139,7 @@ __all__ = [
     "assign",
     "astype",
     "attention",
+    "avg_pool2d",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_or",
@@ -142,6 +150,8 @@ __all__ = [
     "compile",
     "concat",
     "constant",
+    "conv1d",
+    "conv2d",
     "copy",
     "cos",
     "cumsum",
@@ -159,10 +169,13 @@ __all__ = [
     "floor_divide",
     "from_blocks",
     "full",
+    "fwht",
     "gelu",
     "greater",
     "greater_equal",
+    "im2col",
     "input",
+    "interpolate",
     "jit",
     "layer_norm",
     "less",
@@ -176,6 +189,7 @@ __all__ = [
     "logical_xor",
     "matmul",
     "max",
+    "max_pool2d",
     "maximum",
     "mean",
     "min",
@@ -185,6 +199,7 @@ __all__ = [
     "not_equal",
     "on",
     "ones",
+    "pad",
     "permute_dims",
     "pow",
     "prod",

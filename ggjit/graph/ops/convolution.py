@@ -1,0 +1,185 @@
+"""Convolutions, and `im2col`, which turns one into a matrix product."""
+
+from __future__ import annotations
+
+from math import inf, nan
+from typing import Any
+
+import numpy as np
+
+from ggjit.errors import ArgumentError, ShapeError
+from ggjit.graph.cases import Case, N, floats, weights
+from ggjit.graph.dims import Size, dims_in, product, same
+from ggjit.graph.dtypes import Array, promote
+from ggjit.graph.op import op
+from ggjit.graph.operands import TensorLike, as_floats
+from ggjit.graph.ops.indexing import stack
+from ggjit.graph.ops.padding import pad
+from ggjit.graph.ops.views import expand_dims, reshape, squeeze
+from ggjit.graph.shapes import require_same
+from ggjit.graph.tensor import Tensor
+from ggjit.graph.windows import (
+    Padding,
+    PerAxis,
+    checked,
+    margins,
+    output_sizes,
+    per_axis,
+    slides,
+    tap_arrays,
+    tap_views,
+    window_attrs,
+    window_guards,
+)
+
+
+def as_images(op: str, x: TensorLike, axes: int = 2) -> Tensor:
+    """`x` in floats, with a batch axis even if it came with none."""
+    x = as_floats(x)
+    if x.ndim not in (axes + 1, axes + 2):
+        wanted = "channels, height, width" if axes == 2 else "channels, length"
+        raise ShapeError(f"{op}: x has shape {x.shape}, but must be (batch, {wanted}) or ({wanted})")
+    return x if x.ndim == axes + 2 else expand_dims(x, 0)
+
+
+def batched_like(result: Tensor, x: TensorLike, axes: int = 2) -> Tensor:
+    return result if np.ndim(x) == axes + 2 else squeeze(result, 0)
+
+
+def _im2col(x: Array, kernel_size: tuple[int, ...], **window: Any) -> Array:
+    columns = np.stack(tap_arrays(x, slides(kernel_size, window)), 2)
+    batch, channels, taps, height, width = columns.shape
+    return columns.reshape(batch, channels * taps, height * width)
+
+
+def _decompose_im2col(x: Tensor, kernel_size: tuple[int, ...], **attrs: Any) -> Tensor:
+    window = slides(kernel_size, attrs)
+    outputs = output_sizes(x.shape[2:], window)
+    columns = stack(tap_views(pad(x, margins(x.shape[2:], window, outputs)), window, outputs), 2)
+    return reshape(columns, (x.shape[0], product(columns.shape[1:3]), product(columns.shape[3:])))
+
+
+@op(
+    evaluate=_im2col,
+    decompose=_decompose_im2col,
+    guards=window_guards,
+    cases=[
+        Case(floats(N, 3, 7, 19, special=(nan,)), 3, padding=1),
+        Case(floats(2, 9, N + 4, dtype="float16"), (2, 3), stride=(3, 2), padding=[(0, 2), (1, 0)], dilation=2),
+    ],
+)
+def im2col(
+    x: TensorLike, /, kernel_size: PerAxis, *, stride: PerAxis = 1, padding: Padding = 0, dilation: PerAxis = 1
+) -> Tensor:
+    """Each window of (batch, channels, height, width) as a column of (batch, channels × taps, windows).
+
+    It is PyTorch's `unfold`.
+    """
+    images, taps = as_images("im2col", x), per_axis("im2col", "kernel_size", kernel_size, 2)
+    attrs = window_attrs("im2col", taps, stride, padding, dilation)
+    batch, channels, *sizes = images.shape
+    shape = batch, channels * product(taps), product(output_sizes(tuple(sizes), slides(taps, attrs)))
+    return batched_like(checked(Tensor("im2col", [images], shape, images.dtype, kernel_size=taps, **attrs)), x)
+
+
+def _convolve(x: Array, weight: Array, groups: int, **window: Any) -> Array:
+    columns = np.stack(tap_arrays(x, slides(weight.shape[2:], window)), 2)
+    sizes, inner = columns.shape[3:], int(np.prod(weight.shape[1:]))
+    filters = weight.reshape(groups, len(weight) // groups, inner)
+    products: Array = filters @ columns.reshape(len(x), groups, inner, int(np.prod(sizes)))
+    return products.reshape(len(x), len(weight), *sizes)
+
+
+def _flops(node: Tensor) -> Size:
+    return product((2, *node.shape, *node.inputs[1].shape[1:]))
+
+
+def _convolution(
+    name: str, axes: int, x: TensorLike, weight: TensorLike, bias: TensorLike, groups: int, *window: Any
+) -> Tensor:
+    images, weight = as_images(name, x, axes), as_floats(weight)
+    operands = f"x {images.shape} and weight {weight.shape}"
+    if weight.ndim != axes + 2 or dims_in([weight.shape]) or 0 in weight.shape[2:]:
+        raise ShapeError(f"{name}: {operands}: the weight must be (out, in / groups{', taps' * axes}), of fixed sizes")
+    if not isinstance(groups, int | np.integer) or groups < 1 or weight.shape[0] % groups:
+        raise ArgumentError(f"{name}: groups={groups!r} must be a positive divisor of the {weight.shape[0]} filters")
+    channels = images.shape[1], weight.shape[1] * int(groups)
+    require_same(name, f"{operands}, groups={groups}", "the input channels", *channels)
+    taps = tuple(map(int, weight.shape[2:]))
+    attrs = window_attrs(name, taps, *window)
+    shape = images.shape[0], weight.shape[0], *output_sizes(images.shape[2:], slides(taps, attrs))
+    dtype = promote(images.dtype, weight.dtype)
+    result = checked(Tensor(name, (images, weight), shape, dtype, **attrs, groups=int(groups)))
+    if bias is not None:
+        bias = as_floats(bias)
+        if not same(bias.shape, weight.shape[:1]):
+            raise ShapeError(f"{name}: {operands}: the bias must have shape {weight.shape[:1]}, not {bias.shape}")
+        result = result + reshape(bias, (*bias.shape, *[1] * axes))
+    return batched_like(result, x, axes)
+
+
+def _decompose_conv2d(x: Tensor, weight: Tensor, groups: int, **window: Any) -> Tensor:
+    taps, inner = tuple(map(int, weight.shape[2:])), product(weight.shape[1:])
+    sizes = output_sizes(x.shape[2:], slides(taps, window))
+    columns = reshape(im2col(x, taps, **window), (x.shape[0], groups, inner, product(sizes)))
+    products = reshape(weight, (groups, weight.shape[0] // groups, inner)) @ columns
+    return reshape(products, (x.shape[0], weight.shape[0], *sizes))
+
+
+@op(
+    evaluate=_convolve,
+    decompose=_decompose_conv2d,
+    guards=window_guards,
+    flops=_flops,
+    cases=[
+        Case(floats(N, 3, 11, 9, special=(nan, inf)), weights(21, 3, 3, 2), floats(21), stride=2, padding=(1, 0)),
+        Case(floats(1, 6, N + 5, 7), weights(10, 3, 3, 3), padding=[(0, 1), (2, 3)], dilation=2, groups=2),
+        Case(floats(2, 37, 5, N + 1), weights(67, 37, 1, 1), weights(67)),
+        Case(floats(2, 19, 6, N + 2, special=(nan,)), weights(19, 1, 3, 3), stride=(1, 2), padding=1, groups=19),
+        Case(floats(1, 32, 13, N + 9), weights(48, 32, 3, 3), padding="same"),
+        Case(floats(4, 6, 5, dtype="float16"), floats(6, 2, 2, 3, dtype="float16"), padding=1, groups=2),
+    ],
+)
+def conv2d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Correlates (batch, in, height, width) with a weight of shape (out, in / groups, rows, columns).
+
+    `padding` is "same", "valid", an integer, or for each axis an integer or a (before, after) pair. The bias is an
+    `add` node.
+    """
+    return _convolution("conv2d", 2, x, weight, bias, groups, stride, padding, dilation)
+
+
+def _decompose_conv1d(x: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int) -> Tensor:
+    window = (1, *stride), (0, *padding), (1, *dilation)
+    return squeeze(conv2d(expand_dims(x, 2), expand_dims(weight, 2), None, *window, groups), 2)
+
+
+@op(
+    evaluate=_convolve,
+    decompose=_decompose_conv1d,
+    guards=window_guards,
+    flops=_flops,
+    cases=[
+        Case(floats(2, 5, N + 3), weights(19, 5, 3), weights(19), stride=2, padding=1, dilation=2),
+        Case(floats(19, N + 1), weights(19, 1, 4), padding=[(3, 0)], groups=19),
+    ],
+)
+def conv1d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As `conv2d`, for (batch, in, length) and a weight of shape (out, in / groups, taps)."""
+    return _convolution("conv1d", 1, x, weight, bias, groups, stride, padding, dilation)
