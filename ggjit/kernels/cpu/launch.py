@@ -13,14 +13,15 @@ import numpy as np
 
 from ggjit.buffers.host import address_of
 from ggjit.errors import Error
-from ggjit.graph.dims import Shape, dims_in, key, split_constant
-from ggjit.graph.dtypes import BYTES, Array, DType
+from ggjit.graph.dims import dims_in, key, split_constant
+from ggjit.graph.dtypes import Array, DType
 from ggjit.graph.layout import Layout
-from ggjit.graph.op import index_error, op
+from ggjit.graph.op import index_error
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.jit import cache, llvm
+from ggjit.kernels.temporary import temporary as temporary
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,6 @@ class Target:
     """Whether constants may be read from packed copies."""
     device: Any = field(default=None, compare=False)
     """What a user's hardware check is given."""
-
-
-@op()
-def temporary(shape: Shape, dtype: DType = BYTES) -> Tensor:
-    """Memory that one launch writes for another to read."""
-    return Tensor("temporary", (), shape, dtype)
 
 
 class Operand(NamedTuple):

@@ -1,0 +1,135 @@
+"""A launch: one generated kernel, applied to some tensors, on a grid of workgroups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ggjit.graph.dims import Size, Sizes, dims_in, evaluate, key, product, upper
+from ggjit.graph.dtypes import DType
+from ggjit.graph.layout import Layout
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.gpu.ir import U32, Memory, Program
+from ggjit.kernels.gpu.kernel import KernelBuilder
+from ggjit.kernels.gpu.target import MAX_THREADS, Target
+from ggjit.kernels.gpu.values import Array
+from ggjit.kernels.gpu.views import View
+
+ALIGNMENT = 256
+"""Of every tensor in a device's memory, and so of every window."""
+
+PADDING = 16
+"""A tensor's memory is a multiple of this many bytes, and never none, so that a wide load stays inside it."""
+
+MAX_GROUPS = 65_535
+"""Along one axis of a dispatch."""
+
+
+def padded(size: int) -> int:
+    return -(-max(size, 1) // PADDING) * PADDING
+
+
+def fold(groups: int) -> tuple[int, int]:
+    """A dispatch's width and height for at least so many workgroups, which are numbered row by row."""
+    height = max(1, -(-groups // MAX_GROUPS))
+    return -(-groups // height), height
+
+
+class Window(NamedTuple):
+    """The bytes that a kernel may reach of a tensor, counted from where the tensor's home starts."""
+
+    tensor: Tensor
+    start: int
+    size: int
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Window:
+        layout, dtype = tensor.layout, tensor.dtype
+        if not tensor.is_view or dims_in(layout) or not upper(product(layout.shape)):
+            return cls(tensor, 0, padded(tensor.base.max_bytes))
+        reaches = [int((size - 1) * stride) for size, stride in zip(layout.shape, layout.strides, strict=True)]
+        first = int(layout.offset) + sum(min(reach, 0) for reach in reaches)
+        last = int(layout.offset) + sum(max(reach, 0) for reach in reaches)
+        start = first // dtype.block_size // ALIGNMENT * ALIGNMENT * dtype.block_bytes
+        return cls(tensor, start, padded(dtype.nbytes(last + dtype.block_size) - start))
+
+
+class Operand(NamedTuple):
+    """All that generated code may know of a tensor. Its offset counts from the start of its window."""
+
+    position: int
+    dtype: DType
+    layout: Layout
+    size: int
+
+
+class Launch:
+    """`generator(k, out, *arguments)` records the kernel, with a `View` in place of each tensor.
+
+    It must depend on nothing else but `k.target`, as the arguments' text is the key under which code is shared: they
+    are tensors, plain data and tuples of those. `out` is what it writes: a tensor, or a tuple of them.
+
+    The kernel runs only at sizes where `when` is positive, so that one step can hold a launch for few rows and another
+    for many. A workgroup that is not wanted returns at once, so a backend may dispatch too many.
+    """
+
+    def __init__(
+        self,
+        generator: Callable[..., None],
+        out: Tensor | tuple[Tensor, ...],
+        *arguments: Any,
+        grid: Sequence[Size],
+        threads: int,
+        when: Size = 1,
+        overwrites: Iterable[Tensor] = (),
+        covers: Sequence[Tensor] = (),
+    ) -> None:
+        assert threads <= MAX_THREADS
+        self.generator, self.grid, self.threads, self.when = generator, tuple(grid), threads, when
+        self.windows: list[Window] = []
+        """One for each tensor, the written ones first."""
+        self.writes = out if isinstance(out, tuple) else (out,)
+        self.arguments = self._described((out, *arguments))
+        self.reads = tuple(window.tensor for window in self.windows[len(self.writes) :])
+        self.dims = dims_in((self.arguments, self.grid, when))
+        """The kernel finds their live values in this order, as 32-bit integers."""
+        self.overwrites = tuple(overwrites)
+        """Inputs of which each element is read only just before the same element of `out` is written."""
+        self.covers = tuple(covers)
+        """Nodes that it computes, beyond those that its kernel matched."""
+        self._groups = product(self.grid)
+
+    def _described(self, argument: Any) -> Any:
+        if isinstance(argument, Tensor):
+            self.windows.append(window := Window.of(argument))
+            dtype, layout = argument.dtype, argument.layout
+            offset = layout.offset - window.start // dtype.block_bytes * dtype.block_size
+            return Operand(len(self.windows) - 1, dtype, layout._replace(offset=offset), window.size)
+        return tuple(map(self._described, argument)) if type(argument) in (tuple, list) else argument
+
+    def groups(self, sizes: Sizes) -> int:
+        """How many workgroups have work at these sizes."""
+        return int(evaluate(self._groups, sizes)) if evaluate(self.when, sizes) > 0 else 0
+
+    @property
+    def max_groups(self) -> int:
+        return upper(self._groups) if upper(self.when) > 0 else 0
+
+    def key(self, target: Target) -> str:
+        shape = key((self.grid, self.threads, self.when, self.arguments))
+        return f"{self.generator.__module__}.{self.generator.__qualname__} {target} {shape}"
+
+    def program(self, target: Target) -> Program:
+        k = KernelBuilder(target, self.threads, self.dims, self.grid, self.when)
+
+        def bound(argument: Any) -> Any:
+            if isinstance(argument, Operand):
+                position, dtype, (shape, strides, offset), size = argument
+                words = Array(k, Memory("global", position, U32, size // 4), read_only=position >= len(self.writes))
+                return View(k, words, dtype, shape, strides, k.size(offset))
+            return tuple(map(bound, argument)) if type(argument) is tuple else argument
+
+        self.generator(k, *bound(self.arguments))
+        program = Program(self.generator.__name__, self.threads, k.body)
+        assert program.shared_bytes <= target.shared_bytes, "a kernel's predicate must keep its tiles within bounds"
+        return program

@@ -1,0 +1,1 @@
+"""GPU kernels and their registrations, a file to each family of ops."""

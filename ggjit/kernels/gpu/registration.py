@@ -1,0 +1,80 @@
+"""Registers a kernel for every GPU backend at once, behind the limits that all GPU kernels share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+from ggjit.graph.dims import dims_in, product, upper
+from ggjit.graph.dtypes import FLOAT64
+from ggjit.graph.patterns import Pattern
+from ggjit.kernels.gpu.launch import Window
+from ggjit.kernels.gpu.target import Target
+from ggjit.kernels.registry import YES, Generator, Match, Support, no, register_kernel
+
+BACKENDS = ("webgpu", "cuda")
+
+_MAX_INDEX = 2**31 - 2**16  # indices are 32-bit, and a loop's last step may pass the end
+_SPARE_BINDINGS = 2  # for the status memory and a temporary
+
+
+def has_subgroups(target: Target) -> Support | bool:
+    return target.subgroup > 1 or no("the device has no subgroups")
+
+
+def has_f16(target: Target) -> Support | bool:
+    return target.f16 or no("the device has no float16 in shaders")
+
+
+def has_int8_dot(target: Target) -> Support | bool:
+    return target.int8_dot or no("the device has no packed int8 dot product")
+
+
+def within_limits(match: Match) -> Support:
+    target, inside = match.target, set(match.nodes)
+    tensors = [match.root, *dict.fromkeys(x for node in match.nodes for x in node.inputs if x not in inside)]
+    if any(tensor.dtype is FLOAT64 for tensor in (*tensors, *match.nodes)):
+        return no("it has no float64 arithmetic")
+    windows = [Window.of(tensor) for tensor in tensors]
+    for tensor, _, size in windows:
+        indices = size // 4, size // tensor.dtype.block_bytes * tensor.dtype.block_size, upper(product(tensor.shape))
+        if max(*indices, *(dim.max for dim in dims_in(tensor.layout))) > _MAX_INDEX:
+            return no(f"{tensor} is too large for 32-bit indices")
+    if (needed := sum(target.bindings_for(window.size) for window in windows) + _SPARE_BINDINGS) > target.bindings:
+        return no(f"it needs {needed} bindings of up to {target.binding_bytes} bytes; the device has {target.bindings}")
+    return YES
+
+
+def gpu_kernel(
+    *patterns: str | Pattern,
+    name: str,
+    priority: int = 0,
+    requires: Callable[[Target], Support | bool] = lambda target: True,
+    supports: Callable[[Match], Support | bool] = lambda match: True,
+    attrs: Collection[str] = (),
+    reduces: bool = False,
+    backends: Collection[str] = BACKENDS,
+) -> Callable[[Generator], Generator]:
+    """Registers `generate(match, selection)`, which gives the launches that compute a match, in order.
+
+    A kernel that `reduces` across threads is also registered as NAME_subgroup, one priority higher, for the devices
+    on which the builder does that with shuffles.
+    """
+    variants = [(name, priority, requires)]
+    if reduces:
+        variants.append((f"{name}_subgroup", priority + 1, lambda target: has_subgroups(target) and requires(target)))
+
+    def register(generate: Generator) -> Generator:
+        for backend in backends:
+            for variant, rank, hardware in variants:
+                register_kernel(
+                    *patterns,
+                    name=variant,
+                    backend=backend,
+                    priority=rank,
+                    requires=hardware,
+                    supports=lambda match: supports(match) and within_limits(match),
+                    attrs=attrs,
+                )(generate)
+        return generate
+
+    return register
