@@ -17,10 +17,11 @@ from ggjit.backends.reference import ReferenceBackend
 from ggjit.backends.split import Split
 from ggjit.backends.timing import Log
 from ggjit.buffers.bindings import Bindings, Slot, checked_sizes
-from ggjit.errors import ArgumentError, DeviceError
+from ggjit.errors import ArgumentError, DeviceError, warn
 from ggjit.graph.dims import Sizes
 from ggjit.graph.dtypes import Array
 from ggjit.graph.graph import Graph
+from ggjit.graph.op import OPS
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import YES, Support, no
 from ggjit.locks import Lock
@@ -70,6 +71,8 @@ class SimulatedDevice(Device):
         self.name, self.memory, self.delay = name, int(min(memory, sys.maxsize)), delay
         self.speed, self.bandwidth, self.latency = speed, bandwidth, latency
         self.ops = None if ops is None else frozenset([ops] if isinstance(ops, str) else ops)
+        if unknown := sorted(map(repr, (self.ops or frozenset()) - OPS.keys())):  # a custom op may yet be defined
+            warn(f"SimulatedDevice {name!r}: no op is named {' or '.join(unknown)}")
         self.buffer_type = SimulatedMemory(name, self.memory)
         self.host_buffer_type = PinnedMemory(name)
         self.timeline: deque[Activity] = deque(maxlen=_REMEMBERED_JOBS)

@@ -25,6 +25,11 @@ def test_it_computes_only_its_ops_and_views():
         gpu.init_backend().graph_compute(GRAPH, gg.alloc_tensors(GRAPH, gpu.buffer_type))
 
 
+def test_a_misspelt_op_draws_a_warning():
+    with pytest.warns(gg.GgjitWarning, match="no op is named 'mul_mat'$"):
+        SimulatedDevice("gpu", ops={"exp", "mul_mat"})
+
+
 def test_its_memory_runs_out_and_comes_back():
     gpu = SimulatedDevice("gpu", memory=100)
     buffer = gpu.buffer_type.alloc_buffer(60)

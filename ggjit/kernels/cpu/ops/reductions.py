@@ -22,7 +22,7 @@ from ggjit.kernels.cpu.launch import Launch, temporary
 from ggjit.kernels.cpu.memory import Lanes, View, in_memory_order, merged_axes, register_type
 from ggjit.kernels.fusion import Instruction
 from ggjit.kernels.jit.builder import Variable
-from ggjit.kernels.jit.values import F64, I64, Index, Value, bit_width
+from ggjit.kernels.jit.values import F64, Index, Value, bit_width
 from ggjit.kernels.registry import Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
 
@@ -38,14 +38,16 @@ class Fold(NamedTuple):
 
     op: str
     dtype: DType
+    position: DType = dtypes.INT64
 
     @classmethod
-    def of(cls, op: str, operand: DType) -> Fold:
+    def of(cls, op: str, operand: DType, count: Size = 0) -> Fold:
         if op in ("any", "all"):
             return cls(op, dtypes.BOOL)
         if op in ("sum", "mean", "prod"):  # float64 keeps a sum of any length within float32's precision
             return cls(op, dtypes.FLOAT64 if operand.kind == "float" or op == "mean" else dtypes.INT64)
-        return cls(op, dtypes.FLOAT32 if operand.kind == "float" else dtypes.promote(operand, dtypes.INT32))
+        dtype = dtypes.FLOAT32 if operand.kind == "float" else dtypes.promote(operand, dtypes.INT32)
+        return cls(op, dtype, dtypes.INT32 if upper(count) < 2**31 else dtypes.INT64)  # wider lanes take thrice as long
 
     @property
     def finds_position(self) -> bool:
@@ -56,15 +58,15 @@ class Fold(NamedTuple):
         most = inf if self.dtype.kind == "float" else 2 ** (bit_width(element) - 1) - 1
         neutral = {"prod": 1, "all": 1, "min": most, "max": -most - 1}.get(self.op.removeprefix("arg"), 0)
         value = k.constant(element, neutral, lanes)
-        return (value, k.constant(I64, 0, lanes)) if self.finds_position else (value,)
+        return (value, k.constant(register_type(self.position), 0, lanes)) if self.finds_position else (value,)
 
     def combine(self, a: Partial, b: Partial, in_order: bool = False) -> Partial:
         """`in_order` says that `b` comes later than `a`, and so loses a tie."""
         if not self.finds_position:
             return (_COMBINE[self.op](a[0], b[0]),)
-        wins, ties = (b[0] > a[0]) if self.op == "argmax" else (b[0] < a[0]), a[0] == b[0]
+        wins, ties = ~((b[0] <= a[0]) if self.op == "argmax" else (b[0] >= a[0])), a[0] == b[0]
         if a[0].is_float:  # as in NumPy, the first NaN wins
-            wins, ties = wins | b[0].is_nan() & ~a[0].is_nan(), ties | a[0].is_nan() & b[0].is_nan()
+            wins, ties = wins & ~a[0].is_nan(), ties | a[0].is_nan() & b[0].is_nan()
         if not in_order:
             wins |= ties & (b[1] < a[1])
         return wins.select(b[0], a[0]), wins.select(b[1], a[1])
@@ -131,7 +133,8 @@ class _Running:
     def absorb(self, leaves: Sequence[Value], position: Value, lanes: Lanes) -> None:
         fold = self.job.fold
         value = self.job.expression.evaluate(self.k, leaves, lanes.count).to(register_type(fold.dtype))
-        combined = fold.combine(self.partial, (value, position.splat(lanes.count)), in_order=True)
+        place = position.to(register_type(fold.position)).splat(lanes.count)
+        combined = fold.combine(self.partial, (value, place), in_order=True)
         for part, new in zip(self.parts, combined, strict=True):
             part.value = lanes.keep(new, part.value)
 
@@ -222,9 +225,8 @@ def reduce(match: Match, selection: Selection) -> list[Launch]:
     (x,) = root.inputs
     expression, leaves = Expression.of(chain) if chain else (Expression(), [x])
     divisor = reduced_count(root) if root.op == "mean" else 1
-    return _launches(
-        root, Reduction(Fold.of(root.op, x.dtype), expression, x.shape, root.attrs["axis"], divisor), leaves
-    )
+    fold = Fold.of(root.op, x.dtype, reduced_count(root))
+    return _launches(root, Reduction(fold, expression, x.shape, root.attrs["axis"], divisor), leaves)
 
 
 def is_thin(node: Tensor) -> bool:
