@@ -1,9 +1,11 @@
 """The errors and warnings that ggjit raises. Each error is also the builtin that fits."""
 
 import os
+import reprlib
 import sys
 import warnings
 from types import FrameType
+from typing import Any
 
 
 class Error(Exception):
@@ -44,6 +46,11 @@ class FormatError(Error, ValueError):
 
 class NotFoundError(Error, FileNotFoundError):
     """A file, a folder or a hub repository cannot be found or opened."""
+
+
+def require_type(op: str, argument: str, value: object, kind: Any, expected: str) -> None:
+    if not isinstance(value, kind):
+        raise ArgumentError(f"{op}: {argument} must be {expected}, not {reprlib.repr(value)}")
 
 
 class GgjitWarning(UserWarning):

@@ -10,7 +10,7 @@ from typing import Any
 from ggjit.backends import registry
 from ggjit.backends.device import Device
 from ggjit.backends.split import Split
-from ggjit.errors import ArgumentError
+from ggjit.errors import require_type
 from ggjit.graph.graph import Graph
 from ggjit.graph.patterns import Uses
 from ggjit.graph.tensor import Tensor
@@ -52,8 +52,8 @@ def find_kernels(
     A device has the kernels of the backend that its name starts with: "cuda" for "cuda:0". With `within`, kernels
     for chains that end at the node are found too. With `rejected=True`, so are those that do not apply.
     """
-    if not isinstance(node, Tensor):
-        raise ArgumentError(f"find_kernels: expected a node of a graph, such as gg.relu(x), not {node!r}")
+    require_type("find_kernels", "node", node, Tensor, "a node of a graph, such as gg.relu(x)")
+    require_type("find_kernels", "within", within, Graph | Split | None, "a graph or a split")
     uses = Uses(()) if within is None else _uses_in(within)
     found = []
     for each in registry.automatic_devices() if device is None else [registry.device(device)]:

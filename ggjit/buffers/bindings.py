@@ -9,7 +9,7 @@ from typing import Any
 
 from ggjit.buffers.buffer import Buffer, BufferType
 from ggjit.buffers.host import HostBuffer
-from ggjit.errors import ArgumentError, OutOfMemoryError, ShapeError
+from ggjit.errors import ArgumentError, OutOfMemoryError, ShapeError, require_type
 from ggjit.graph.arrays import convert, decode, raw_bytes
 from ggjit.graph.dims import Sizes, dims_in, evaluate, resolve
 from ggjit.graph.dtypes import Array
@@ -118,7 +118,12 @@ def lay_out(tensors: Sequence[Tensor], buffer_type: BufferType) -> list[Slot]:
 
 def alloc_tensors(tensors: Graph | Iterable[Tensor], buffer_type: BufferType) -> Bindings:
     """Gives each tensor, or each node of a graph, memory of its own, and fills in constants and states."""
-    homes = list(dict.fromkeys(t.home for t in (tensors.nodes if isinstance(tensors, Graph) else tensors)))
+    require_type("alloc_tensors", "tensors", tensors, Graph | Iterable, "a graph, or several tensors")
+    require_type("alloc_tensors", "buffer_type", buffer_type, BufferType, "one such as `device.buffer_type`")
+    nodes = list(tensors.nodes if isinstance(tensors, Graph) else tensors)
+    for node in nodes:
+        require_type("alloc_tensors", "each of the tensors", node, Tensor, "a tensor")
+    homes = list(dict.fromkeys(node.home for node in nodes))
     slots = dict(zip(homes, lay_out(homes, buffer_type), strict=True))
     for tensor, slot in slots.items():
         if isinstance(tensor, Constant):

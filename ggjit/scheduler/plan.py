@@ -11,7 +11,7 @@ import numpy as np
 
 from ggjit.backends.timing import Trace
 from ggjit.buffers.bindings import checked_sizes
-from ggjit.errors import ArgumentError, OutOfMemoryError, ShapeError
+from ggjit.errors import ArgumentError, OutOfMemoryError, ShapeError, require_type
 from ggjit.graph.dims import Dim, Sizes
 from ggjit.graph.graph import Graph
 from ggjit.graph.state import State
@@ -75,6 +75,7 @@ class Plan:
 
     def variant(self, sizes: Mapping[str, int] | Mapping[Dim, int]) -> Variant:
         """The steps and splits that a call runs, given the sizes of some Dims. The others are at their bounds."""
+        require_type("variant", "sizes", sizes, Mapping, 'a mapping such as {"tokens": 1}')
         live = {dim.name: dim.max for dim in self.graph.dims}
         for dim, size in sizes.items():
             if (name := getattr(dim, "name", dim)) not in live:

@@ -6,8 +6,9 @@ import math
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from numbers import Real
 from typing import Any, NamedTuple
 
 from ggjit.backends.backend import Backend, GraphPlan
@@ -17,7 +18,7 @@ from ggjit.backends.reference import ReferenceBackend
 from ggjit.backends.split import Split
 from ggjit.backends.timing import Log
 from ggjit.buffers.bindings import Bindings, Slot, checked_sizes
-from ggjit.errors import ArgumentError, DeviceError, warn
+from ggjit.errors import ArgumentError, DeviceError, require_type, warn
 from ggjit.graph.dims import Sizes
 from ggjit.graph.dtypes import Array
 from ggjit.graph.graph import Graph
@@ -63,6 +64,9 @@ class SimulatedDevice(Device):
         latency: float = 0,
         delay: Callable[[], float] = lambda: 0,
     ) -> None:
+        require_type("SimulatedDevice", "ops", ops, Iterable | None, "the names of ops")
+        for argument, value in {"memory": memory, "speed": speed, "bandwidth": bandwidth, "latency": latency}.items():
+            require_type("SimulatedDevice", argument, value, Real, "a number")
         if not (memory >= 0 and speed > 0 and bandwidth > 0 and latency >= 0):
             raise ArgumentError(
                 f"SimulatedDevice {name!r}: speed={speed} and bandwidth={bandwidth} must be above 0, "
@@ -70,7 +74,7 @@ class SimulatedDevice(Device):
             )
         self.name, self.memory, self.delay = name, int(min(memory, sys.maxsize)), delay
         self.speed, self.bandwidth, self.latency = speed, bandwidth, latency
-        self.ops = None if ops is None else frozenset([ops] if isinstance(ops, str) else ops)
+        self.ops = None if ops is None else frozenset([ops] if isinstance(ops, str) else map(str, ops))
         if unknown := sorted(map(repr, (self.ops or frozenset()) - OPS.keys())):  # a custom op may yet be defined
             warn(f"SimulatedDevice {name!r}: no op is named {' or '.join(unknown)}")
         self.buffer_type = SimulatedMemory(name, self.memory)

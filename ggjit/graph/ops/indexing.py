@@ -58,11 +58,7 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
 )
 def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0) -> Tensor:
     """Joins tensors along an axis; with `axis=None`, flat."""
-    if not isinstance(arrays, Iterable):
-        raise ShapeError(f"concat: expected a sequence of tensors, not a {type(arrays).__name__}")
-    parts = unify(*arrays)
-    if not parts:
-        raise ShapeError("concat: there is nothing to join")
+    parts = _parts("concat", arrays)
     if axis is None:
         parts, axis = [reshape(part, -1) for part in parts], 0
     first = parts[0].shape
@@ -79,4 +75,12 @@ def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0) -> Tensor:
 
 def stack(arrays: Sequence[TensorLike], /, axis: int = 0) -> Tensor:
     """Joins tensors of one shape along a new axis."""
-    return concat([expand_dims(part, axis) for part in unify(*arrays)], axis)
+    return concat([expand_dims(part, axis) for part in _parts("stack", arrays)], axis)
+
+
+def _parts(op: str, arrays: Sequence[TensorLike]) -> list[Tensor]:
+    if not isinstance(arrays, Iterable):
+        raise ShapeError(f"{op}: expected a sequence of tensors, not a {type(arrays).__name__}")
+    if not (parts := unify(*arrays)):
+        raise ShapeError(f"{op}: there is nothing to join")
+    return parts
