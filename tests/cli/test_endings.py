@@ -44,6 +44,7 @@ def test_an_unknown_argument_stays_text_in_a_usage_error(ggjit, monkeypatch, arg
 @pytest.mark.filterwarnings("default::ggjit.errors.GgjitWarning")
 def test_a_warning_is_one_line(ggjit, monkeypatch):
     monkeypatch.setattr("ggjit.devices", lambda: warnings.warn("slow", GgjitWarning, 1) or [])
+    monkeypatch.setattr("ggjit.cli.devices.problems", dict)
     assert ggjit("devices").err == "warning: slow\n"
 
 

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 
 from ggjit.backends.backend import Backend
+from ggjit.backends.covering import cover
 from ggjit.backends.cpu.program import Program
 from ggjit.backends.device import Device
 from ggjit.backends.split import Split, Step
@@ -14,7 +15,7 @@ from ggjit.buffers.bindings import Bindings, checked_sizes
 from ggjit.graph.dims import Sizes
 from ggjit.graph.graph import Graph
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.cpu.launch import Launch, Target
+from ggjit.kernels.cpu.launch import Target
 from ggjit.kernels.selection import Selection
 
 
@@ -27,19 +28,7 @@ class CpuBackend(Backend):
         split.steps = self._steps(split.nodes, split.outputs, self._target)
 
     def _steps(self, nodes: Sequence[Tensor], kept: Iterable[Tensor], target: Target) -> list[Step]:
-        selection = Selection(nodes, kept, "cpu", target, self._fuse)
-        chosen = [(choice, choice.kernel.generate(choice.match, selection)) for choice in selection]
-        steps = []
-        seen: set[Launch] = set()
-        for (kernel, match, reason), wanted in reversed(chosen):
-            launches = [launch for launch in wanted if launch not in seen]  # shared work is done by its first user
-            seen.update(launches)
-            written = dict.fromkeys(launch.tensors[0].base for launch in launches)
-            read = dict.fromkeys(x for launch in launches for x in launch.tensors[1:] if x.base not in written)
-            covered = (*(node for launch in launches for node in launch.covers), *match.nodes)
-            overwrites = launches[-1].overwrites
-            steps.append(Step(covered, self.device, kernel.name, reason, (*read,), (*written,), overwrites, launches))
-        return steps
+        return cover(Selection(nodes, kept, "cpu", target, self._fuse), self.device)
 
     def graph_plan_create(self, graph: Graph | Split, bindings: Bindings) -> Program:
         if isinstance(graph, Split) and all(step.work for step in graph.steps):

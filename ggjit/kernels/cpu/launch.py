@@ -65,6 +65,7 @@ class Launch:
         """The tensor that it writes, then those that it reads."""
         self.offsets: list[int] = []
         self.arguments = self._described((out, *arguments))
+        self.writes, self.reads = self.tensors[:1], self.tensors[1:]
         self.dims = dims_in(self.arguments)
         self.overwrites = tuple(overwrites)
         """Inputs of which each element is read only just before the same element of `out` is written."""

@@ -1,0 +1,23 @@
+"""Covers a split's nodes with steps, for a backend whose registered kernels generate launches."""
+
+from __future__ import annotations
+
+from ggjit.backends.device import Device
+from ggjit.backends.split import Step
+from ggjit.kernels.selection import Selection
+
+
+def cover(selection: Selection, device: Device) -> list[Step]:
+    """Each step's `work` is its launches, which have `writes`, `reads`, `covers` and `overwrites`."""
+    chosen = [(choice, choice.kernel.generate(choice.match, selection)) for choice in selection]
+    steps = []
+    seen: set[object] = set()
+    for (kernel, match, reason), wanted in reversed(chosen):
+        launches = [launch for launch in wanted if launch not in seen]  # shared work is done by its first user
+        seen.update(launches)
+        written = dict.fromkeys(x.base for launch in launches for x in launch.writes)
+        read = dict.fromkeys(x for launch in launches for x in launch.reads if x.base not in written)
+        covered = (*(node for launch in launches for node in launch.covers), *match.nodes)
+        overwrites = launches[-1].overwrites
+        steps.append(Step(covered, device, kernel.name, reason, (*read,), (*written,), overwrites, launches))
+    return steps

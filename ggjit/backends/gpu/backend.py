@@ -1,0 +1,47 @@
+"""The part of a GPU's backend that no API shapes: it covers a split with launches, and runs graphs as plans."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ggjit.backends.backend import Backend
+from ggjit.backends.covering import cover
+from ggjit.backends.gpu.device import GpuDevice
+from ggjit.backends.split import Split, Step
+from ggjit.buffers.bindings import Bindings, checked_sizes
+from ggjit.graph.dims import Sizes
+from ggjit.graph.graph import Graph
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.gpu.target import Target
+from ggjit.kernels.selection import Selection
+
+
+class GpuBackend(Backend):
+    """A subclass writes the `graph_plan_` methods, the copies and the events."""
+
+    device: GpuDevice
+
+    def __init__(self, device: GpuDevice, target: Target, fuse: bool = True) -> None:
+        super().__init__(device)
+        self.target, self._fuse = target, fuse
+
+    def graph_optimize(self, split: Split) -> None:
+        split.steps = self._covered(split.nodes, split.outputs)
+
+    def _covered(self, nodes: Sequence[Tensor], kept: Iterable[Tensor]) -> list[Step]:
+        return cover(Selection(nodes, kept, self.device.kind, self.target, self._fuse), self.device)
+
+    def steps(self, graph: Graph | Split) -> list[Step]:
+        """Their `work` is their launches. If the graph was not optimised, every node reaches memory."""
+        if isinstance(graph, Split) and all(step.work for step in graph.steps):
+            return graph.steps
+        return self._covered(graph.nodes, graph.nodes)
+
+    def graph_compute(self, graph: Graph | Split, bindings: Bindings, sizes: Sizes | None = None) -> None:
+        sizes = checked_sizes(graph.dims, sizes)
+        plan = self.graph_plan_create(graph, bindings)
+        try:
+            self.graph_plan_update(plan, sizes)
+            self.graph_plan_compute(plan)
+        finally:
+            self.graph_plan_free(plan)
