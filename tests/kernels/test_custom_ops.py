@@ -63,7 +63,7 @@ def test_narrow_and_quantised_tensors_arrive_as_float32():
 
 
 @gg.custom_op(lambda x, *, pads: ((x.shape[0] + sum(pads),), x.dtype))
-def pad(x, out, *, pads, mode, fill=None, flip=False):
+def extend(x, out, *, pads, mode, fill=None, flip=False):
     out[:] = x[0] if mode == "edge" else 0
     if fill is not None:
         out[:] = fill
@@ -74,7 +74,7 @@ def pad(x, out, *, pads, mode, fill=None, flip=False):
 @DEVICES
 def test_attributes_may_be_tuples_strings_booleans_and_none(device):
     x = gg.input("x", (2,), "float64")
-    outputs = pad(x, pads=[1, 2], mode="edge", flip=True), pad(x, pads=(np.int32(2), 0), mode="", fill=0.1)
+    outputs = extend(x, pads=[1, 2], mode="edge", flip=True), extend(x, pads=(np.int32(2), 0), mode="", fill=0.1)
     edged, filled = gg.compile(outputs, devices=[device])(x=[3, 4])
     assert (edged.tolist(), filled.tolist()) == ([3, 4, 3, 3, 3], [0.1, 0.1, 3, 4])
 
@@ -206,7 +206,7 @@ def test_reference_refuses_the_same_functions(function, message):
         (lambda x: gg.custom_op(like, returns)(x, x), "2 inputs and 1 outputs"),
         (lambda x: summarize(x), "1 inputs do not fit"),
         (lambda x: summarize(x, x.T), "2 and 3 differ"),
-        (lambda x: pad(x, pads=(1, 1), style=""), "no attribute 'style', and attribute 'mode' is missing"),
+        (lambda x: extend(x, pads=(1, 1), style=""), "no attribute 'style', and attribute 'mode' is missing"),
         (lambda x: summarize(x, x, scale=np.ones(2)), "pass an array as an input"),
     ],
 )
