@@ -19,6 +19,7 @@ class Uses:
         self, nodes: Sequence[Tensor], kept: Iterable[Tensor] = (), may_fuse: Callable[[Tensor], bool] = lambda _: True
     ) -> None:
         self.position = {node: position for position, node in enumerate(nodes)}
+        self.ops = {node.op for node in nodes}
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
         self.kept = {*kept, *(earlier for node in nodes for earlier in node.after)}
         self._may_fuse = may_fuse

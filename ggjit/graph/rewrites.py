@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ggjit.graph.arrays import decode, raw_bytes
+from ggjit.graph.convolutions import BatchNorms, without_pad
 from ggjit.graph.dims import dims_in, key, same
 from ggjit.graph.evaluation import evaluate, strided
 from ggjit.graph.graph import ordered
@@ -17,6 +18,7 @@ from ggjit.graph.patterns import Chain, Uses
 from ggjit.graph.scopes import current_pin, current_scope, on
 from ggjit.graph.state import Write
 from ggjit.graph.tensor import Tensor
+from ggjit.graph.windows import CONVOLUTIONS
 
 _SMALL_BYTES = 1 << 16  # a constant this small may grow by folding, and is merged with its equals
 
@@ -52,11 +54,12 @@ def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lam
         return node.pin is None and not is_claimed(node)
 
     uses = Uses(ordered(roots), kept=roots, may_fuse=may_change)
+    batch_norms = BatchNorms(uses, constant_values)
     seen: dict[object, Tensor] = {}
 
     def rule(old: Tensor, node: Tensor) -> Tensor:
         if may_change(node):
-            node = _folded(_cheaper(old, node, uses))
+            node = _folded(batch_norms.fold(old, _cheaper(old, node, uses)))
         pin = None if node.is_view or node.op == "input" else node.pin
         return seen.setdefault((_identity(node), pin), node)
 
@@ -94,6 +97,8 @@ def _folded(node: Tensor) -> Tensor:
 
 
 def _cheaper(old: Tensor, node: Tensor, uses: Uses) -> Tensor:
+    if node.op in CONVOLUTIONS and node.inputs[0].op == "pad" and uses.is_private_to(old.inputs[0], {old}):
+        return without_pad(node)
     if node.op == "pow" and not node.inputs[1].ndim and constant_values(node.inputs[1]) == 2:
         return node.inputs[0] * node.inputs[0]
     if match := Chain(("rms_norm", "multiply")).match(old, uses):

@@ -110,6 +110,12 @@ class Tensor:
         clone._locate()
         return clone.standing_for(self)
 
+    def twin(self, inputs: Sequence[Tensor], after: Sequence[Tensor], layout: Layout) -> Self:
+        """For a backend: the same node in the same memory, which it fills in another order."""
+        twin = self.with_inputs(inputs, after)
+        twin._view, twin._home = layout, self.home
+        return twin
+
     def standing_for(self, other: Tensor) -> Self:
         """Marks this new node as the one that now gives `other`'s value, and returns it."""
         self._original, self.name = other.original, other.name

@@ -13,6 +13,8 @@ from ggjit.graph.dims import Shape, Size, is_size, minimum, positive_part, upper
 from ggjit.graph.op import Guard
 from ggjit.graph.tensor import Tensor
 
+CONVOLUTIONS = ("conv1d", "conv2d")
+
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 

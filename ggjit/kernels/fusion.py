@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-from ggjit.graph.dims import product, same, upper
+from ggjit.graph.dims import key, product, same, upper
 from ggjit.graph.dtypes import DType
 from ggjit.graph.tensor import Tensor
 
@@ -53,7 +53,8 @@ def overwritable(out: Tensor, same_index: Sequence[Tensor], others: Sequence[Ten
 
     def matches(tensor: Tensor) -> bool:
         layout = tensor.layout
-        lines_up = same(tensor.shape, out.shape) and layout.is_dense and same(layout.offset, 0)
+        in_step = key((*layout.runs(),)) == key((*out.layout.runs(),)) and same(layout.offset, 0)
+        lines_up = same(tensor.shape, out.shape) and in_step
         return lines_up and tensor.dtype.block_bytes == out.dtype.block_bytes
 
     barred = {tensor.home for tensor in (*others, *(t for t in same_index if not matches(t)))}

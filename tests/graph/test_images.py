@@ -28,7 +28,7 @@ LIKE_PYTORCH = [
         for size, stride, padding in [(2, None, 1), ((3, 4), (4, 3), 1), (3, 5, 0)]
         for ceil in (False, True)
     ),
-    *((f"adaptive_{op}_pool2d", [X], {"output_size": size}) for op in ("avg", "max") for size in (1, (4, 13))),
+    *((f"adaptive_{op}_pool2d", [X], {"output_size": size}) for op in ("avg", "max") for size in (1, (3, 4), (4, 13))),
     ("pad", [X], {"pad": (1, -2, 3, 0, 0, 1), "value": 2.5}),
     *(("pad", [X], {"pad": (1, 2, 3, 0), "mode": mode}) for mode in ("reflect", "replicate", "circular")),
     *(
@@ -87,6 +87,7 @@ def test_decomposition_matches_the_definition(trial):
         (lambda: gg.conv2d(X, W, groups=2, padding="full"), gg.ArgumentError, "padding='full'"),
         (lambda: gg.max_pool2d(X, 10), gg.ShapeError, "less than the window's 10"),
         (lambda: gg.avg_pool2d(X, 2.0), gg.ArgumentError, "kernel_size=2.0"),
+        (lambda: gg.adaptive_avg_pool2d(X, 2**70), gg.ArgumentError, "at most 4,096"),
         (lambda: gg.pad(X, (1, 2, 3)), gg.ArgumentError, "two sizes for each"),
         (lambda: gg.pad(X, (1, 1), "mirror"), gg.ArgumentError, "'mirror'"),
         (lambda: gg.pad(X, (-6, -6)), gg.ShapeError, "crops more"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ggjit.backends.backend import Backend
 from ggjit.backends.covering import cover
@@ -16,6 +16,7 @@ from ggjit.graph.dims import Sizes
 from ggjit.graph.graph import Graph
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu.launch import Target
+from ggjit.kernels.cpu.layouts import twins_of
 from ggjit.kernels.selection import Selection
 
 
@@ -27,8 +28,15 @@ class CpuBackend(Backend):
     def graph_optimize(self, split: Split) -> None:
         split.steps = self._steps(split.nodes, split.outputs, self._target)
 
-    def _steps(self, nodes: Sequence[Tensor], kept: Iterable[Tensor], target: Target) -> list[Step]:
-        return cover(Selection(nodes, kept, "cpu", target, self._fuse), self.device)
+    def _steps(self, nodes: Sequence[Tensor], kept: Sequence[Tensor], target: Target) -> list[Step]:
+        twins = twins_of(nodes, kept)
+        nodes, kept = ([twins.get(x, x) for x in each] for each in (nodes, kept))
+        steps = cover(Selection(nodes, kept, "cpu", target, self._fuse), self.device)
+        originals = {twin: node for node, twin in twins.items()}
+        for step in steps if twins else ():
+            named = step.nodes, step.inputs, step.outputs
+            step.nodes, step.inputs, step.outputs = (tuple(originals.get(x.base, x) for x in each) for each in named)
+        return steps
 
     def graph_plan_create(self, graph: Graph | Split, bindings: Bindings) -> Program:
         if isinstance(graph, Split) and all(step.work for step in graph.steps):

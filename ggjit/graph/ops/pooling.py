@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ggjit.errors import ArgumentError
 from ggjit.graph.cases import Case, N, floats
 from ggjit.graph.dims import Size, product
 from ggjit.graph.dtypes import FLOAT32, Array, promote
@@ -35,6 +36,8 @@ from ggjit.graph.windows import (
     window_attrs,
     window_guards,
 )
+
+_MOST_BINS = 4096  # of an adaptive pool, where each may be a node of its own
 
 
 def _pool(
@@ -141,10 +144,16 @@ def avg_pool2d(
 
 def _adaptive(name: str, fold: reductions.Reduction, x: TensorLike, output_size: PerAxis) -> Tensor:
     pooled, counts = as_images(name, x), per_axis(name, "output_size", output_size, 2)
+    if max(counts) > _MOST_BINS:
+        raise ArgumentError(f"{name}: output_size={output_size!r} must be at most {_MOST_BINS:,} along each axis")
     if counts == (1, 1):
         return batched_like(fold(pooled, (2, 3), keepdims=True), x)
     for axis, count in zip((2, 3), counts, strict=True):
         size = pooled.shape[axis]
+        if isinstance(size, int) and size and size % count == 0:
+            shape = *pooled.shape[:axis], count, size // count, *pooled.shape[axis + 1 :]
+            pooled = fold(pooled.reshape(shape), axis + 1)
+            continue
         bins = (slice(part * size // count, ((part + 1) * size + count - 1) // count) for part in range(count))
         pooled = concat([fold(pooled[(*[slice(None)] * axis, each)], axis, keepdims=True) for each in bins], axis)
     return batched_like(pooled, x)

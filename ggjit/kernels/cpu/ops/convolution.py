@@ -1,35 +1,192 @@
-"""Registers the convolutions."""
+"""Registers the convolutions, with the elementwise chain after them fused in."""
 
 from __future__ import annotations
 
-from ggjit.graph.ops.views import expand_dims
-from ggjit.graph.windows import Slide, slides_of
-from ggjit.kernels.cpu.expressions import no_float64
-from ggjit.kernels.cpu.kernel import KernelBuilder
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from ggjit.buffers.packed import PackedWeights
+from ggjit.graph.dims import dims_in, same
+from ggjit.graph.dtypes import FLOAT32, FLOAT64
+from ggjit.graph.leaves import Constant
+from ggjit.graph.ops.views import broadcast_to, permute_dims
+from ggjit.graph.patterns import Region, Uses
+from ggjit.graph.rewrites import constant_values
+from ggjit.graph.tensor import Tensor
+from ggjit.graph.windows import CONVOLUTIONS, Slide, slides_of
+from ggjit.kernels.cpu import expressions
+from ggjit.kernels.cpu.convolution.depthwise import convolve_channels
+from ggjit.kernels.cpu.convolution.direct import convolve
+from ggjit.kernels.cpu.convolution.filters import Filters
+from ggjit.kernels.cpu.convolution.images import Epilogue
+from ggjit.kernels.cpu.convolution.tiles import tile_for
+from ggjit.kernels.cpu.convolution.transforms import Transforms
+from ggjit.kernels.cpu.convolution.winograd import Patches, best_patches, multiply_patches, transform_patches
+from ggjit.kernels.cpu.expressions import Expression, is_fusable, no_float64, overwritable
 from ggjit.kernels.cpu.launch import Launch
-from ggjit.kernels.cpu.memory import View
-from ggjit.kernels.cpu.pixels import each_pixel
-from ggjit.kernels.jit.values import F32
-from ggjit.kernels.registry import Match, register_kernel
+from ggjit.kernels.cpu.ops.images import gather_windows
+from ggjit.kernels.cpu.ops.padding import pad_rows
+from ggjit.kernels.registry import YES, Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
+from ggjit.kernels.temporary import temporary
+
+_Make = Callable[[Match, Selection], list[Launch]]
+
+_FEW_CHANNELS = 8  # so many planes can be read side by side; more are first brought together
+_MOST_CHANNELS = 1 << 16  # a pixel of zeros must fit in scratch
+_MOST_DEPTHWISE_TAPS = 128  # they are unrolled
+_MOST_WINOGRAD_CHANNELS = 2048
 
 
-def convolve(k: KernelBuilder, out: View, x: View, weight: View, down: Slide, across: Slide, groups: int) -> None:
-    filters, inner = map(int, weight.shape[:2])
-    for at in each_pixel(k, out, inner * down.taps * across.taps):
-        assert isinstance(at.channel, type(at.row))
-        total = k.variable(F32, 0, k.lanes)
-        for channel in k.range(inner):
-            source = at._replace(channel=at.channel / (filters // groups) * inner + channel)
-            for i in k.range(down.taps):
-                for j in k.range(across.taps):
-                    value = source.read_padded(x, down.source(at.row, i), across.source(at.column, j), 0)
-                    total.value += value * weight[at.channel, channel, i, j]
-        at.write(out, total.value)
+def _is_convolution(node: Tensor) -> bool:
+    return node.op in CONVOLUTIONS and node.dtype is not FLOAT64
 
 
-@register_kernel("conv1d", "conv2d", name="direct", backend="cpu", supports=no_float64)
+@dataclass(frozen=True)
+class WithEpilogue:
+    """A convolution alone; or an elementwise chain with the last of the convolutions that feed it."""
+
+    roots: Collection[str] = (*CONVOLUTIONS, *expressions.OPS)
+
+    def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...] | None:
+        if root.op in CONVOLUTIONS:
+            return (root,)
+        if uses.ops.isdisjoint(CONVOLUTIONS) or not is_fusable(root):
+            return None
+        region = Region((), lambda n: is_fusable(n) or _is_convolution(n), expressions.LONGEST, _is_convolution)
+        nodes = region.match(root, uses)
+        convolutions = [node for node in nodes if node.op in CONVOLUTIONS]
+        return (convolutions[-1], *(n for n in nodes if n.op not in CONVOLUTIONS)) if convolutions else None
+
+
+def _as_image(tensor: Tensor) -> Tensor:
+    """A view with four axes: a sequence is an image of one row."""
+    return tensor if tensor.ndim == 4 else permute_dims(broadcast_to(tensor, (1, *tensor.shape)), (1, 2, 0, 3))
+
+
+def _leaf(leaf: Tensor, root: Tensor) -> Tensor | float:
+    """A number goes into the code, where it costs no load and no test for NaN."""
+    values = constant_values(leaf) if leaf.ndim == 0 and leaf.dtype is FLOAT32 else None
+    return _as_image(broadcast_to(leaf, root.shape)) if values is None else float(values)
+
+
+class _Layer:
+    """The convolution of a match, as one of images, and the launches that it needs so far."""
+
+    def __init__(self, match: Match) -> None:
+        self._match, node = match, match.nodes[0]
+        self.x, self.weights, self.out = map(_as_image, (*node.inputs, match.root))
+        self.down, self.across = (Slide(), *slides_of(node))[-2:]
+        self.groups: int = node.attrs["groups"]
+        self.filter_count, self.channels = int(self.weights.shape[0]) // self.groups, int(self.weights.shape[1])
+        self.taps = self.down.taps * self.across.taps
+        self._launches: list[Launch] = []
+
+    @property
+    def packable(self) -> Support:
+        if not isinstance(self.weights.base, Constant) or dims_in(self.weights.layout):
+            return no("the weights are not constant")
+        return YES if self._match.target.packs else no("the graph was not optimised, so its weights are not packed")
+
+    @property
+    def patches(self) -> Patches | None:
+        return best_patches(self.out.shape, self.channels, self.down, self.across)
+
+    def run_first(self, launch: Launch) -> Tensor:
+        self._launches.append(launch)
+        return launch.tensors[0]
+
+    def input(self, *, padded: bool = False, by_pixel: bool = True) -> Tensor:
+        """In float32, and copied only if it must be. `by_pixel` asks for a pixel's channels to lie together."""
+        widths = [(0, 0)] * 2 + [(s.before * padded, s.after * padded) for s in (self.down, self.across)]
+        shape = tuple(size + sum(sides) for size, sides in zip(self.x.shape, widths, strict=True))
+        lies_by_pixel = same(self.x.layout.strides[1], 1)
+        if same(shape, self.x.shape) and self.x.dtype is FLOAT32 and (lies_by_pixel or not by_pixel):
+            return self.x
+        staged = temporary(shape, FLOAT32)
+        if by_pixel or lies_by_pixel:
+            staged = permute_dims(temporary((shape[0], *shape[2:], shape[1]), FLOAT32), (0, 3, 1, 2))
+        return self.run_first(Launch(pad_rows, staged, self.x, widths, "constant", 0))
+
+    def panels(self, transforms: Transforms | None = None) -> Filters:
+        isa, taps = self._match.target.isa, transforms.inputs**2 if transforms else self.taps
+        vectors = tile_for(isa, self.filter_count).vectors
+        return Filters(isa, vectors, self.groups, self.filter_count, self.channels, taps, transforms)
+
+    def launches(self, generator: Callable[..., None], filters: Filters, *arguments: Any) -> list[Launch]:
+        packed = (
+            PackedWeights(self.weights, filters) if self.packable else self.run_first(filters.packing(self.weights))
+        )
+        (node, *chain), root = self._match.nodes, self._match.root
+        expression, leaves = Expression.of(chain, given=[node])
+        overwrites = overwritable(root, leaves, [each for each in arguments if isinstance(each, Tensor)])
+        common = Epilogue(expression, node.dtype), [_leaf(leaf, root) for leaf in leaves], filters, packed
+        return [*self._launches, Launch(generator, self.out, *common, *arguments, overwrites=overwrites)]
+
+
+def _register(name: str, priority: int, suits: Callable[[_Layer, Match], Support]) -> Callable[[_Make], _Make]:
+    def supports(match: Match) -> Support:
+        return no_float64(match) and suits(_Layer(match), match)
+
+    options: dict[str, Any] = {"priority": priority, "supports": supports, "attrs": expressions.ATTRS}
+    return register_kernel(WithEpilogue(), name=name, backend="cpu", **options)
+
+
+def _suits_winograd(layer: _Layer, match: Match) -> Support:
+    if layer.groups > 1 or any((s.taps, s.stride, s.dilation) != (3, 1, 1) for s in (layer.down, layer.across)):
+        return no("it is for 3 × 3 filters with no stride, dilation or groups")
+    if match.target.exact:
+        return no('precision="exact" forbids rounding the activations')
+    if layer.channels > _MOST_WINOGRAD_CHANNELS or layer.patches is None:
+        return no("it does not pay at these sizes")
+    return layer.packable
+
+
+@_register("winograd", 80, _suits_winograd)
+def winograd(match: Match, selection: Selection) -> list[Launch]:
+    layer = _Layer(match)
+    patches, x = layer.patches, layer.input()
+    assert patches is not None
+    transformed = layer.run_first(Launch(transform_patches, temporary(patches.shape, FLOAT32), patches, x))
+    return layer.launches(multiply_patches, layer.panels(patches.transforms), patches, transformed, x, layer.weights)
+
+
+def _suits_depthwise(layer: _Layer, match: Match) -> Support:
+    if layer.groups == 1 or (layer.filter_count, layer.channels) != (1, 1):
+        return no("it is for one filter to each of several channels")
+    if layer.groups > _MOST_CHANNELS or layer.taps > _MOST_DEPTHWISE_TAPS:
+        return no("there are too many channels or taps")
+    return YES
+
+
+@_register("depthwise", 70, _suits_depthwise)
+def depthwise(match: Match, selection: Selection) -> list[Launch]:
+    layer = _Layer(match)
+    filters = Filters(match.target.isa, 1, 1, layer.groups, 1, layer.taps)
+    return layer.launches(convolve_channels, filters, layer.input(), layer.down, layer.across)
+
+
+def _suits_pointwise(layer: _Layer, match: Match) -> Support:
+    is_plain = all(slide.taps == 1 and not (slide.before or slide.after) for slide in (layer.down, layer.across))
+    return YES if is_plain else no("it is for 1 × 1 filters with no padding")
+
+
+@_register("pointwise", 60, _suits_pointwise)
+@_register("direct", 50, lambda layer, match: layer.packable)
 def direct(match: Match, selection: Selection) -> list[Launch]:
-    node = match.root
-    out, x, weight = (t if t.ndim == 4 else expand_dims(t, 2) for t in (node, *node.inputs))
-    return [Launch(convolve, out, x, weight, *(Slide(), *slides_of(node))[-2:], node.attrs["groups"])]
+    """With 1 × 1 filters, the input is itself the matrix, and nothing is copied."""
+    layer = _Layer(match)
+    x = layer.input(padded=True, by_pixel=layer.channels > _FEW_CHANNELS)
+    return layer.launches(convolve, layer.panels(), x, layer.down, layer.across)
+
+
+@_register("im2col_gemm", 0, lambda layer, match: YES)
+def im2col_gemm(match: Match, selection: Selection) -> list[Launch]:
+    """Writes each window out as a row of a matrix. The weights may change, and are then packed in each call."""
+    layer = _Layer(match)
+    (batch, channels, *_), (height, width), taps = layer.x.shape, layer.out.shape[2:], layer.taps
+    matrix = temporary((batch, height, width, taps, channels), FLOAT32)
+    layer.run_first(Launch(gather_windows, permute_dims(matrix, (0, 4, 3, 1, 2)), layer.x, layer.down, layer.across))
+    rows = permute_dims(matrix.reshape(batch, height, width * taps, channels), (0, 3, 1, 2))
+    return layer.launches(convolve, layer.panels(), rows, Slide(), Slide(taps, stride=taps))

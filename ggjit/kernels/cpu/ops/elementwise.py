@@ -22,7 +22,10 @@ _COLUMN = 32
 
 def map_rows(k: KernelBuilder, out: View, expression: Expression, leaves: Sequence[View]) -> None:
     views = [out, *(leaf.broadcast_to(out.shape) for leaf in leaves)]
-    views, _ = merged_axes(views, [range(len(out.shape))])
+    axes = list(range(len(out.shape)))
+    if len(axes) > 2 and same(out.strides[1], 1):  # an image with its channels last
+        axes.append(axes.pop(1))
+    views, _ = merged_axes(views, [axes])
     *outer, size = views[0].shape
     # A transposed operand is read in narrow columns, so that each cache line serves the rows that follow.
     scattered = (view for view in views if upper(view.strides[-1]) > 1)

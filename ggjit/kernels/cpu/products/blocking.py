@@ -39,7 +39,7 @@ class Product(NamedTuple):
     def stretch(self) -> int:
         """The slices that are multiplied between two visits to the results."""
         staged_bytes = len(self.arithmetic.step_types) * self.panels.width * 4
-        return _even_share(upper(self.slices), _STAGE_BYTES // staged_bytes)
+        return even_share(upper(self.slices), _STAGE_BYTES // staged_bytes)
 
     @property
     def unit(self) -> tuple[int, int]:
@@ -53,10 +53,10 @@ class Product(NamedTuple):
         fitting, panels = _ROW_BLOCK_BYTES // (tile_bytes * max(1, upper(self.slices))), 1
         if fitting < min(tiles, _FEWEST_TILES):
             fitting, panels = (_ROW_BLOCK_BYTES // (tile_bytes * self.stretch), _GROUP_COLUMNS // self.panels.width)
-        return _even_share(tiles, min(fitting, _MOST_ROWS // rows)), panels
+        return even_share(tiles, min(fitting, _MOST_ROWS // rows)), panels
 
 
-def _even_share(count: int, most: int) -> int:
+def even_share(count: int, most: int) -> int:
     """The size of the fewest equal shares of `count` that are at most `most`."""
     shares = max(1, -(-count // max(1, most)))
     return max(1, -(-count // shares))

@@ -1,0 +1,76 @@
+"""Rewrites round a convolution: batch norm is folded into its weights, and a border of zeros into its padding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ggjit.graph.dims import dims_in, lower, same
+from ggjit.graph.dtypes import FLOAT32, Array
+from ggjit.graph.leaves import constant
+from ggjit.graph.patterns import Uses
+from ggjit.graph.tensor import Tensor
+from ggjit.graph.windows import CONVOLUTIONS
+
+_ARITHMETIC = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
+
+
+def without_pad(node: Tensor) -> Tensor:
+    """A convolution of a `pad` with zeros pads for itself."""
+    padded = node.inputs[0]
+    (x,), widths = padded.inputs, padded.attrs["widths"]
+    is_zeros = padded.attrs["mode"] == "constant" and padded.attrs["value"] == 0
+    if not is_zeros or dims_in(widths) or any(map(sum, widths[:2])) or min(map(lower, x.shape[2:])) < 1:
+        return node
+    padding = tuple((a + c, b + d) for (a, b), (c, d) in zip(node.attrs["padding"], widths[2:], strict=True))
+    attrs = {**node.attrs, "padding": padding}
+    return Tensor(node.op, (x, node.inputs[1]), node.shape, node.dtype, **attrs).standing_for(node)
+
+
+class _Layer(NamedTuple):
+    convolution: Tensor
+    weights: Array
+    bias: Array
+    """Shaped to broadcast against the result."""
+
+
+class BatchNorms:
+    """After a float32 convolution, any arithmetic with a constant for each channel becomes new weights and one bias."""
+
+    def __init__(self, uses: Uses, constant_values: Callable[[Tensor], Array | None]) -> None:
+        self._uses, self._values = uses, constant_values
+        self._layers: dict[Tensor, _Layer] = {}  # by the old node whose value each gives
+
+    def fold(self, old: Tensor, node: Tensor) -> Tensor:
+        """Takes each node in order, as it was and on its new inputs."""
+        if node.op in CONVOLUTIONS and node.inputs[1].dtype is node.dtype is FLOAT32:
+            if (weights := self._values(node.inputs[1])) is not None:
+                self._layers[old] = _Layer(node, weights, np.zeros((len(weights), *[1] * (node.ndim - 2))))
+        elif node.op in _ARITHMETIC and node.dtype is FLOAT32:
+            for side in (0, 1) if node.op in ("add", "multiply") else (0,):
+                operand, values = old.inputs[side], node.inputs[1 - side]
+                if operand in self._layers and self._uses.is_private_to(operand, {old}):
+                    return self._absorb(old, node, self._layers.pop(operand), values)
+        return node
+
+    def _absorb(self, old: Tensor, node: Tensor, layer: _Layer, operand: Tensor) -> Tensor:
+        (convolution, weights, bias), apply = layer, _ARITHMETIC[node.op]
+        if not same(node.shape, convolution.shape) or (values := self._values(operand)) is None:
+            return node
+        if values.size != 1 and values.shape not in (bias.shape, (1, *bias.shape)):
+            return node
+        scales = node.op in ("multiply", "divide")
+        with np.errstate(all="ignore"):
+            bias = apply(bias, values.reshape(-1, *bias.shape[1:]))
+            weights = apply(weights, values.reshape(-1, *bias.shape[1:], 1)) if scales else weights
+            if not all(np.isfinite(each).all() for each in (values, bias.astype(np.float32), *[weights] * scales)):
+                return node
+        if scales:
+            folded = constant(weights, FLOAT32).standing_for(convolution.inputs[1])
+            convolution = convolution.with_inputs([convolution.inputs[0], folded])
+        self._layers[old] = _Layer(convolution, weights, bias)
+        if not scales and any(x is convolution for x in node.inputs):  # a plain bias
+            return node
+        return (convolution + constant(bias, FLOAT32)).standing_for(node)

@@ -1,0 +1,65 @@
+"""Convolution as a matrix product whose rows, the windows, are read where they lie in the input.
+
+A unit is one tile of pixels times a band of panels. The band stays in L2 from one unit to the next, while between
+them the units bring the next band there. A tile's sums collect in scratch, and the epilogue turns them into the output.
+"""
+
+from __future__ import annotations
+
+from ggjit.graph.dims import lower, upper
+from ggjit.graph.dtypes import FLOAT32
+from ggjit.graph.layout import Layout
+from ggjit.graph.windows import Slide
+from ggjit.kernels.cpu.convolution.filters import Filters
+from ggjit.kernels.cpu.convolution.images import Epilogue, Leaves, Output
+from ggjit.kernels.cpu.convolution.tiles import Lookahead, Tiling, multiply_tile, tile_for
+from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
+from ggjit.kernels.cpu.memory import View
+from ggjit.kernels.cpu.products.blocking import even_share
+
+_BAND_BYTES = 128 << 10  # of a 512 KiB L2, which also holds the next band
+_BAND_FILTERS = 512  # whose sums fit in L1
+
+
+def convolve(
+    k: KernelBuilder,
+    out: View,
+    epilogue: Epilogue,
+    leaves: Leaves,
+    filters: Filters,
+    packed: View,
+    x: View,
+    down: Slide,
+    across: Slide,
+) -> None:
+    """`x` holds its own padding."""
+    output, panels = Output.of(epilogue, out, leaves), filters.seen(packed)
+    per_image, per_channel, per_row, per_column = x.strides
+    starts = per_image, per_row * down.stride, per_column * across.stride
+    steps = per_row * down.dilation, per_column * across.dilation, per_channel
+    shape = *output.target.shape[:3], down.taps, across.taps, filters.channels
+    windows = x.laid_out(Layout(shape, (*starts, *steps)))
+
+    tiling = Tiling(output.target.rows, tile_for(k.isa, filters.per_group).rows)
+    band = even_share(filters.panels, min(_BAND_BYTES // max(1, filters.panel_bytes), _BAND_FILTERS // filters.width))
+    bands = ceil_div(filters.panels, band)
+    sums = k.scratch(FLOAT32, tiling.height, band, filters.width)
+    looks_ahead = filters.groups * int(bands) > 1
+    turns = max(1, lower(tiling.tiles), min(upper(tiling.tiles), 8))
+    flops = tiling.height * band * (filters.panel_bytes // 2 + filters.width * epilogue.expression.flops)
+    for group, number, tile in k.parallel(filters.groups, bands, tiling.tiles, flops=flops):
+        first_panel, panel_count = k.span(number, band, filters.panels)
+        first, count = tiling.span(k, tile)
+        own = windows.advanced(group * filters.channels * k.size(per_channel))
+        for pixels in tiling.pixels(k, first, count):
+            rows = [own.flat(pixel, 3) for pixel in pixels]
+            for panel in k.range(panel_count):
+                upcoming = panels.at(group, first_panel + panel + band)
+                ahead = [Lookahead.share(upcoming, filters.panel_bytes, tile, turns)] if looks_ahead else []
+                target = sums.permuted((1, 0, 2)).at(panel)
+                multiply_tile(k, target, rows, panels.at(group, first_panel + panel), ahead)
+        left, columns = k.span(number, band * filters.width, filters.per_group)
+        for row in k.range(count):
+            pixel, totals = output.pixel(first + row), sums.at(row).laid_out(Layout.dense((band * filters.width,)))
+            for lanes in k.vector_range(columns):
+                pixel[lanes + (group * filters.per_group + left)] = totals[lanes]
