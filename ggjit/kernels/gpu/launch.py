@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ggjit.graph.dims import Size, Sizes, dims_in, evaluate, key, product, upper
@@ -83,6 +83,7 @@ class Launch:
         when: Size = 1,
         overwrites: Iterable[Tensor] = (),
         covers: Sequence[Tensor] = (),
+        kin: Hashable = None,
     ) -> None:
         assert threads <= MAX_THREADS
         self.generator, self.grid, self.threads, self.when = generator, tuple(grid), threads, when
@@ -97,6 +98,8 @@ class Launch:
         """Inputs of which each element is read only just before the same element of `out` is written."""
         self.covers = tuple(covers)
         """Nodes that it computes, beyond those that its kernel matched."""
+        self.kin = kin
+        """If set, launches of equal kin ask for the same shared memory, and may go in one dispatch."""
         self._groups = product(self.grid)
 
     def _described(self, argument: Any) -> Any:
@@ -133,3 +136,8 @@ class Launch:
         program = Program(self.generator.__name__, self.threads, k.body)
         assert program.shared_bytes <= target.shared_bytes, "a kernel's predicate must keep its tiles within bounds"
         return program
+
+
+def reachable(*launches: Launch) -> list[Launch]:
+    """Those that run at some sizes."""
+    return [launch for launch in launches if upper(launch.when) > 0]

@@ -1,0 +1,120 @@
+"""Rounds activations to 8 bits for integer dot products, and applies the norm before them on the way.
+
+Each part of 32 activations has eight words of signed bytes in `codes`, and four floats in `factors`:
+
+    | scale | sum of the part | sum of its first half | sum of its second half |
+
+The sums are of the rounded values, and serve the formats that have minima.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from ggjit.graph.dims import Size, lower, upper
+from ggjit.graph.dtypes import FLOAT32, INT32
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.gpu.blocks import PART, Piece
+from ggjit.kernels.gpu.ir import F32, I32, U32
+from ggjit.kernels.gpu.kernel import KernelBuilder
+from ggjit.kernels.gpu.launch import Launch
+from ggjit.kernels.gpu.products.product import PRODUCTS, Product
+from ggjit.kernels.gpu.tuning import power_of_two
+from ggjit.kernels.gpu.values import Index, Value
+from ggjit.kernels.gpu.views import View
+from ggjit.kernels.selection import Selection
+from ggjit.kernels.temporary import temporary
+
+WORDS, FACTORS = PART // 4, 4
+
+_LEAST_PEAK = 0x04000000  # the bits of 2⁻¹¹⁹, above which neither the scale nor its inverse leaves float32's range
+
+
+class Rounded(NamedTuple):
+    """One part."""
+
+    codes: Sequence[Value]
+    factors: Sequence[Value]
+
+    @classmethod
+    def read(cls, activations: Sequence[View], row: Index, part: Index) -> Rounded:
+        codes, factors = (view.at(row, part) for view in activations)
+        return cls([word.to(U32) for word in codes.load(0, WORDS)], factors.load(0, FACTORS))
+
+    def add_dot(self, total: Value, weights: Piece) -> Value:
+        scale, whole, *halves = self.factors
+        groups = weights.groups()
+        for group, words in enumerate(groups):
+            dot = total.builder.index(0)
+            for word in words:
+                dot = weights.codes[word].dot4(self.codes[word], dot)
+            total = dot.to(F32).fma(weights.scales[group] * scale, total)
+            if weights.minima:
+                total = weights.minima[group].fma(whole if len(groups) == 1 else halves[group], total)
+        return total
+
+
+def _rounded(values: Sequence[Value]) -> Rounded:
+    # As integers, so that a NaN wins and reaches the scale.
+    peak = reduce(Value.at_least, (value.bitcast(U32) & 0x7FFFFFFF for value in values)).at_least(_LEAST_PEAK)
+    scale, inverse = peak.bitcast(F32) / 127, 127 / peak.bitcast(F32)
+    numbers = [(value * inverse).apply("round").to(I32) for value in values]
+    fields = [(number.to(U32) & 0xFF) << index % 4 * 8 for index, number in enumerate(numbers)]
+    codes = [reduce(operator.or_, fields[first : first + 4]) for first in range(0, PART, 4)]
+    low, high = (reduce(operator.add, half) for half in (numbers[: PART // 2], numbers[PART // 2 :]))
+    return Rounded(codes, [scale, *(total.to(F32) * scale for total in (low + high, low, high))])
+
+
+def round_rows(k: KernelBuilder, out: Sequence[View], x: View, eps: float | None, gains: Sequence[View]) -> None:
+    """A workgroup to a row, and a thread to a part. With an `eps`, it is the row's RMS norm that is rounded."""
+    (row,), size = k.group, k.index(k.size(x.shape[-1]))
+    source, scale = x.row(row), None
+    if eps is not None:
+        squares = k.variable(F32)
+        for index in k.range(k.thread * 4, size, k.threads * 4):
+            squares.value += reduce(operator.add, (value * value for value in source.load(index, 4)))
+        scale = (k.reduce(squares.value) / size.to(F32) + eps).apply("rsqrt")
+    for part in k.spread(k.size(x.shape[-1] // PART)):
+        values = source.load(part * PART, PART)
+        if scale is not None:
+            values = [value * scale for value in values]
+        for gain in gains:
+            values = list(map(operator.mul, values, gain.broadcast_to(source.shape).load(part * PART, PART)))
+        codes, factors = _rounded(values)
+        out[0].at(row, part).store(0, [word.to(I32) for word in codes])
+        out[1].at(row, part).store(0, factors)
+
+
+def rounding(job: Product, selection: Selection, when: Size = 1) -> Launch:
+    """The launch that writes a product's codes and factors, each (rows, parts, ...). Products of one input share it.
+
+    If it takes over the norm that makes the input, it runs at every size, and the input never reaches memory.
+    """
+    x, kernel = job.x, selection.winner(job.node)
+
+    def shares_it(user: Tensor) -> bool:
+        other = selection.winner(user)
+        return (
+            user.op in PRODUCTS and user.inputs[0] is x and bool(other and kernel and other.generate is kernel.generate)
+        )
+
+    def launch(source: Tensor, eps: float | None, gains: Sequence[Tensor], when: Size) -> Launch:
+        parts = job.depth // PART
+        out = temporary((job.rows, parts, WORDS), INT32), temporary((job.rows, parts, FACTORS), FLOAT32)
+        threads = min(max(power_of_two(upper(parts)), 32), job.target.tuning.threads)
+        covers = [] if eps is None else [x]
+        return Launch(round_rows, out, source, eps, gains, grid=[job.rows], threads=threads, when=when, covers=covers)
+
+    def with_norm() -> Launch | None:
+        sharers = set(filter(shares_it, selection.uses.users[x]))
+        if x.op != "rms_norm" or x.dtype is not FLOAT32 or not selection.uses.is_private_to(x, sharers):
+            return None
+        selection.take([x])
+        return launch(x.inputs[0], x.attrs["eps"], x.inputs[1:], 1)
+
+    when = 1 if lower(when) > 0 else when
+    fused = selection.share((round_rows, id(x)), with_norm)
+    return fused or selection.share((round_rows, id(x), str(when)), lambda: launch(x, None, (), when))

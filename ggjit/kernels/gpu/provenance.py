@@ -1,0 +1,93 @@
+"""Runs a weight format's description on symbols, to learn which bit of a block each decoded bit is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, NamedTuple, cast
+
+from ggjit.kernels.cpu.blocks import Block, WeightFormat
+
+Bits = tuple[int | None, ...]
+"""For each bit of a number, lowest first, its place in the block; or None for a bit that is 0."""
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Numbers that are each worth `(bits ^ flip) + bias`. It has the operators that descriptions use on vectors."""
+
+    lanes: tuple[Bits, ...]
+    flip: int = 0
+    bias: int = 0
+
+    @property
+    def _plain(self) -> tuple[Bits, ...]:
+        assert not (self.flip or self.bias), "a description moves bits first, and then flips or subtracts"
+        return self.lanes
+
+    def __rshift__(self, counts: int | Sequence[int]) -> Lanes:
+        each = [counts] * len(self.lanes) if isinstance(counts, int) else counts
+        return Lanes(tuple(bits[count:] + (None,) * count for bits, count in zip(self._plain, each, strict=True)))
+
+    def __lshift__(self, count: int) -> Lanes:
+        return Lanes(tuple(((None,) * count + bits)[: len(bits)] for bits in self._plain))
+
+    def __and__(self, mask: int) -> Lanes:
+        return Lanes(tuple(tuple(bit if mask >> at & 1 else None for at, bit in enumerate(x)) for x in self._plain))
+
+    def __or__(self, other: Lanes) -> Lanes:
+        pairs = [list(zip(*both, strict=True)) for both in zip(self._plain, other._plain, strict=True)]
+        assert all(None in pair for lane in pairs for pair in lane), "the fields of a number must not overlap"
+        return Lanes(tuple(tuple(b if a is None else a for a, b in lane) for lane in pairs))
+
+    def __xor__(self, mask: int) -> Lanes:
+        return Lanes(self._plain, flip=mask % (1 << len(self.lanes[0])))
+
+    def __sub__(self, number: int) -> Lanes:
+        return replace(self, bias=self.bias - number)
+
+    def shuffle(self, sources: Sequence[int]) -> Lanes:
+        return replace(self, lanes=tuple(self.lanes[source] for source in sources))
+
+    def concat(self, other: Lanes) -> Lanes:
+        return Lanes(self._plain + other._plain)
+
+    def halves(self) -> tuple[Lanes, Lanes]:
+        count = len(self.lanes)
+        return self.shuffle(range(count // 2)), self.shuffle(range(count // 2, count))
+
+
+class _Address(NamedTuple):
+    """What `Block` reads through."""
+
+    at: int = 0
+
+    @property
+    def builder(self) -> _Address:
+        return self
+
+    def constant(self, type: Any, numbers: Sequence[int]) -> Sequence[int]:
+        return numbers
+
+    def offset(self, count: int) -> _Address:
+        return _Address(self.at + count)
+
+    def load(self, type: Any, count: int = 1) -> Lanes:
+        starts = range(8 * self.at, 8 * self.at + count * type.width, type.width)
+        return Lanes(tuple(tuple(range(start, start + type.width)) for start in starts))
+
+
+class Provenance(NamedTuple):
+    """As `Decoded`."""
+
+    codes: Lanes
+    scale: Lanes
+    minimum: Lanes | None
+    sub_scales: Lanes | None
+    sub_minima: Lanes | None
+
+
+@cache
+def provenance(weights: WeightFormat) -> Provenance:
+    return Provenance(*cast(Any, weights.decode(Block(cast(Any, _Address())))))
