@@ -6,12 +6,11 @@ import contextlib
 import ctypes
 import mmap
 import os
-import sys
-from pathlib import Path
 
 import numpy as np
 
 from ggjit.buffers.buffer import Buffer, BufferType
+from ggjit.cgroups import memory_limit
 from ggjit.errors import ArgumentError, OutOfMemoryError
 from ggjit.graph.arrays import raw_bytes
 from ggjit.graph.dtypes import Array
@@ -49,13 +48,10 @@ def allocate(size: int, alignment: int = 64, *, huge_pages: bool = False) -> Arr
 
 
 def total_memory() -> int:
-    """The machine's memory, or the container's limit if that is less."""
-    limits = [sys.maxsize]
+    """The machine's memory, or its control group's limit if that is less."""
+    limits = [memory_limit()]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(ValueError, OSError):
-            limits.append(int(Path(path).read_text()))
     return min(limits)
 
 

@@ -1,9 +1,11 @@
 import os
+import sys
 
 import numpy as np
 import pytest
 
 import ggjit as gg
+from ggjit import cgroups
 from ggjit.backends.cpu import machine
 
 
@@ -52,7 +54,22 @@ def write(root, files):
 )
 def test_the_cgroup_quota_is_read_in_both_versions(tmp_path, files, quota):
     write(tmp_path, files)
-    assert machine.cpu_quota(tmp_path) == quota
+    assert cgroups.cpu_quota(tmp_path) == quota
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "limit"),
+    [
+        ("0::/", {"memory.max": "max\n"}, sys.maxsize),
+        ("0::/job/step", {"job/memory.max": "4096\n", "job/step/memory.max": "8192\n"}, 4096),
+        ("5:cpu,cpuacct:/\n4:memory:/job:1\n0::/", {"memory/job:1/memory.limit_in_bytes": "4096\n"}, 4096),
+        ("4:memory:/docker/hidden", {"memory/memory.limit_in_bytes": "4096\n"}, 4096),
+    ],
+)
+def test_the_memory_limit_is_the_least_of_the_own_cgroup_and_those_above(tmp_path, own, files, limit):
+    write(tmp_path, {"proc/self/cgroup": own + "\n"})
+    write(tmp_path / "sys/fs/cgroup", files)
+    assert cgroups.memory_limit(tmp_path) == limit
 
 
 def test_hardware_threads_of_one_core_count_once_and_only_if_allowed(tmp_path, monkeypatch):

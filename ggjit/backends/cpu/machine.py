@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
 import os
 import platform
 import re
 from pathlib import Path
 
 from ggjit import settings
+from ggjit.cgroups import cpu_quota, read_setting
 from ggjit.errors import ArgumentError
 
 MOST_THREADS = 512
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except (OSError, UnicodeError):
-        return ""
-
-
 def processor_name() -> str:
-    found = re.search(r"^model name\s*: (.+)", _read(Path("/proc/cpuinfo")), re.MULTILINE)
+    found = re.search(r"^model name\s*: (.+)", read_setting(Path("/proc/cpuinfo")), re.MULTILINE)
     return found[1] if found else platform.machine()
 
 
@@ -31,22 +23,7 @@ def physical_cores(root: Path = Path("/")) -> int:
     """The cores that this process may run on. Two hardware threads of one core share its vector units."""
     cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     topology = root / "sys/devices/system/cpu"
-    return len({_read(topology / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
-
-
-def cpu_quota(root: Path = Path("/")) -> float:
-    """The CPUs' worth of time that this process's control group, and those above it, allow."""
-    groups = root / "sys/fs/cgroup"
-    found = re.search(r"^0::/(.*)", _read(root / "proc/self/cgroup"), re.MULTILINE)
-    own = Path(found[1] if found else "")
-    limits = [_read(groups / folder / "cpu.max") for folder in (own, *own.parents)]
-    limits.append(" ".join(_read(groups / f"cpu/cpu.cfs_{part}_us") for part in ("quota", "period")))
-    quota = math.inf
-    for limit in limits:
-        with contextlib.suppress(ValueError):
-            allowed, period = map(int, limit.split())
-            quota = min(quota, allowed / period) if allowed > 0 else quota
-    return quota
+    return len({read_setting(topology / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
 
 
 def thread_count(asked: int | None) -> int:
