@@ -19,6 +19,7 @@ from ggjit.graph.dtypes import FLOAT32, FLOAT64, Array
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import YES, Support, no
 from ggjit.locks import Lock
+from ggjit.threads import for_each
 
 _LEAST_FLOPS = 1 << 24
 _BAND = 256
@@ -52,8 +53,6 @@ class BlasBackend(ReferenceBackend):
         self._threads = threads
 
     def compute(self, node: Tensor, inputs: Sequence[Array], out: Array, sizes: Sizes) -> None:
-        from concurrent.futures import ThreadPoolExecutor
-
         a, b = inputs
         if node.op == "linear":
             b = b.T
@@ -70,8 +69,8 @@ class BlasBackend(ReferenceBackend):
         if not len(libraries := _threaded_libraries()):  # Accelerate, whose threads are the system's
             return multiply(slice(None))
         bands = [slice(start, start + _BAND) for start in range(0, out.shape[-2], _BAND)]
-        with _limiting, libraries.limit(limits=1), ThreadPoolExecutor(self._threads) as threads:
-            list(threads.map(multiply, bands))
+        with _limiting, libraries.limit(limits=1):
+            for_each(bands, multiply, self._threads)
 
 
 class BlasDevice(Device):

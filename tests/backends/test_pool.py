@@ -132,6 +132,40 @@ print(same(plan(x=x), want))
     assert run_python(MODEL + script) == "True\n"
 
 
+def test_a_child_compiles_though_another_thread_was_in_llvmlite_at_the_fork(run_python):
+    script = """
+import os, signal, threading, time
+from llvmlite.binding import ffi
+make(layers=0)
+inside = threading.Event()
+def use_llvmlite():
+    with ffi.lib._lock:
+        inside.set()
+        time.sleep(0.2)
+threading.Thread(target=use_llvmlite).start()
+inside.wait()
+if not (child := os.fork()):
+    signal.alarm(100)
+    make(layers=1)
+    os._exit(0)
+print(os.waitpid(child, 0)[1])
+"""
+    assert run_python(MODEL + script) == "0\n"
+
+
+def test_a_thread_that_outlives_the_main_one_packs_weights_and_computes(run_python):
+    script = """
+import threading
+def serve():
+    threading.main_thread().join()
+    y = gg.input("x", (300, 2048)) @ gg.constant(np.ones((2048, 2048), np.float32))
+    for device in ("cpu", "blas"):
+        print(gg.compile(y, devices=[device], threads=2)(x=np.ones((300, 2048))).min())
+threading.Thread(target=serve).start()
+"""
+    assert run_python(script) == "2048.0\n" * 2
+
+
 def test_an_idle_pool_sleeps(run_python):
     script = """
 import threading, time

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.jit import cache, llvm
 from ggjit.kernels.temporary import temporary as temporary
+from ggjit.threads import for_each
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,8 @@ class Launch:
             return
         # Packing a model is mostly the cost of first touching its pages, which a few threads share well.
         count = min(4, os.cpu_count() or 1)
-        with ThreadPoolExecutor(count) as threads:
-            for share in range(count):
-                threads.submit(kernel, *common, units * share // count, units * (share + 1) // count, None)
+        shares = pairwise(units * share // count for share in range(count + 1))
+        for_each(shares, lambda share: kernel(*common, *share, None), count)
 
 
 _WORTH_THREADS = 300_000_000  # picoseconds

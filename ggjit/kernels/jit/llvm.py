@@ -28,7 +28,8 @@ class Machine(NamedTuple):
     triple: str = ""
 
 
-# Every use of LLVM holds this lock. A fork waits for it, so that the child finds LLVM at rest.
+# Every use of LLVM holds this lock. A fork waits for it, so that the child finds LLVM at rest. It then waits for
+# llvmlite's own, which a finaliser or a user's numba function may hold without ours.
 lock = threading.RLock()
 
 
@@ -37,6 +38,9 @@ def _renew_lock() -> None:
     lock = threading.RLock()
 
 
+_llvmlites_lock = llvm.ffi.lib._lock._lock
+on_fork(before=_llvmlites_lock.acquire, after_in_parent=_llvmlites_lock.release, after_in_child=_llvmlites_lock.release)
+# The later a handler is registered, the earlier it runs before a fork.
 on_fork(before=lambda: lock.acquire(), after_in_parent=lambda: lock.release(), after_in_child=_renew_lock)
 
 
