@@ -95,6 +95,23 @@ def test_an_overloaded_callee_is_compiled_as_numba_knows_it():
     assert computed(call_stub) == 42
 
 
+@pytest.mark.full
+def test_integer_powers_link_and_numbas_debugging_switch_leaves_kernels_compiled(run_python, tmp_path):
+    script = """
+    import numba
+
+    def power(x, n, out):
+        out[0] = x[0] ** np.float32(n[0]) + np.float64(x[0]) ** np.float64(n[0])
+
+    x = gg.input("x", (2,))
+    print(gg.compile(gg.argsort(x), devices=["cpu"])(x=[2, 1]), numba.config.DISABLE_JIT)
+    numba.config.DISABLE_JIT = 0
+    powers = gg.custom_op(lambda x, n: x, numba.njit(fastmath=True)(power), rows=(0, 0))
+    print(gg.compile(powers(x, gg.input("n", (), "int32")))(x=[2, 1], n=3))
+    """
+    assert run_python(script, NUMBA_DISABLE_JIT="1", GGJIT_CACHE_DIR=str(tmp_path)) == "[1 0] 1\n[16.  2.]\n"
+
+
 SCRIPT = """
 import os, sys
 SHIFT = float(os.environ["SHIFT"])

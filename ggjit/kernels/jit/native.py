@@ -145,9 +145,15 @@ class NativeFunction:
 def _compile(snapshot: Snapshot, types: Sequence[Any]) -> _Compiled:
     import numba
 
-    dispatcher = snapshot.jitted(_jit)
-    signature = tuple(map(_numba_type, types))
-    dispatcher.compile(signature)
+    for name, address in _integer_powers().items():
+        llvmlite.binding.add_symbol(name, address)
+    was_disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0  # numba's own library needs its JIT
+    try:
+        dispatcher = snapshot.jitted(_jit)
+        signature = tuple(map(_numba_type, types))
+        dispatcher.compile(signature)
+    finally:
+        numba.config.DISABLE_JIT = was_disabled
     result = dispatcher.overloads[signature]
     if result.signature.return_type != numba.types.none:
         raise TypeError(RETURNS_A_VALUE)
@@ -220,6 +226,21 @@ def _c_library() -> dict[str, int]:
     """What LLVM may call for an intrinsic, or numba for a function of `math`."""
     library = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
     names = [*(name + suffix for name in _MATH.split() for suffix in ("", "f")), "memcmp", "bcmp"]
+    return _addresses(library, names) | _integer_powers()
+
+
+@once
+def _integer_powers() -> dict[str, int]:
+    """Under `fastmath`, LLVM calls these for `x ** n`. numba links its own copy of the code, and ends the process
+    if it cannot find them. On Windows, LLVM calls `pow` instead.
+    """
+    if os.name == "nt":
+        return {}
+    library = ctypes.CDLL("libgcc_s.so.1" if sys.platform == "linux" else None)  # llvmlite has loaded it
+    return _addresses(library, ["__powisf2", "__powidf2"])
+
+
+def _addresses(library: ctypes.CDLL, names: Sequence[str]) -> dict[str, int]:
     return {name: llvm.function_address(library[name]) for name in names if hasattr(library, name)}
 
 
@@ -229,7 +250,8 @@ def _numba_runtime() -> dict[str, int]:
     from numba.core.registry import cpu_target
     from numba.core.runtime import _nrt_python, rtsys
 
-    rtsys.initialize(cpu_target.target_context)
+    with llvm.lock:  # it compiles, and a fork must wait for that
+        rtsys.initialize(cpu_target.target_context)
     helpers = {f"numba_{name}": address for name, address in _helperlib.c_helpers.items()}
     return helpers | {f"NRT_{name}": address for name, address in _nrt_python.c_helpers.items()}
 
