@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +47,15 @@ def read_json(path: Path) -> dict[str, Any]:
     return parse_json(read_bytes(path, MAX_JSON_BYTES), str(path))
 
 
-def parse_json(text: bytes, origin: str) -> dict[str, Any]:
+def parse_json(text: bytes, origin: str, *, unique_keys: bool = False) -> dict[str, Any]:
+    def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(members := dict(pairs)) < len(pairs):
+            [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise ValueError(f"two keys are named {key!r}")
+        return members
+
     try:
-        value = json.loads(text)
+        value = json.loads(text, object_pairs_hook=checked if unique_keys else None)
     except RecursionError:
         raise FormatError(f"{origin}: the JSON is nested too deeply") from None
     except ValueError as error:

@@ -1,16 +1,18 @@
 """Reads safetensors files: a 64-bit length, a JSON header of that length, then the tensors' bytes."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from ggjit.buffers.mapped import MappedFile
 from ggjit.errors import FormatError
 from ggjit.formats.files import MAX_JSON_BYTES, parse_json, read_json
-from ggjit.formats.folders import Folder
+from ggjit.formats.folders import Folder, aliases
 from ggjit.formats.identify import identify
 from ggjit.formats.shards import fetch_shard, shard_paths
 from ggjit.formats.weights import Entry, Weights, cut_short
 
+_NUMBERED = re.compile(r"\d-of-\d")
 _TYPE_NAMES = {
     "BOOL": "bool",
     "I32": "int32",
@@ -23,6 +25,14 @@ _TYPE_NAMES = {
 
 
 def read_safetensors(path: Path, folder: Folder) -> Weights:
+    """Only the index defines a model's shards: some count from 0, and some have other widths of number."""
+    names = {alias.name for alias in aliases(path)}
+    if any(_NUMBERED.search(name) for name in names):
+        indices = (folder.fetch(name) for name in folder.names() if name.endswith(".safetensors.index.json"))
+        for index in filter(None, indices):
+            shard_of = read_json(index).get("weight_map")
+            if isinstance(shard_of, dict) and any(name in shard_of.values() for name in names):
+                return read_index(index, folder)
     return _join(path, shard_paths(path, folder))
 
 
@@ -65,7 +75,7 @@ def _read_header(path: Path, file: MappedFile) -> tuple[dict[str, Any], int]:
         raise cut_short(path, "the header", end, file.size)
     if length > MAX_JSON_BYTES:
         raise FormatError(f"{path}: the header has {length:,} bytes; the limit is {MAX_JSON_BYTES:,}")
-    return parse_json(file.memory[8:end].tobytes(), str(path)), end
+    return parse_json(file.memory[8:end].tobytes(), str(path), unique_keys=True), end
 
 
 def _entry(path: Path, file: MappedFile, start: int, name: str, fields: Any) -> Entry:

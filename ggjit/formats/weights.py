@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -66,6 +67,14 @@ class Entry:
         return from_source(self.file.region(self.offset, self.nbytes), dtype, self.shape, name=self.name)
 
 
+def _check_apart(entries: Iterable[Entry]) -> None:
+    """Tensors that share bytes mean a damaged offset, shape or type, which would load as plausible numbers."""
+    in_order = sorted((entry for entry in entries if entry.nbytes), key=lambda entry: (id(entry.file), entry.offset))
+    for first, second in pairwise(in_order):
+        if first.file is second.file and first.offset + first.nbytes > second.offset:
+            raise FormatError(f"{first.path}: tensors {first.name!r} and {second.name!r} overlap: the file is damaged")
+
+
 class Weights(Mapping[str, Tensor]):
     """A model's tensors by name. Each is made on first use, and is the same object from then on."""
 
@@ -77,6 +86,7 @@ class Weights(Mapping[str, Tensor]):
         for entry in entries:
             if self._entries.setdefault(entry.name, entry) is not entry:
                 raise FormatError(f"{entry.path}: the model has two tensors named {entry.name!r}")
+        _check_apart(self._entries.values())
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._entries:

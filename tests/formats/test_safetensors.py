@@ -36,6 +36,28 @@ def test_shards_open_from_any_one_from_the_index_or_from_their_folder(tmp_path):
         assert_holds(gg.load_weights(path), TENSORS)
 
 
+@pytest.mark.parametrize("pattern", ["model-0000{}-of-00001", "model-0000{}-of-000002", "model-{}-of-2"])
+def test_a_shard_opens_the_whole_model_however_the_index_numbers_it(tmp_path, pattern):
+    index = tmp_path / "model.safetensors.index.json"
+    shards = write_sharded_safetensors(tmp_path, TENSORS, 2)
+    renamed = [shard.rename(shard.with_stem(pattern.format(number))) for number, shard in enumerate(shards)]
+    index.write_text(
+        index.read_text().replace(shards[0].name, renamed[0].name).replace(shards[1].name, renamed[1].name)
+    )
+    for path in renamed:
+        assert_holds(gg.load_weights(path), TENSORS)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"), [(b'"b"', b'"a"', "two keys are named 'a'"), (b"[8,16]", b"[4,12]", "overlap")]
+)
+def test_what_the_format_forbids_is_refused(tmp_path, old, new, message):
+    path = write_safetensors(tmp_path / "w", {"a": np.zeros(2, np.float32), "b": np.ones(2, np.float32)})
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(FormatError, match=message):
+        gg.load_weights(path)
+
+
 def test_a_missing_shard_is_named(tmp_path):
     first, second = write_sharded_safetensors(tmp_path, TENSORS, 2)
     second.unlink()
