@@ -36,10 +36,11 @@ class HubFolder:
 
 def open_repository(repo: str) -> HubFolder:
     """The repository, or what was downloaded from it earlier if the hub does not answer."""
-    from huggingface_hub import list_repo_files
+    from huggingface_hub import HfApi, constants
 
-    try:
-        return HubFolder(repo, list_repo_files(repo))
+    try:  # not `list_repo_files`, which has no timeout, and with no network retries for 23 seconds
+        listed = HfApi().model_info(repo, timeout=constants.HF_HUB_ETAG_TIMEOUT).siblings
+        return HubFolder(repo, [file.rfilename for file in listed or []])
     except Exception as error:
         if snapshot := _cached_snapshot(repo):
             files = filter(Path.is_file, snapshot.rglob("*"))
@@ -60,13 +61,19 @@ def _reason(error: Exception) -> str:
     from huggingface_hub import errors
 
     match error:
+        case errors.LocalEntryNotFoundError(__cause__=Exception() as cause):  # blames the connection, whatever failed
+            return _reason(cause)
         case errors.GatedRepoError():
             return "the hub repository is gated; accept its terms there, then run `hf auth login`"
         case errors.RepositoryNotFoundError() | errors.HFValidationError():
             return "the hub has no such repository (for a private one, run `hf auth login`)"
         case errors.OfflineModeIsEnabled():
             return "HF_HUB_OFFLINE forbids asking the hub"
+        case errors.HfHubHTTPError() if error.response.status_code == 401:
+            return "the hub refuses access; check HF_TOKEN, or run `hf auth login`"
         case errors.HfHubHTTPError():
             return f"the hub answered with HTTP status {error.response.status_code}"
+        case OSError(errno=int()):  # from the cache's disk: the HTTP library has other types for the network
+            return str(error)
     detail = str(error).partition("\n")[0] or type(error).__name__
     return f"the request to the hub failed ({detail})"

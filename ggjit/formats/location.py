@@ -36,7 +36,7 @@ class Location:
                 return name
         models = sorted({whole_name(name).removesuffix(".index.json"): name for name in names}.values())
         if not models:
-            raise NotFoundError(f"{self.label}: there is no GGUF or safetensors file here")
+            raise self.lacks("there is no GGUF or safetensors file here")
         if len(models) > 1:
             on_hub = isinstance(self.folder, HubFolder) and models[0].lower().endswith(".gguf")
             remedy = f"pick one, as in {self.label}:Q4_K_M" if on_hub else "give the path of one"
@@ -50,8 +50,13 @@ class Location:
     def require(self, name: str) -> Path:
         path = self.folder.fetch(name)
         if path is None:
-            raise NotFoundError(f"{self.label}: the model needs {name} beside its weights, but has none")
+            raise self.lacks(f"the model needs {name} beside its weights, but has none")
         return path
+
+    def lacks(self, what: str) -> NotFoundError:
+        is_offline = isinstance(self.folder, HubFolder) and self.folder.snapshot
+        caveat = " (this is an earlier download, since the hub cannot be asked)" if is_offline else ""
+        return NotFoundError(f"{self.label}: {what}{caveat}")
 
 
 def locate(path_or_repo: str | os.PathLike[str]) -> Location:

@@ -41,7 +41,7 @@ class ChatTemplate:
                 f"of type str, not {reprlib.repr(messages)}"
             )
         try:
-            return self._template.render(messages=messages, add_generation_prompt=True, tools=None)
+            return self._template.render(messages=messages, add_generation_prompt=True, tools=None, documents=None)
         except ArgumentError:
             raise
         except Exception as error:  # a template's expressions can raise anything

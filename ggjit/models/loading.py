@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 
 import ggjit as gg
-from ggjit.errors import NotFoundError
 from ggjit.formats.location import locate
 from ggjit.models.arguments import check_integer
 from ggjit.models.batch import Batch
@@ -56,7 +55,7 @@ def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
         return JsonTokenizer(location.require(name), location.folder)
     tokenizer = _find_tokenizer(Source(location))
     if tokenizer is None:
-        raise NotFoundError(f"{location.label}: there is no tokenizer.json, and no vocabulary in the model")
+        raise location.lacks("there is no tokenizer.json, and no vocabulary in the model")
     return tokenizer
 
 

@@ -25,6 +25,8 @@ class JsonTokenizer(Tokenizer):
         self._engine.no_truncation()
         self._engine.no_padding()
         self._folder = folder
+        for name in ("special_tokens_map.json", "tokenizer_config.json", "chat_template.jinja"):
+            folder.fetch(name)  # now, so that a model that has run once can also chat offline
         self._origin = str(path.parent)
         added = self._engine.get_added_tokens_decoder()
         size = max(self._engine.get_vocab_size(with_added_tokens=False), max(added, default=-1) + 1)

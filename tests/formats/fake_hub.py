@@ -1,33 +1,73 @@
-"""Stands in for the two calls that reach the Hugging Face hub, so that no test of it needs a network."""
+"""A Hugging Face hub on this machine, so that tests run the real client and need no network."""
 
-import huggingface_hub
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
 import pytest
+from huggingface_hub import constants
+
+SILENCE = "silence"
 
 
-class FakeHub:
-    """Serves one folder as every repository, and records what was asked of it."""
+class FakeHub(ThreadingHTTPServer):
+    """Serves one folder as every repository, and records what was asked of it.
+
+    A failure is a status with its headers, or `SILENCE`.
+    """
 
     def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), _Handler)
         self.folder = folder
-        self.failure = None
+        self.failure = self.download_failure = None
         self.listed = []
         self.downloaded = set()
 
-    def list_repo_files(self, repo):
-        self.listed.append(repo)
-        if self.failure:
-            raise self.failure
-        return [str(path.relative_to(self.folder)) for path in self.folder.rglob("*") if path.is_file()]
 
-    def hf_hub_download(self, repo, name):
-        self.downloaded.add(name)
-        return str(self.folder / name)
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, (repo, is_file, name) = self.server, unquote(self.path).partition("/resolve/main/")
+        if is_file:
+            hub.downloaded.add(name)
+            body = (hub.folder / name).read_bytes()
+        else:
+            hub.listed.append(repo.removeprefix("/api/models/"))
+            names = (path.relative_to(hub.folder).as_posix() for path in hub.folder.rglob("*") if path.is_file())
+            body = json.dumps({"id": hub.listed[-1], "siblings": [{"rfilename": name} for name in names]}).encode()
+        failure = hub.download_failure if is_file else hub.failure
+        if failure == SILENCE:
+            self.rfile.read()  # until the client hangs up
+            return
+        status, headers = failure or (200, {"X-Repo-Commit": "a" * 40, "ETag": hashlib.sha1(body).hexdigest()})
+        self.send_response(status)
+        for header in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(*header)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
 
 
 @pytest.fixture
 def hub(tmp_path_factory, monkeypatch):
-    fake = FakeHub(tmp_path_factory.mktemp("repository"))
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", fake.list_repo_files)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fake.hf_hub_download)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path_factory.mktemp("cache")))
-    return fake
+    with FakeHub(tmp_path_factory.mktemp("repository")) as fake:
+        endpoint = f"http://127.0.0.1:{fake.server_port}"
+        settings = {
+            "ENDPOINT": endpoint,
+            "HUGGINGFACE_CO_URL_TEMPLATE": endpoint + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(tmp_path_factory.mktemp("cache")),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+            "HF_HUB_DISABLE_TELEMETRY": True,
+        }
+        for name, value in settings.items():
+            monkeypatch.setattr(constants, name, value)
+        threading.Thread(target=fake.serve_forever, args=[0.01], daemon=True).start()
+        yield fake
+        fake.shutdown()

@@ -2,14 +2,13 @@
 
 import os
 from pathlib import Path
-from unittest.mock import Mock
 
-import huggingface_hub
 import pytest
-from huggingface_hub import errors
+from huggingface_hub import constants
 
 import ggjit as gg
 from ggjit.errors import ArgumentError, NotFoundError
+from tests.formats.fake_hub import SILENCE
 from tests.formats.writers import assert_holds, sample_tensors, write_gguf, write_safetensors, write_sharded_safetensors
 
 TENSORS = sample_tensors()
@@ -92,23 +91,44 @@ def test_a_repository_with_one_sharded_gguf_opens(hub):
 @pytest.mark.parametrize(
     ("failure", "reason"),
     [
-        (errors.RepositoryNotFoundError("404", response=Mock()), "the hub has no such repository"),
-        (errors.GatedRepoError("403", response=Mock()), "the hub repository is gated"),
-        (errors.HfHubHTTPError("", response=Mock(status_code=503)), "the hub answered with HTTP status 503"),
-        (errors.OfflineModeIsEnabled(), "HF_HUB_OFFLINE forbids"),
-        (Exception("no route\nto host"), r"the request to the hub failed \(no route\)"),
+        ((404, {"X-Error-Code": "RepoNotFound"}), "the hub has no such repository"),
+        ((401, {"X-Error-Message": "Invalid credentials in Authorization header"}), "the hub refuses access"),
+        ((503, {}), "the hub answered with HTTP status 503"),
+        (SILENCE, r"the request to the hub failed \(timed out\)"),
     ],
 )
-def test_a_hub_failure_says_that_there_is_no_such_path_either(hub, failure, reason):
+def test_a_hub_failure_says_that_there_is_no_such_path_either(hub, monkeypatch, failure, reason):
     hub.failure = failure
+    if failure == SILENCE:
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.1)
     with pytest.raises(NotFoundError, match=f"^owner/name: there is no such file or folder, and {reason}"):
         gg.load_weights("owner/name")
 
 
-def test_a_failed_download_names_the_file(hub, monkeypatch):
+def test_offline_mode_asks_nothing(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(NotFoundError, match="HF_HUB_OFFLINE forbids"):
+        gg.load_weights("owner/name")
+    assert not hub.listed
+
+
+@pytest.mark.parametrize(
+    ("failure", "reason"),
+    [
+        ((401, {"X-Error-Code": "GatedRepo"}), "the hub repository is gated"),
+        ((403, {}), "the hub answered with HTTP status 403"),
+    ],
+)
+def test_a_failed_download_names_the_file_and_the_cause(hub, failure, reason):
     (hub.folder / "model.gguf").touch()
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", Mock(side_effect=OSError("disk full")))
-    with pytest.raises(NotFoundError, match=r"cannot download model\.gguf.*disk full"):
+    hub.download_failure = failure
+    with pytest.raises(NotFoundError, match=rf"cannot download model\.gguf: {reason}"):
+        gg.load_weights("owner/name")
+
+
+def test_a_cache_that_cannot_be_written_is_not_blamed_on_the_hub(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(write_gguf(hub.folder / "model.gguf", TENSORS)))
+    with pytest.raises(NotFoundError, match=r"cannot download model\.gguf: \[Errno \d+\] Not a directory"):
         gg.load_weights("owner/name")
 
 
@@ -153,14 +173,15 @@ def test_a_tag_that_does_not_pick_one_file_lists_the_choices(quantised, tag, err
     assert not quantised.downloaded
 
 
-def test_an_earlier_download_opens_offline(hub):
-    cached, commit = Path(huggingface_hub.constants.HF_HUB_CACHE, "models--owner--name"), "a" * 40
-    (cached / "snapshots" / commit).mkdir(parents=True)
-    (cached / "refs").mkdir()
-    (cached / "refs" / "main").write_text(commit)
-    write_safetensors(cached / "snapshots" / commit / "model.safetensors", TENSORS)
-    write_gguf(cached / "snapshots" / commit / "m-Q4_0.gguf", {"odd": TENSORS["odd"]})
-    hub.failure = errors.OfflineModeIsEnabled()
+@pytest.mark.parametrize("failure", [(503, {}), SILENCE, None], ids=["down", "silent", "offline"])
+def test_an_earlier_download_opens_without_the_hub(hub, monkeypatch, failure):
+    write_safetensors(hub.folder / "model.safetensors", TENSORS)
+    for tag in ("Q4_0", "Q8_0"):
+        write_gguf(hub.folder / f"m-{tag}.gguf", {"odd": TENSORS["odd"]})
+    gg.load_weights("owner/name"), gg.load_weights("owner/name:Q4_0")
+    hub.failure = failure
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", not failure)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.1)
     assert_holds(gg.load_weights("owner/name"), TENSORS)
     assert list(gg.load_weights("owner/name:Q4_0")) == ["odd"]
     with pytest.raises(NotFoundError, match="the hub does not answer, and the earlier download has m-Q4_0"):

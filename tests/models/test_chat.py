@@ -100,6 +100,7 @@ def test_a_model_without_a_template_says_so(tmp_path, form):
 def test_templates_have_transformers_helpers():
     assert render("{{ {'a': '<é>'} | tojson }}") == '{"a": "<é>"}'
     assert render("{% for x in 'ab' %}{% generation %}{{ x }}{% endgeneration %}{% break %}{% endfor %}") == "a"
+    assert render("{{ tools is none and documents is none }}") == "True"
     assert render("{{ strftime_now('%Y') }}").isdigit()
     with pytest.raises(ArgumentError, match="refuses this conversation: roles must alternate"):
         render("{{ raise_exception('roles must alternate') }}")

@@ -106,6 +106,16 @@ def test_a_tokenizer_from_the_hub_downloads_no_weights(hub):
     assert hub.downloaded == {"tokenizer.json", "config.json"}
 
 
+def test_a_model_that_was_loaded_once_has_its_chat_template_offline(hub):
+    TinyLlama().save_checkpoint(hub.folder)
+    (hub.folder / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    load_tokenizer("owner/name")
+    hub.failure = 503, {}
+    assert "Hello" in load_tokenizer("owner/name").chat_template.render([{"role": "user", "content": "Hello"}])
+    with pytest.raises(NotFoundError, match=r"no GGUF or safetensors file here \(this is an earlier download"):
+        load("owner/name")
+
+
 def test_an_unknown_architecture_is_refused_before_its_weights_are_downloaded(hub):
     TinyLlama(model_type="mamba").save_checkpoint(hub.folder)
     with pytest.raises(FormatError, match="not a known architecture"):
