@@ -10,13 +10,9 @@ from collections.abc import Callable
 from fractions import Fraction
 from math import inf, nan, pi
 
-import numpy as np
-
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.values import F32, F64, I32, I64, Type, Value
-
-_LN2 = math.log(2)
-_LN2_HIGH = round(_LN2 * 2**12) / 2**12  # few bits, so that its product with an exponent is exact
+from ggjit.kernels.series import LN2, LN2_HIGH, erfc_excess, polynomial, turns_per_radian
 
 
 def _format(x: Value) -> tuple[Type, int, int]:
@@ -25,10 +21,9 @@ def _format(x: Value) -> tuple[Type, int, int]:
 
 
 def _fitted(x: Value, function: Callable[[float], float], low: float, high: float, degree: int) -> Value:
-    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
-    *others, leading = map(float, fit.convert(kind=np.polynomial.Polynomial).coef.real)
+    leading, *others = polynomial(function, low, high, degree)
     total = x.like(leading)
-    for coefficient in reversed(others):
+    for coefficient in others:
         total = total.fma(x, coefficient)
     return total
 
@@ -58,10 +53,10 @@ def _power_of_two(exponent: Value, like: Value) -> Value:
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """n and p such that exp(x) = 2^n · (1 + p)."""
-    whole, exponent = nearest(x, 1 / _LN2)
-    rest = whole.fma(_LN2_HIGH - _LN2, whole.fma(-_LN2_HIGH, x))
+    whole, exponent = nearest(x, 1 / LN2)
+    rest = whole.fma(LN2_HIGH - LN2, whole.fma(-LN2_HIGH, x))
     degree = 5 if x.element == F32 else 9
-    return exponent, rest * _fitted(rest, lambda r: math.expm1(r) / r, -_LN2 / 2, _LN2 / 2, degree)
+    return exponent, rest * _fitted(rest, lambda r: math.expm1(r) / r, -LN2 / 2, LN2 / 2, degree)
 
 
 def quick_exp(x: Value) -> Value:
@@ -93,7 +88,7 @@ def log(x: Value) -> Value:
     m = ((shifted & (2**mantissa - 1)) + root).bitcast(x.element)
     s = (m - 1) / (m + 1)
     series = _fitted(s * s, lambda z: 2 * math.atanh(z**0.5) / z**0.5, 0, 0.03, 3 if x.element == F32 else 6)
-    result = exponent.fma(_LN2, s * series)
+    result = exponent.fma(LN2, s * series)
     return ((x > 0) & (x < inf)).select(result, (x == 0).select(-inf, (x < 0).select(nan, x)))
 
 
@@ -117,14 +112,9 @@ def tanh(x: Value) -> Value:
 
 
 def _log_erfc(x: Value) -> Value:
-    """log(erfc(|x|)), as −a · (a + g), where g is smooth in u = 2 / (2 + a) − 0.5."""
-
-    def g(u: float) -> float:
-        a = 2 / (u + 0.5) - 2
-        return -math.log(math.erfc(a)) / a - a
-
+    """log(erfc(|x|))."""
     a = abs(x).at_most(10)
-    return -a * (a + _fitted(2 / (2 + a) - 0.5, g, 2 / 12 - 0.5, 0.5, 9))
+    return -a * (a + _fitted(2 / (2 + a) - 0.5, erfc_excess, 2 / 12 - 0.5, 0.5, 9))
 
 
 def erf(x: Value) -> Value:
@@ -151,11 +141,7 @@ def sin_cos_of_turns(turns: Value) -> tuple[Value, Value]:
 
 def _turns_of_powers_of_two() -> list[int]:
     """For each float32 exponent, the turns that one unit in its last place makes: a 64-bit fraction."""
-    precise_pi = 4 * sum(  # Machin's formula
-        Fraction((-1) ** n, 2 * n + 1) * (Fraction(4, 5 ** (2 * n + 1)) - Fraction(1, 239 ** (2 * n + 1)))
-        for n in range(45)
-    )
-    return [int(Fraction(2) ** (exponent - 150 + 64) / (2 * precise_pi)) % 2**64 for exponent in range(256)]
+    return [int(Fraction(2) ** (exponent - 150 + 64) * turns_per_radian()) % 2**64 for exponent in range(256)]
 
 
 def sin_cos(x: Value) -> tuple[Value, Value]:

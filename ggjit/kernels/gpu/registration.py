@@ -29,7 +29,7 @@ def has_int8_dot(target: Target) -> Support | bool:
     return target.int8_dot or no("the device has no packed int8 dot product")
 
 
-def within_limits(match: Match) -> Support:
+def within_limits(match: Match, piecemeal: bool = False) -> Support:
     target, inside = match.target, set(match.nodes)
     tensors = [match.root, *dict.fromkeys(x for node in match.nodes for x in node.inputs if x not in inside)]
     if any(tensor.dtype is FLOAT64 for tensor in (*tensors, *match.nodes)):
@@ -39,7 +39,8 @@ def within_limits(match: Match) -> Support:
         indices = size // 4, size // tensor.dtype.block_bytes * tensor.dtype.block_size, upper(product(tensor.shape))
         if max(*indices, *(dim.max for dim in dims_in(tensor.layout))) > _MAX_INDEX:
             return no(f"{tensor} is too large for 32-bit indices")
-    if (needed := sum(target.bindings_for(window.size) for window in windows) + _SPARE_BINDINGS) > target.bindings:
+    result, *operands = (target.bindings_for(window.size) for window in windows)
+    if (needed := result + (max(operands) if piecemeal else sum(operands)) + _SPARE_BINDINGS) > target.bindings:
         return no(f"it needs {needed} bindings of up to {target.binding_bytes} bytes; the device has {target.bindings}")
     return YES
 
@@ -52,12 +53,13 @@ def gpu_kernel(
     supports: Callable[[Match], Support | bool] = lambda match: True,
     attrs: Collection[str] = (),
     reduces: bool = False,
+    piecemeal: bool = False,
     backends: Collection[str] = BACKENDS,
 ) -> Callable[[Generator], Generator]:
     """Registers `generate(match, selection)`, which gives the launches that compute a match, in order.
 
     A kernel that `reduces` across threads is also registered as NAME_subgroup, one priority higher, for the devices
-    on which the builder does that with shuffles.
+    on which the builder does that with shuffles. One that is `piecemeal` has a launch for each operand.
     """
     variants = [(name, priority, requires)]
     if reduces:
@@ -72,7 +74,7 @@ def gpu_kernel(
                     backend=backend,
                     priority=rank,
                     requires=hardware,
-                    supports=lambda match: supports(match) and within_limits(match),
+                    supports=lambda match: supports(match) and within_limits(match, piecemeal),
                     attrs=attrs,
                 )(generate)
         return generate

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import inf
 
-import numpy as np
-
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.kernels.cpu.expressions import no_float64, overwritable
 from ggjit.kernels.cpu.functions import quick_exp
@@ -16,9 +14,7 @@ from ggjit.kernels.cpu.memory import Lanes, View, in_memory_order
 from ggjit.kernels.jit.values import F32, F64, Value
 from ggjit.kernels.registry import Match, register_kernel
 from ggjit.kernels.selection import Selection
-
-LOWEST = float(np.finfo(np.float32).min)
-"""A running maximum starts here, not at −inf, so that a row of −inf gives weights of 0 and not NaN."""
+from ggjit.kernels.series import LOWEST as LOWEST
 
 
 def reciprocal_or_zero(total: Value) -> Value:
