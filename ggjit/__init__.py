@@ -11,6 +11,7 @@ from ggjit.backends.backend import Backend
 from ggjit.backends.device import Device
 from ggjit.backends.event import Event
 from ggjit.backends.lookup import find_kernels
+from ggjit.backends.mpi import start_mpi
 from ggjit.backends.registry import device, devices, register_backend
 from ggjit.buffers.bindings import alloc_tensors
 from ggjit.buffers.buffer import Buffer, BufferType
@@ -222,6 +223,7 @@ __all__ = [
     "sqrt",
     "squeeze",
     "stack",
+    "start_mpi",
     "state",
     "subtract",
     "sum",

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.mpi.launching import LOOPBACK
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -13,6 +15,7 @@ def pytest_configure(config):
     """Tests keep their generated code out of the user's cache, and start from the default settings."""
     for name in ("GGJIT_THREADS", "GGJIT_DEBUG"):
         os.environ.pop(name, None)
+    os.environ.update(LOOPBACK)  # for any process that starts MPI
     os.environ.setdefault("GGJIT_CACHE_DIR", str(ROOT / ".code_cache"))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 

@@ -6,10 +6,23 @@ from typing import Annotated
 
 import typer
 
+from ggjit import start_mpi
 from ggjit.cli.terminal import note
 from ggjit.models import load
 from ggjit.models.checkpoint import ENCODABLE
 from ggjit.models.model import Model
+
+
+def _is_remote(device: str) -> bool:
+    return device.partition(":")[0] == "mpi"
+
+
+def _join_ranks(devices: list[str] | None) -> list[str] | None:
+    """Under mpiexec every rank runs the command. All but rank 0 stay here, and serve it."""
+    if any(map(_is_remote, devices or ())):
+        start_mpi()
+    return devices
+
 
 ModelName = Annotated[
     str,
@@ -26,7 +39,8 @@ Quantize = Annotated[
 ]
 Threads = Annotated[int | None, typer.Option(help="CPU threads; by default one per core.")]
 Devices = Annotated[
-    list[str] | None, typer.Option("--device", metavar="NAME", help="Use this device; repeat for several.")
+    list[str] | None,
+    typer.Option("--device", metavar="NAME", callback=_join_ranks, help="Use this device; repeat for several."),
 ]
 Temperature = Annotated[float, typer.Option(help="0 always picks the likeliest token.")]
 TopK = Annotated[int, typer.Option(help="Keep this many tokens; 0 keeps all.")]
@@ -41,6 +55,7 @@ def load_model(
     start = time.perf_counter()
     if sys.stderr.isatty():  # elsewhere, a failure leaves its one line and no other
         note(f"loading {name}")
-    model = load(name, context=context, quantize=quantize, devices=devices or None, threads=threads)
+    balance = len(set(filter(_is_remote, devices or ()))) > 1
+    model = load(name, context=context, quantize=quantize, devices=devices or None, threads=threads, balance=balance)
     note(f"loaded in {time.perf_counter() - start:.1f} s")
     return model

@@ -1,8 +1,19 @@
 """The inputs of a model's plan: the tokens of one call, their positions, and whose logits are wanted."""
 
+import math
+
 import ggjit as gg
 
 MAX_TOKENS = 512  # a longer prompt goes in pieces, which bounds the memory for activations
+_PIECES_A_STAGE = 8  # stages wait while a pipeline fills and drains, for less than 1/8 of the time
+_PIECE_STEP = 64  # fewer tokens would not repay reading the weights
+
+
+def piece_size(tokens: int, stages: int) -> int:
+    """How many tokens of a prompt go in one call, when several devices can each work on another call."""
+    if stages == 1:
+        return MAX_TOKENS
+    return min(math.ceil(tokens / (stages * _PIECES_A_STAGE * _PIECE_STEP)) * _PIECE_STEP, MAX_TOKENS)
 
 
 class Batch:

@@ -33,7 +33,7 @@ def load(
 
     `context` is the number of tokens that the cache holds: by default as many as the model was trained
     on, up to 4,096. `quantize` names a dtype for the matrices that are stored as floats. `devices`,
-    `threads` and `balance` go to `compile`.
+    `threads` and `balance` go to `compile`; a balanced model pipelines a long prompt over its devices.
     """
     if context is not None:
         check_integer("context", context, minimum=1)
@@ -44,7 +44,8 @@ def load(
     logits = checkpoint.architecture(checkpoint, Batch(context)).logits()
     checkpoint.check_all_used()
     plan = gg.compile(logits, devices=devices, threads=threads, balance=balance)
-    return Model(plan, tokenizer, context, vocabulary=int(logits.shape[-1]))
+    stages = len({split.device for split in plan.splits}) if balance else 1
+    return Model(plan, tokenizer, context, int(logits.shape[-1]), stages)
 
 
 def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:

@@ -11,22 +11,25 @@ from numpy.typing import NDArray
 import ggjit as gg
 from ggjit.errors import ArgumentError, BoundsError, NotFoundError
 from ggjit.models.arguments import Tokens, check_integer, token_list
-from ggjit.models.batch import MAX_TOKENS
+from ggjit.models.batch import piece_size
 from ggjit.models.chat import Messages
 from ggjit.models.sampling import Sampler
 from ggjit.models.tokenizer import Tokenizer
 
 DEFAULT_MAX_TOKENS = 256
 
+_Inputs = dict[str, NDArray[np.int32]]
+
 
 class Model:
     """What `load` returns. A call that fails or is interrupted leaves the model ready for the next."""
 
-    def __init__(self, plan: gg.Plan, tokenizer: Tokenizer | None, context: int, vocabulary: int) -> None:
+    def __init__(self, plan: gg.Plan, tokenizer: Tokenizer | None, context: int, vocabulary: int, stages: int) -> None:
+        """`stages` is the number of devices that can each work on another piece of a prompt."""
         self.plan = plan
         self.context = context
         self.vocabulary = vocabulary
-        self._tokenizer = tokenizer
+        self._tokenizer, self._stages = tokenizer, stages
         self._cached: list[int] = []  # the plan never reads the cache's rows past these
         self._counting = np.arange(context, dtype=np.int32)
         self._lock = threading.RLock()
@@ -55,7 +58,8 @@ class Model:
         with self._lock:
             if self.position + len(ids) > self.context:
                 raise self._full(f"it holds {self.position} and cannot take {len(ids)} more")
-            pieces = [self._run_piece(ids, start, all) for start in range(0, len(ids), MAX_TOKENS)]
+            size = piece_size(len(ids), self._stages)
+            pieces = self._run([self._piece(ids, start, size, all) for start in range(0, len(ids), size)])
             logits = np.concatenate(pieces) if all else pieces[-1][0]
             self._cached += ids
         return logits
@@ -105,14 +109,23 @@ class Model:
             same = takewhile(bool, map(operator.eq, self._cached, tokens))
             del self._cached[sum(same) :]
 
-    def _run_piece(self, ids: list[int], start: int, all: bool) -> NDArray[np.float32]:
-        tokens = np.array(ids[start : start + MAX_TOKENS], np.int32)
+    def _piece(self, ids: list[int], start: int, size: int, all: bool) -> _Inputs:
+        tokens = np.array(ids[start : start + size], np.int32)
         first_wanted = 0 if all else len(ids) - 1 - start  # past the end, in every piece but the last
         positions = self._counting[self.position + start :][: len(tokens)]
-        logits: NDArray[np.float32] = self.plan(
-            tokens=tokens, positions=positions, rows=self._counting[first_wanted : len(tokens)]
-        )
-        return logits
+        return {"tokens": tokens, "positions": positions, "rows": self._counting[first_wanted : len(tokens)]}
+
+    def _run(self, pieces: list[_Inputs]) -> list[NDArray[np.float32]]:
+        if self._stages == 1 or len(pieces) == 1:
+            return [self.plan(**piece) for piece in pieces]
+        futures = []
+        try:
+            for piece in pieces:
+                futures.append(self.plan.submit(piece))
+            return [future.result() for future in futures]
+        finally:
+            for future in futures:
+                future.cancel()
 
     def _full(self, detail: str) -> BoundsError:
         return BoundsError(

@@ -1,0 +1,180 @@
+"""Turns tensors into the nodes of a message, and back. It knows no op: a node is a name and plain attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ggjit.backends.mpi import messages
+from ggjit.errors import GraphError
+from ggjit.graph import dims
+from ggjit.graph.bundles import Bundle, Result
+from ggjit.graph.dims import Expr, Size
+from ggjit.graph.dtypes import BYTES, Array, as_dtype
+from ggjit.graph.leaves import Constant, Source
+from ggjit.graph.op import OPS
+from ggjit.graph.state import State, Write
+from ggjit.graph.tensor import Tensor
+
+
+class ValuesNeeded(BaseException):
+    """Not an `Exception`, which a kernel's check may swallow as a no."""
+
+
+class AbsentSource(Source):
+    """A constant's bytes stay on rank 0 until there is a buffer for them."""
+
+    def __init__(self) -> None:
+        pass
+
+    @property
+    def memory(self) -> Array:  # type: ignore[override]
+        raise ValuesNeeded("the values of a constant were read too late to send them")
+
+
+def as_text(text: str) -> str:
+    """With any lone surrogate spelled out, as UTF-8 has none."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def write_attribute(value: Any) -> messages.Attribute:
+    if isinstance(value, tuple):
+        return messages.Tuple([write_attribute(item) for item in value])
+    if isinstance(value, Expr):
+        return _write_size(value)
+    value = value.item() if isinstance(value, np.generic) else value
+    if type(value) is int:
+        fits = -(2**63) <= value < 2**64
+    else:
+        fits = as_text(value) == value if type(value) is str else value is None or type(value) in (bool, float)
+    if not fits:
+        raise GraphError(f"{value!r} is not plain data, so it cannot be sent to another rank")
+    return value  # type: ignore[no-any-return]
+
+
+def read_attribute(value: messages.Attribute) -> Any:
+    if isinstance(value, messages.Tuple):
+        return tuple(map(read_attribute, value.items))
+    return _read_size(value) if isinstance(value, messages.Polynomial) else value
+
+
+def _write_size(size: Size) -> messages.Size:
+    def variable(each: Any) -> messages.Dim | messages.Quotient | messages.PositivePart:
+        match [*map(_write_size, each.operands)]:
+            case [dividend, divisor]:
+                return messages.Quotient(dividend, divisor)
+            case [operand]:
+                return messages.PositivePart(operand)
+        return messages.Dim(str(write_attribute(each.text)), each.low, each.high)
+
+    if not isinstance(size, Expr):
+        return int(size)
+    return messages.Polynomial([(factor, [*map(variable, monomial)]) for monomial, factor in size.terms.items()])
+
+
+def _read_size(size: messages.Size) -> Size:
+    def variable(each: messages.Dim | messages.Quotient | messages.PositivePart) -> Size:
+        if isinstance(each, messages.Dim):
+            return dims.Dim(each.name, min=each.min, max=each.max)
+        if isinstance(each, messages.PositivePart):
+            return dims.positive_part(_read_size(each.operand))
+        return dims.as_size(_read_size(each.dividend) // _read_size(each.divisor))
+
+    if isinstance(size, int):
+        return size
+    return dims.as_size(sum(factor * dims.product(map(variable, monomial)) for factor, monomial in size.terms))
+
+
+def write_form(tensor: Tensor | Result) -> messages.Form:
+    return messages.Form([*map(_write_size, tensor.shape)], tensor.dtype.name)
+
+
+def read_form(form: messages.Form) -> Result:
+    shape = tuple(map(_read_size, form.shape))
+    if any(dims.upper(size) < 0 for size in shape):
+        raise GraphError(f"{shape} is not a shape")
+    return Result(shape, BYTES if form.dtype == BYTES.name else as_dtype(form.dtype))
+
+
+def leaf_kind(tensor: Tensor) -> str:
+    """The leaf that stands for a tensor which comes from outside a graph."""
+    return "constant" if isinstance(tensor, Constant) else "state" if isinstance(tensor, State | Write) else "input"
+
+
+class Writer:
+    """Lists some nodes, with the views that they read through, and a leaf for each tensor behind those."""
+
+    def __init__(self, nodes: Iterable[Tensor] = (), *, names: bool = True, values: bool = False) -> None:
+        self._names, self._values = names, values
+        self.numbers: dict[Tensor, int] = {}
+        self.nodes: list[messages.Node] = []
+        for node in nodes:
+            if node.is_leaf or node.is_view:
+                self.operand(node)
+            else:
+                self._add_node(node)
+
+    def operand(self, tensor: Tensor) -> int:
+        views, base = [], tensor
+        while base.is_view and base not in self.numbers:
+            views.append(base)
+            base = base.inputs[0]
+        if base not in self.numbers:
+            values = messages.Payload.of(base.source.memory) if self._values and isinstance(base, Constant) else None
+            self._add(base, leaf_kind(base), values=values)
+        for view in reversed(views):
+            self._add_node(view)
+        return self.numbers[tensor]
+
+    def _add_node(self, node: Tensor) -> None:
+        self._add(
+            node,
+            as_text(node.op),
+            inputs=tuple(map(self.operand, node.inputs)),
+            after=tuple(self.numbers[earlier] for earlier in node.after if earlier in self.numbers),
+            attrs={name: write_attribute(value) for name, value in node.attrs.items()},
+            results=[*map(write_form, node.results)] if isinstance(node, Bundle) else None,
+        )
+
+    def _add(self, tensor: Tensor, op: str, **fields: Any) -> None:
+        name = as_text(tensor.name) if tensor.name and self._names else None
+        self.numbers[tensor] = len(self.nodes)
+        self.nodes.append(messages.Node(op, write_form(tensor), name, **fields))
+
+
+def read(nodes: Sequence[messages.Node]) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    for number, node in enumerate(nodes):
+        if node.op not in OPS:
+            raise GraphError(f"the op {node.op!r} is not defined on this rank")
+        if any(earlier >= number for earlier in (*node.inputs, *node.after)):
+            raise GraphError(f"node {number}, {node.op}, needs a node that does not come before it")
+        form = read_form(node.form)
+        tensor = _tensor(node, form, [tensors[earlier] for earlier in node.inputs], number)
+        if tensor.dtype is not form.dtype or len(tensor.layout.shape) != len(form.shape):
+            raise GraphError(f"node {number} is {tensor}, but was sent as {form.shape} {form.dtype}")
+        tensor.name, tensor.after = node.name, tuple(tensors[earlier] for earlier in node.after)
+        tensors.append(tensor)
+    return tensors
+
+
+def _tensor(node: messages.Node, form: Result, inputs: list[Tensor], number: int) -> Tensor:
+    attrs = {name: read_attribute(value) for name, value in node.attrs.items()}
+    if node.op == "input":
+        return Tensor("input", (), *form, name=str(number))
+    if node.op == "state":
+        return State(*form)
+    if node.op == "constant":
+        constant = Constant(AbsentSource() if node.values is None else Source(node.values.array), *form)
+        if node.values is not None and node.values.size != constant.max_bytes:
+            raise GraphError(f"{constant} came with {node.values.size} bytes")
+        return constant
+    if OPS[node.op].writes_state:
+        if not inputs or not isinstance(inputs[0], State | Write):
+            raise GraphError(f"node {number}, {node.op}, has no state to write to")
+        return Write(node.op, inputs[0], *inputs[1:], **attrs)
+    if node.results is not None:
+        return Bundle(node.op, inputs, [*map(read_form, node.results)], **attrs)
+    return Tensor(node.op, inputs, *form, **attrs)

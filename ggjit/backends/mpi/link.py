@@ -1,0 +1,128 @@
+"""Carries messages between ranks. One thread turns the link and makes every MPI call; any thread may send."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from mpi4py import MPI
+
+from ggjit.backends.mpi import messages
+from ggjit.backends.mpi.messages import Fault, Item
+from ggjit.errors import DeviceError
+from ggjit.graph.dtypes import Array
+
+GRACE_SECONDS = 3
+"""How long a job that must end is given to do so in good order."""
+
+_MESSAGE, _PAYLOAD = 0, 1  # tags
+_PIECE_BYTES = 16 << 20  # MPI counts in 32 bits, and a rank that is out of memory needs one piece to discard them
+
+# MPI's own waits spin, so the link polls. It sleeps for a share of the time since anything happened: the share
+# is the most that a wait can be lengthened by.
+_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 1 / 32, 50e-6, 5e-3
+
+
+def _pause(since: float) -> float:
+    return min(max((time.monotonic() - since) * _PAUSE_SHARE, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+
+
+def _finish(request: MPI.Request) -> None:
+    start = time.monotonic()
+    while not request.Test():
+        time.sleep(_pause(start))
+
+
+def _pieces(array: Array) -> Iterator[Array]:
+    return (array[start : start + _PIECE_BYTES] for start in range(0, array.size, _PIECE_BYTES))
+
+
+class Link:
+    """Every rank makes one. An empty message is a rank's last, in every version."""
+
+    def __init__(self) -> None:
+        if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+            raise DeviceError("MPI was started without threads; ggjit needs at least MPI_THREAD_SERIALIZED")
+        self._comm, request = MPI.COMM_WORLD.Idup()  # the program's own messages cannot be taken for ours
+        _finish(request)
+        self.rank, self.size = self._comm.Get_rank(), self._comm.Get_size()
+        self.active_at = time.monotonic()
+        self.departed: set[int] = set()
+        """The ranks that have closed their links."""
+        self._outgoing: queue.SimpleQueue[tuple[int, bytes, list[Array]] | None] = queue.SimpleQueue()
+        self._sending: list[MPI.Request] = []  # each keeps its bytes alive
+        self._status = MPI.Status()
+
+    def send(self, rank: int, items: Sequence[Item]) -> None:
+        self._outgoing.put((rank, *messages.encode(items)))
+
+    def wake(self) -> None:
+        """Ends the pause of `turn`."""
+        self._outgoing.put(None)
+
+    def turn(self) -> Iterator[tuple[int, Item]]:
+        """Pauses, sends, and yields what has come, with its sender. A message that cannot be read is a `Fault`."""
+        with contextlib.suppress(queue.Empty):
+            self._start(self._outgoing.get(timeout=_pause(self.active_at)))
+            while True:
+                self._start(self._outgoing.get_nowait())
+        self._retire()
+        yield from self._arrivals()
+
+    def _arrivals(self) -> Iterator[tuple[int, Item]]:
+        while found := self._comm.Improbe(MPI.ANY_SOURCE, _MESSAGE, self._status):
+            rank, message = self._status.Get_source(), bytearray(self._status.Get_count())
+            _finish(found.Irecv(message))
+            yield from ((rank, item) for item in self._read(rank, bytes(message)))
+            self.active_at = time.monotonic()
+
+    def _start(self, outgoing: tuple[int, bytes, list[Array]] | None) -> None:
+        self.active_at = time.monotonic()
+        if outgoing:
+            rank, message, payloads = outgoing
+            self._sending.append(self._comm.Isend(message, rank, _MESSAGE))
+            self._sending += [self._comm.Isend(piece, rank, _PAYLOAD) for each in payloads for piece in _pieces(each)]
+
+    def _retire(self) -> None:
+        unfinished = [request for request in self._sending if not request.Test()]
+        if len(unfinished) < len(self._sending):
+            self._sending, self.active_at = unfinished, time.monotonic()
+
+    def _read(self, rank: int, message: bytes) -> list[Item]:
+        if not message:
+            self.departed.add(rank)
+            return []
+        try:
+            items, payloads = messages.decode(message)
+        except DeviceError as error:
+            return [Fault(f"rank {rank} {error}")]
+        for payload in payloads:
+            for start in range(0, payload.size, _PIECE_BYTES):
+                size = min(_PIECE_BYTES, payload.size - start)
+                piece = np.empty(size, np.uint8) if payload.memory is None else payload.memory[start : start + size]
+                _finish(self._comm.Irecv(piece, rank, _PAYLOAD))
+        return items
+
+    def close(self) -> None:
+        """Takes leave of every rank and waits for theirs, so that MPI ends with no message on its way."""
+        others = set(range(self.size)) - {self.rank}
+        for rank in others:
+            self._start((rank, b"", []))
+        while self._sending or others - self.departed:
+            time.sleep(_pause(self.active_at))
+            self._retire()
+            for _ in self._arrivals():
+                pass
+
+
+def on_finalize(action: Callable[[], None]) -> None:
+    """For a program that ends MPI itself. The attributes of this communicator are deleted before all else."""
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: action()), True)
+
+
+def abort(status: int) -> None:
+    """Ends every rank at once."""
+    MPI.COMM_WORLD.Abort(status)

@@ -1,0 +1,158 @@
+"""Another rank's memory, as buffer types and buffers on rank 0."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ggjit.backends.mpi import graphs, messages
+from ggjit.backends.mpi.cluster import Job
+from ggjit.buffers.buffer import Buffer, BufferType
+from ggjit.buffers.packed import PackedWeights
+from ggjit.errors import OutOfMemoryError
+from ggjit.graph.arrays import raw_bytes
+from ggjit.graph.bundles import Result
+from ggjit.graph.dims import key
+from ggjit.graph.dtypes import Array
+from ggjit.graph.layout import Layout
+from ggjit.graph.leaves import Constant, Source
+from ggjit.graph.tensor import Tensor
+from ggjit.locks import Lock
+
+if TYPE_CHECKING:
+    from ggjit.backends.mpi.device import RemoteDevice
+
+_REMEMBERED_TWINS = 4096
+
+
+class Twin(NamedTuple):
+    """What stands for a tensor on the other rank, whose buffers may lay tensors out in their own way."""
+
+    graph: Job
+    number: int
+    size: int
+    """In a buffer."""
+
+
+class _Origin(NamedTuple):
+    layout: Layout
+
+
+class RemoteWeights(PackedWeights):
+    """A constant that the rank's backend added. The rank makes it from the plain bytes, so plans share it."""
+
+    def __init__(self, source: Source, form: Result, layout: Layout, memory: RemoteMemory, twin: Twin) -> None:
+        Constant.__init__(self, source, *form)
+        self.origin, self.buffer_type = _Origin(layout), memory  # type: ignore[assignment]
+        self.remote = twin
+
+
+class Ledger:
+    """The bytes in all the buffers of one rank."""
+
+    def __init__(self, free: int) -> None:
+        self.free = free
+        self.lock = Lock()
+
+    def give_back(self, size: int) -> None:
+        with self.lock:
+            self.free += size
+
+
+class RemoteMemory(BufferType):
+    """The buffer type of the rank's device, which has number 0, or one in which it packs weights."""
+
+    def __init__(self, device: RemoteDevice, number: int, name: str) -> None:
+        self.device, self.number, self.name = device, number, name
+        self.alignment, self.max_size = device.served.alignment, device.served.max_size
+        self._twins: dict[object, Twin] = {}
+
+    def alloc_buffer(self, size: int) -> RemoteBuffer:
+        device, ledger = self.device, self.device.ledger
+        with ledger.lock:
+            if size > ledger.free:
+                raise OutOfMemoryError(f"{device.label} has {ledger.free:,} bytes free, and cannot give {size:,}")
+            (job := device.run(messages.Allocate(self.number, size))).wait()
+            buffer = RemoteBuffer(self, size, job)
+            ledger.free -= size
+        weakref.finalize(buffer, ledger.give_back, size)
+        return buffer
+
+    def alloc_size(self, tensor: Tensor) -> int:
+        return self.twin(tensor).size
+
+    def twin(self, tensor: Tensor) -> Twin:
+        if isinstance(tensor, RemoteWeights):
+            return tensor.remote
+        kind = graphs.leaf_kind(tensor)
+        if not (twin := self._twins.get(likeness := (kind, tensor.dtype.name, key(tensor.shape)))):
+            if len(self._twins) >= _REMEMBERED_TWINS:
+                self._twins.clear()
+            graph = self.device.run(messages.Load([messages.Node(kind, graphs.write_form(tensor), None)]))
+            twin = self._twins[likeness] = Twin(graph, 0, self.device.run(messages.Measure(), graph).answer(int))
+        return twin
+
+
+class RemoteBuffer(Buffer):
+    """The methods that end in `_job` return at once. The rest wait, as any buffer's do."""
+
+    type: RemoteMemory
+
+    def __init__(self, type: RemoteMemory, size: int, job: Job) -> None:
+        super().__init__(type, size)
+        self.job, self._device = job, type.device
+
+    def set(self, data: Array, offset: int = 0) -> None:
+        self.span(offset, data.nbytes)
+        self._device.run(messages.Write(offset, _payload(data)), self.job).wait()
+
+    def get(self, offset: int = 0, size: int | None = None) -> Array:
+        return self._fetched(self._read_job(offset, size, ()))
+
+    def copy(self, source: Buffer, size: int, source_offset: int = 0, offset: int = 0) -> None:
+        if isinstance(source, RemoteBuffer):
+            self.copy_job(source, size, source_offset, offset, ()).wait()
+        else:
+            super().copy(source, size, source_offset, offset)
+
+    def clear(self, value: int = 0) -> None:
+        self._device.run(messages.Clear(int(np.uint8(value))), self.job).wait()
+
+    def set_tensor(self, tensor: Tensor, data: Array, offset: int) -> None:
+        self.set_tensor_job(tensor, data, offset, ()).wait()
+
+    def get_tensor(self, tensor: Tensor, size: int, offset: int) -> Array:
+        return self._fetched(self.get_tensor_job(tensor, size, offset, ())).view(tensor.dtype.dtype)
+
+    def set_tensor_job(self, tensor: Tensor, data: Array, offset: int, after: Iterable[Job]) -> Job:
+        self.span(offset, 0)
+        graph, number, _ = self.type.twin(tensor)
+        return self._device.run(messages.Write(offset, _payload(data), number), self.job, graph, after=after)
+
+    def get_tensor_job(self, tensor: Tensor, size: int, offset: int, after: Iterable[Job]) -> Job:
+        self.span(offset, 0)
+        graph, number, _ = self.type.twin(tensor)
+        return self._device.run(messages.Read(offset, size, number), self.job, graph, after=after)
+
+    def copy_job(self, source: RemoteBuffer, size: int, source_offset: int, offset: int, after: Iterable[Job]) -> Job:
+        """Between two ranks, the bytes go straight from one to the other."""
+        self.span(offset, size)
+        if source._device is not self._device:
+            return self._device.run(messages.Store(offset), self.job, source._read_job(source_offset, size, after))
+        source.span(source_offset, size)
+        return self._device.run(messages.Copy(offset, source_offset, size), self.job, source.job, after=after)
+
+    def _read_job(self, offset: int, size: int | None, after: Iterable[Job]) -> Job:
+        span = self.span(offset, size)
+        return self._device.run(messages.Read(offset, span.stop - offset), self.job, after=after)
+
+    @staticmethod
+    def _fetched(job: Job) -> Array:
+        return np.require(job.answer(messages.Bytes).data.array, requirements="W")
+
+
+def _payload(data: Array) -> messages.Payload:
+    return messages.Payload.of(raw_bytes(np.ascontiguousarray(data)))
