@@ -62,14 +62,20 @@ class Pipeline:
         self._has_locks: threading.Event | None = None  # None while there is no dispatcher
 
     def submit(self, call: Call) -> Future[Any]:
+        is_dispatcher = False
         with self._changed:
             if self._has_locks is None:
                 started = threading.Event()
-                threading.Thread(target=self._dispatch, args=[started], name="ggjit-pipeline").start()
+                try:
+                    threading.Thread(target=self._dispatch, args=[started], name="ggjit-pipeline").start()
+                except RuntimeError:  # a limit on threads, or the interpreter is shutting down
+                    is_dispatcher = True
                 self._has_locks = started
             has_locks = self._has_locks
             self._waiting.append(call)
             self._changed.notify()
+        if is_dispatcher:
+            self._dispatch(has_locks)
         has_locks.wait()
         return call.future
 

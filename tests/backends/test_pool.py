@@ -3,11 +3,13 @@
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import ggjit as gg
+from ggjit.threads import for_each
 
 MODEL = """
 random = np.random.default_rng(0)
@@ -164,6 +166,21 @@ def serve():
 threading.Thread(target=serve).start()
 """
     assert run_python(script) == "2048.0\n" * 2
+
+
+def test_the_caller_does_all_the_work_if_no_thread_can_be_started(monkeypatch):
+    want = make(threads=1)(x=X)
+    monkeypatch.setattr("threading.Thread.start", Mock(side_effect=RuntimeError("can't start new thread")))
+    plan, done = make(threads=64), []
+    assert same(plan(x=X), want)
+    assert all(same(plan.submit({"x": X}).result(timeout=0), want) for _ in range(2))
+    for_each(range(5), done.append, threads=3)
+    assert done == [0, 1, 2, 3, 4]
+
+
+def test_an_error_on_any_thread_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        for_each(range(-5, 5), lambda number: 1 / number, threads=3)
 
 
 def test_an_idle_pool_sleeps(run_python):
