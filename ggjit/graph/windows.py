@@ -14,6 +14,7 @@ from ggjit.graph.op import Guard
 from ggjit.graph.tensor import Tensor
 
 CONVOLUTIONS = ("conv1d", "conv2d")
+_LARGEST = 1 << 20  # of a window's size, stride, dilation or padding, whose products must fit in 64 bits
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
@@ -58,7 +59,7 @@ def slides_of(node: Tensor) -> tuple[Slide, ...]:
 
 
 def _is_integer(value: Any, least: int) -> bool:
-    return is_size(value) and isinstance(value, int | np.integer) and bool(value >= least)
+    return is_size(value) and isinstance(value, int | np.integer) and bool(least <= value <= _LARGEST)
 
 
 def _repeated(value: Any, count: int) -> list[Any]:
@@ -69,7 +70,7 @@ def _repeated(value: Any, count: int) -> list[Any]:
 def per_axis(op: str, name: str, value: PerAxis, axes: int) -> tuple[int, ...]:
     items = _repeated(value, axes)
     if len(items) != axes or not all(_is_integer(item, 1) for item in items):
-        raise ArgumentError(f"{op}: {name}={value!r} must be a positive integer, or one for each of {axes} axes")
+        raise ArgumentError(f"{op}: {name}={value!r} must be from 1 to {_LARGEST:,}: one integer, or {axes}")
     return tuple(map(int, items))
 
 
@@ -86,8 +87,8 @@ def window_attrs(op: str, taps: Sequence[int], stride: PerAxis, padding: Padding
     pairs = [_repeated(sides, 2) for sides in _repeated(padding, len(taps))]
     if len(pairs) != len(taps) or not all(len(pair) == 2 and all(_is_integer(x, 0) for x in pair) for pair in pairs):
         raise ArgumentError(
-            f"{op}: padding={padding!r} must be 'same', 'valid' or an integer that is not negative; or, for each of "
-            f"{len(taps)} axes, such an integer or a (before, after) pair"
+            f"{op}: padding={padding!r} must be 'same', 'valid' or an integer from 0 to {_LARGEST:,}; or, for each "
+            f"of {len(taps)} axes, such an integer or a (before, after) pair"
         )
     return {"stride": strides, "padding": tuple((int(a), int(b)) for a, b in pairs), "dilation": dilations}
 

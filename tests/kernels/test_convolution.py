@@ -35,7 +35,7 @@ def kernels(plan):
     ("kernel", "weights", "options"),
     [
         ("winograd", (32, 32, 3, 3), {"padding": 1}),
-        ("direct", (32, 32, 3, 3), {"stride": 2}),
+        ("direct", (32, 32, 3, 3), {"dilation": 2}),
         ("direct", (64, 1, 3, 3), {"groups": 32}),
         ("pointwise", (32, 32, 1, 1), {"stride": 2}),
         ("depthwise", (32, 1, 5, 5), {"groups": 32}),
@@ -123,16 +123,18 @@ def test_a_users_kernel_between_layers_gets_dense_images():
     assert error(plan(x=x), 2 * np.einsum("ab,bc,nchw->nahw", second[..., 0, 0], first[..., 0, 0], x)) <= 1e-10
 
 
-@pytest.mark.parametrize("size", [6, 18])
-def test_winograd_keeps_nan_and_infinity_to_their_windows(size):
-    x = normal(1, 128, size, size)
+@pytest.mark.parametrize(
+    ("size", "stride"), [(7, 1), *(pytest.param(*each, marks=pytest.mark.full) for each in [(18, 1), (45, 1), (27, 2)])]
+)
+def test_winograd_keeps_nan_and_infinity_to_their_windows(size, stride):
+    x = normal(1, 131, size, size)
     x[0, 3, 0, 0], x[0, 5, 4, 5] = np.nan, np.inf
-    y = gg.conv2d(gg.input("x", x.shape), filters(132, 128, 3, 3), padding=1)
+    y = gg.conv2d(gg.input("x", x.shape), filters(132, 131, 3, 3), stride=stride, padding=1)
     assert kernels(checked([y], {"x": x})) == ["winograd"]
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("channels", "size", "stride"), [(2048, 16, 1), (70_001, 3, 2)])
+@pytest.mark.parametrize(("channels", "size", "stride"), [(2048, 16, 1), (70_001, 3, 3)])
 def test_long_sums_of_positive_terms_keep_the_bound(channels, size, stride):
     x, w = abs(normal(1, channels, size, size)), normal(32, channels, 3, 3)
     w[::2] = abs(w[::2])

@@ -28,20 +28,18 @@ def convolve_channels(
     output, source, weights = Output.of(epilogue, out, leaves), Bordered(k, x), filters.seen(packed).at(0)
     batch, channels, height, width = out.shape
     neighbours = max(1, min(_NEIGHBOURS, upper(width)))
+    offsets = sorted({across.source(n, j) for n in range(neighbours) for j in range(across.taps)})
     flops = minimum(width, _UNIT_COLUMNS) * channels * 4 * (filters.taps + epilogue.expression.flops)
     for image, row, piece in k.parallel(batch, height, ceil_div(width, _UNIT_COLUMNS), flops=flops):
         start, count = k.span(piece, _UNIT_COLUMNS, width)
         for left in k.range(start, start + count, neighbours):
-            offsets = sorted({across.source(n, j) for n in range(neighbours) for j in range(across.taps)})
-            pixels = [
-                {offset: source.pixel(image, down.source(row, i), left * across.stride + offset) for offset in offsets}
-                for i in range(down.taps)
-            ]
+            rows = [down.source(row, i) for i in range(down.taps)]
+            pixels = source.grid(image, rows, [left * across.stride + offset for offset in offsets])
             for lanes in k.vector_range(channels):
                 panel = weights.at(k.index(lanes.start) / k.lanes)
                 totals = [k.constant(F32, 0, k.lanes)] * neighbours
                 for i, line in enumerate(pixels):
-                    values = {offset: pixel[lanes] for offset, pixel in line.items()}
+                    values = {offset: pixel[lanes] for offset, pixel in zip(offsets, line, strict=True)}
                     for j in range(across.taps):
                         weight = panel[i * across.taps + j, 0, Lanes(0, k.lanes)]
                         totals = [values[across.source(n, j)].fma(weight, total) for n, total in enumerate(totals)]

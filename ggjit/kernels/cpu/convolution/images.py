@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ggjit.graph.dims import same, upper
 from ggjit.graph.dtypes import FLOAT32, DType
+from ggjit.kernels.cpu.convolution.tiles import LINE
 from ggjit.kernels.cpu.expressions import Expression, rounded_to
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.memory import Lanes, View
@@ -28,11 +31,15 @@ class Bordered:
         for lanes in k.vector_range(x.shape[1]):
             self._zeros[lanes] = 0
 
-    def pixel(self, image: Value, row: Value, column: Value) -> View:
-        height, width = map(self._k.size, self._x.shape[1:3])
-        inside = ((row >= 0) & (row < height)) & ((column >= 0) & (column < width))
-        pointer = inside.select(self._x.at(image, row, column).pointer, self._zeros.pointer)
-        return replace(self._zeros, pointer=pointer)
+    def grid(self, image: Value, rows: Sequence[Value], columns: Sequence[Value]) -> list[list[View]]:
+        """For each row, the pixel in each column."""
+        (height, width), zeros = map(self._k.size, self._x.shape[1:3]), self._zeros
+        lines = [((row >= 0) & (row < height), self._x.at(image, row)) for row in rows]
+        places = [((column >= 0) & (column < width), column) for column in columns]
+        return [
+            [replace(zeros, pointer=(a & b).select(line.at(column).pointer, zeros.pointer)) for b, column in places]
+            for a, line in lines
+        ]
 
 
 class Epilogue(NamedTuple):
@@ -48,18 +55,31 @@ class Output(NamedTuple):
     epilogue: Epilogue
     target: View
     leaves: Leaves
+    streams: Sequence[View]
+    """Those of the target and the leaves that are whole images, with their channels last."""
 
     @classmethod
     def of(cls, epilogue: Epilogue, out: View, leaves: Leaves) -> Output:
-        return cls(epilogue, by_pixel(out), [by_pixel(x) if isinstance(x, View) else x for x in leaves])
+        views = [x for x in (out, *leaves) if isinstance(x, View)]
+        streams = [x for x in views if same(x.strides[1], 1) and upper(x.strides[3])]
+        return cls(epilogue, out, leaves, streams)._map(by_pixel)
+
+    def _map(self, part: Callable[[View], View]) -> Output:
+        leaves = [part(x) if isinstance(x, View) else x for x in self.leaves]
+        return Output(self.epilogue, part(self.target), leaves, [*map(part, self.streams)])
 
     def at(self, *index: Index) -> Output:
-        leaves = [x.at(*index) if isinstance(x, View) else x for x in self.leaves]
-        return Output(self.epilogue, self.target.at(*index), leaves)
+        return self._map(lambda view: view.at(*index))
 
     def pixel(self, number: Index) -> Output:
-        leaves = [x.row(number) if isinstance(x, View) else x for x in self.leaves]
-        return Output(self.epilogue, self.target.row(number), leaves)
+        return self._map(lambda view: view.row(number))
+
+    def prefetch(self, first: Index, count: int, pixels: int = 1) -> None:
+        """Some channels of this pixel and of those after it, in the output and in the images that are read with it."""
+        for view in self.streams:
+            start, line = view.at(first), LINE // view.dtype.block_bytes
+            for pixel, channel in itertools.product(range(pixels), range(0, count, line)):
+                view.k.prefetch(start.advanced(pixel * int(view.shape[0]) + channel).pointer)
 
     def __setitem__(self, channels: Lanes, sums: Value) -> None:
         k, (expression, dtype) = self.target.k, self.epilogue

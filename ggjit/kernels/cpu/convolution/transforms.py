@@ -1,11 +1,11 @@
-"""The transforms of Winograd's F(m, 3), which gives m outputs of a 3-tap filter from m + 2 products.
+"""Winograd's ways to get m outputs of a 3-tap filter from fewer than 3m products:
 
-They evaluate polynomials at 0, at some pairs of points ±p, and at infinity. The two points of a pair share their even
-and odd terms.
+outputs = output(input(values) * filter(taps))
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import isqrt, prod
@@ -32,17 +32,27 @@ def _vanishing_at(roots: Iterable[float]) -> Iterable[float]:
 
 
 @dataclass(frozen=True)
-class Transforms:
+class Transforms(ABC):
+    inputs: int
+    """Along one axis of a patch. There are as many products."""
+    outputs: int
+    stride: int
+
+    @abstractmethod
+    def input(self, values: Values) -> Values: ...
+
+    @abstractmethod
+    def filter(self, taps: Values) -> Values: ...
+
+    @abstractmethod
+    def output(self, products: Values) -> Values: ...
+
+
+@dataclass(frozen=True)
+class AtPoints(Transforms):
+    """F(m, 3): polynomials are evaluated at 0, at pairs of points ±p, which share their terms, and at infinity."""
+
     pairs: tuple[float, ...]
-
-    @property
-    def outputs(self) -> int:
-        """Along one axis of a patch."""
-        return 2 * len(self.pairs)
-
-    @property
-    def inputs(self) -> int:
-        return self.outputs + 2
 
     @property
     def _points(self) -> list[float]:
@@ -68,8 +78,24 @@ class Transforms:
         return [results[0] + products[0], *results[1:-1], results[-1] + products[-1]]
 
 
-SMALL, LARGE = Transforms((1,)), Transforms((0.625, 1.5))
-"""F(2, 3) and F(4, 3)."""
+@dataclass(frozen=True)
+class ByPhases(Transforms):
+    """For a stride of 2: F(2, 2) on the even inputs, while the odd ones meet only the middle tap."""
+
+    def input(self, values: Values) -> Values:
+        a, b, c, d, e = values
+        return [a - c, b, c, d, e - c]
+
+    def filter(self, taps: Values) -> Values:
+        first, middle, last = taps
+        return [first, middle, first + last, middle, last]
+
+    def output(self, products: Values) -> Values:
+        a, b, c, d, e = products
+        return [a + b + c, c + d + e]
+
+
+TRANSFORMS = AtPoints(4, 2, 1, (1,)), AtPoints(6, 4, 1, (0.625, 1.5)), ByPhases(5, 2, 2)
 
 
 def on_both_axes(transform: Callable[[Values], Values], square: Values) -> list[Value]:

@@ -20,9 +20,10 @@ from ggjit.kernels.cpu.convolution.depthwise import convolve_channels
 from ggjit.kernels.cpu.convolution.direct import convolve
 from ggjit.kernels.cpu.convolution.filters import Filters
 from ggjit.kernels.cpu.convolution.images import Epilogue
+from ggjit.kernels.cpu.convolution.patches import Patches, best_patches, transform_patches
 from ggjit.kernels.cpu.convolution.tiles import tile_for
 from ggjit.kernels.cpu.convolution.transforms import Transforms
-from ggjit.kernels.cpu.convolution.winograd import Patches, best_patches, multiply_patches, transform_patches
+from ggjit.kernels.cpu.convolution.winograd import multiply_patches
 from ggjit.kernels.cpu.expressions import Expression, is_fusable, no_float64, overwritable
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.ops.images import gather_windows
@@ -134,11 +135,12 @@ def _register(name: str, priority: int, suits: Callable[[_Layer, Match], Support
 
 
 def _suits_winograd(layer: _Layer, match: Match) -> Support:
-    if layer.groups > 1 or any((s.taps, s.stride, s.dilation) != (3, 1, 1) for s in (layer.down, layer.across)):
-        return no("it is for 3 × 3 filters with no stride, dilation or groups")
+    windows = {(slide.taps, slide.stride, slide.dilation) for slide in (layer.down, layer.across)}
+    if layer.groups > 1 or windows not in ({(3, 1, 1)}, {(3, 2, 1)}):
+        return no("it is for 3 × 3 filters at a stride of 1 or 2, with no dilation or groups")
     if match.target.exact:
         return no('precision="exact" forbids rounding the activations')
-    if layer.channels > _MOST_WINOGRAD_CHANNELS or layer.patches is None:
+    if not 0 < layer.channels <= _MOST_WINOGRAD_CHANNELS or layer.patches is None:
         return no("it does not pay at these sizes")
     return layer.packable
 
@@ -148,7 +150,9 @@ def winograd(match: Match, selection: Selection) -> list[Launch]:
     layer = _Layer(match)
     patches, x = layer.patches, layer.input()
     assert patches is not None
-    transformed = layer.run_first(Launch(transform_patches, temporary(patches.shape, FLOAT32), patches, x))
+    transformed = None
+    if not patches.is_local:
+        transformed = layer.run_first(Launch(transform_patches, temporary(patches.shape, FLOAT32), patches, x))
     return layer.launches(multiply_patches, layer.panels(patches.transforms), patches, transformed, x, layer.weights)
 
 

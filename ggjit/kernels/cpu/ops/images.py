@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import inf
 
 from ggjit.graph.dims import product
@@ -19,11 +19,16 @@ from ggjit.kernels.registry import Match, register_kernel
 from ggjit.kernels.selection import Selection
 
 
+def _taps(k: KernelBuilder, slide: Slide) -> Iterable[Index]:
+    """A few are unrolled, so that their places are worked out once for all channels."""
+    return range(slide.taps) if slide.taps <= 3 else k.range(slide.taps)
+
+
 def max_pool(k: KernelBuilder, out: View, x: View, down: Slide, across: Slide) -> None:
     for at in each_pixel(k, out, down.taps * across.taps):
         largest = k.variable(F32, -inf, k.lanes)
-        for i in k.range(down.taps):
-            for j in k.range(across.taps):
+        for i in _taps(k, down):
+            for j in _taps(k, across):
                 value = at.read_padded(x, down.source(at.row, i), across.source(at.column, j), -inf)
                 largest.value = maximum(largest.value, value)
         at.write(out, largest.value)
