@@ -34,6 +34,7 @@ lint: .venv/.installed-dev
 bench: .venv/.installed-oracles .venv/.installed-peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.graphs
 	$(BIN)/python -m benchmarks.llama --sizes 135m
+	$(BIN)/python -m benchmarks.onnx_runtime --only minilm resnet50
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -28,7 +28,7 @@ from ggjit.errors import (
     OutOfMemoryError,
     ShapeError,
 )
-from ggjit.formats import load_weights
+from ggjit.formats import load_onnx, load_weights
 from ggjit.graph.dims import Dim
 from ggjit.graph.graph import Graph
 from ggjit.graph.leaves import constant, from_blocks, input, quantize
@@ -182,6 +182,7 @@ __all__ = [
     "less",
     "less_equal",
     "linear",
+    "load_onnx",
     "load_weights",
     "log",
     "logical_and",

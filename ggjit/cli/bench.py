@@ -1,4 +1,4 @@
-"""`ggjit bench` measures a model's prompt and decode speed."""
+"""`ggjit bench` measures a model's prompt and decode speed, or the time that an ONNX model takes for a call."""
 
 import statistics
 import time
@@ -8,24 +8,34 @@ from typing import Annotated
 import numpy as np
 from typer import Option
 
-from ggjit.cli.options import Devices, ModelName, Quantize, Threads, load_model
+from ggjit.cli.measuring import AnyModelName, Call, Dims, is_onnx, onnx_call
+from ggjit.cli.options import Devices, Quantize, Threads, load_model
 from ggjit.cli.terminal import note, print_table
 from ggjit.models.batch import MAX_TOKENS
 from ggjit.models.model import Model
 
+_SHORTEST_RUN = 0.1  # seconds
+
 
 def bench(
-    name: ModelName,
-    prompt_tokens: Annotated[int, Option(min=1, help="The length of the prompt.")] = 512,
-    decode_tokens: Annotated[int, Option(min=1, help="Tokens to decode, from an empty cache.")] = 128,
+    name: AnyModelName,
+    prompt_tokens: Annotated[int | None, Option(min=1, help="The length of the prompt; 512 by default.")] = None,
+    decode_tokens: Annotated[
+        int | None, Option(min=1, help="Tokens to decode from an empty cache; 128 by default.")
+    ] = None,
     repeats: Annotated[int, Option(min=1, help="Timed runs of each, after one to warm up.")] = 5,
+    dims: Dims = None,
     quantize: Quantize = None,
     devices: Devices = None,
     threads: Threads = None,
 ) -> None:
-    """Measure prompt and decode speed in tokens/s, on random tokens, and the CPU's limits."""
+    """Measure prompt and decode speed in tokens/s, on random tokens; or the time of an ONNX model's call."""
     from ggjit.backends.cpu.limits import Gauge, Limits  # loads LLVM, which --help has no need of
 
+    if is_onnx(name, dims, prompt_tokens=prompt_tokens, decode_tokens=decode_tokens, quantize=quantize):
+        _time_calls(onnx_call(name, dims, devices, threads), repeats)
+        return
+    prompt_tokens, decode_tokens = prompt_tokens or 512, decode_tokens or 128
     context = max(prompt_tokens, decode_tokens)
     model = load_model(name, context, quantize, devices, threads)
     tokens = np.random.default_rng(0).integers(model.vocabulary, size=context).tolist()
@@ -42,6 +52,21 @@ def bench(
         share = Limits.median(readings).share(model.plan.steps, {"tokens": piece, "rows": 1}, piece / speed)
         rows.append((phase, str(count), f"{speed:,.1f}", spread, share))
     print_table(("phase", "tokens", "tokens/s", "range", "share of the CPU's limit"), rows)
+
+
+def _time_calls(call: Call, repeats: int) -> None:
+    def milliseconds() -> float:
+        """The mean over a run of calls that is long enough to time."""
+        start, count = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - start) < _SHORTEST_RUN or not count:
+            call.plan(**call.inputs)
+            count += 1
+        return 1e3 * elapsed / count
+
+    _, *times = (milliseconds() for _ in range(1 + repeats))
+    shapes = ", ".join(f"{name} {array.shape}" for name, array in call.inputs.items())
+    row = shapes, f"{statistics.median(times):,.3f}", f"{min(times):,.3f} to {max(times):,.3f}"
+    print_table(("inputs", "ms a call", "range"), [row])
 
 
 def _seconds(model: Model, calls: Sequence[list[int]]) -> float:

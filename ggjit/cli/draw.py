@@ -6,15 +6,16 @@ from typing import Annotated
 from typer import Option
 
 import ggjit as gg
-from ggjit.cli.measuring import Profiled, Tokens, profile_of, variant_of
-from ggjit.cli.options import Context, Devices, ModelName, Quantize, Threads, load_model
+from ggjit.cli.measuring import AnyModelName, Dims, Profiled, Tokens, call_of
+from ggjit.cli.options import Context, Devices, Quantize, Threads
 from ggjit.cli.terminal import note
 
 
 def draw(
-    name: ModelName,
+    name: AnyModelName,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A .html, .svg, .png or .dot file.")],
     profile: Profiled = False,
+    dims: Dims = None,
     tokens: Tokens = None,
     context: Context = None,
     quantize: Quantize = None,
@@ -25,6 +26,6 @@ def draw(
     from ggjit.viz.picture import checked_suffix
 
     checked_suffix(output)  # before the wait for the model
-    model = load_model(name, context, quantize, devices, threads)
-    gg.draw(profile_of(model, tokens) if profile else variant_of(model, tokens), output)
+    call = call_of(name, dims, tokens, context, quantize, devices, threads)
+    gg.draw(call.profile() if profile else call.shown, output)
     note(f"wrote {output}")

@@ -5,17 +5,18 @@ from typing import Annotated
 
 from typer import Option
 
-from ggjit.cli.measuring import Profiled, Tokens, profile_of, variant_of
-from ggjit.cli.options import Context, Devices, ModelName, Quantize, Threads, load_model
+from ggjit.cli.measuring import AnyModelName, Dims, Profiled, Tokens, call_of
+from ggjit.cli.options import Context, Devices, Quantize, Threads
 from ggjit.cli.terminal import note
 from ggjit.errors import ArgumentError
 
 
 def explain(
-    name: ModelName,
+    name: AnyModelName,
     profile: Profiled = False,
     trace: Annotated[Path | None, Option(metavar="FILE", help="Profile, and write a Chrome trace.")] = None,
     json: Annotated[bool, Option("--json", help="Print every step as JSON.")] = False,
+    dims: Dims = None,
     tokens: Tokens = None,
     context: Context = None,
     quantize: Quantize = None,
@@ -25,10 +26,10 @@ def explain(
     """Show each step of a model's plan: its device, its kernel, and why."""
     if json and profile:
         raise ArgumentError("--json cannot be mixed with the tables of --profile; --trace writes times as JSON")
-    model = load_model(name, context, quantize, devices, threads)
-    print(variant_of(model, tokens).explain("json" if json else "text"))
+    call = call_of(name, dims, tokens, context, quantize, devices, threads)
+    print(call.shown.explain("json" if json else "text"))
     if profile or trace:
-        measured = profile_of(model, tokens)
+        measured = call.profile()
         if profile:
             print(f"\n{measured}")
         if trace:

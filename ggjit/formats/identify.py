@@ -14,18 +14,26 @@ _LOOKALIKES = {
 }
 
 
+def _as_text(head: bytes) -> bytes:
+    return head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+
+
+def refuse_lookalike(path: Path) -> None:
+    text = _as_text(read_bytes(path, limit=64))
+    for beginnings, description in _LOOKALIKES.items():
+        if text.startswith(beginnings):
+            raise FormatError(f"{path}: this is {description}")
+
+
 def identify(path: Path) -> Literal["gguf", "safetensors", "json"]:
     head = read_bytes(path, limit=64)
     if head.startswith(b"GGUF"):
         return "gguf"
     if head[7:9] == b"\0{":  # the top of a 64-bit length, then a JSON object
         return "safetensors"
-    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if text.startswith(b"{"):
+    if _as_text(head).startswith(b"{"):
         return "json"
-    for beginnings, description in _LOOKALIKES.items():
-        if text.startswith(beginnings):
-            raise FormatError(f"{path}: this is {description}")
+    refuse_lookalike(path)
     if len(head) < 9:
         raise FormatError(f"{path}: the file is empty or cut off: it has {len(head)} bytes")
     raise FormatError(f"{path}: this is neither GGUF nor safetensors: it begins with {head[:8]!r}")

@@ -16,12 +16,13 @@ Outputs: TypeAlias = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 def ordered(roots: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Tensor]:
     """The roots and all that they depend on, each after its dependencies. The search stops short of `given`."""
     order: list[Tensor] = []
-    seen = set(given)
+    seen: set[Tensor] = set()
+    stops = given if isinstance(given, Mapping) else set(given)  # a long memo is not worth copying
     stack: list[tuple[Tensor | None, Any]] = [(None, iter(roots))]
     while stack:
         node, dependencies = stack[-1]
         for dependency in dependencies:
-            if dependency not in seen:
+            if dependency not in seen and dependency not in stops:
                 seen.add(dependency)
                 stack.append((dependency, iter(dependency.inputs + dependency.after)))
                 break

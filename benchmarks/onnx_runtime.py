@@ -1,0 +1,70 @@
+"""Compares ONNX models with ONNX Runtime, in float32. It needs the `oracles` extra.
+
+python -m benchmarks.onnx_runtime [--only resnet50 ...] [--folder FOLDER] [--threads 2] [--pairs 7]
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from platformdirs import user_cache_path
+
+import ggjit as gg
+from benchmarks.method import compare, print_headings, print_row, timed
+from benchmarks.onnx_models import SENTENCE_DIMS, exported, minilm
+from ggjit.backends.cpu.limits import Gauge
+from ggjit.graph.dims import evaluate
+
+MODELS = ("minilm", "resnet50", "mobilenetv2", "vit")
+_PRODUCTS = ("matmul", "linear", "conv2d", "attention")
+random = np.random.default_rng(0)
+
+
+def calls(name: str) -> Iterator[tuple[str, dict[str, np.ndarray], dict[str, int]]]:
+    """A label, the inputs and the live sizes of each call."""
+    if name != "minilm":
+        yield "1 image", {"pixels": random.standard_normal((1, 3, 224, 224), np.float32)}, {}
+        return
+    for shape in ((1, 16), (8, 128)):
+        ids = random.integers(1000, 30000, shape)
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        yield "{} × {} tokens".format(*shape), inputs, dict(zip(SENTENCE_DIMS, shape, strict=True))
+
+
+def report(name: str, options: argparse.Namespace, gauge: Gauge) -> None:
+    path, dims = (minilm(), SENTENCE_DIMS) if name == "minilm" else (exported(name, options.folder), {})
+    graph = gg.load_onnx(path, dims)
+    plan = gg.compile(graph, devices=["cpu"], threads=options.threads)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = options.threads
+    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    for label, inputs, sizes in calls(name):
+        [got], [want] = plan(**inputs).values(), session.run(None, inputs)
+        assert np.sum((got - want) ** 2, dtype=float) <= 1e-9 * np.sum(want**2, dtype=float), "the results differ"
+        ours, peer = timed(lambda x=inputs: plan(**x)), timed(lambda x=inputs: session.run(None, x))
+        result = compare(ours, peer, options.pairs)
+        flops = sum(evaluate(node.flops, sizes) for node in graph.nodes if node.op in _PRODUCTS)
+        share = flops / 1e9 / result.ours / gauge.read().gflops
+        print_row(name, label, result, f"{result.ours * 1e3:.2f} ms", f"{result.peer * 1e3:.2f} ms", f"{share:.0%}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument(
+        "--folder", type=Path, default=user_cache_path("ggjit-benchmarks"), help="where exports are kept"
+    )
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--pairs", type=int, default=7)
+    options = parser.parse_args()
+    gauge = Gauge(options.threads)
+    print(f"{gauge.read()}; ONNX Runtime {onnxruntime.__version__}")
+    print_headings("Model", "Call", "Ratio (range)", "ggjit", "ONNX Runtime", "Our share of the FMA rate")
+    for name in options.only:
+        report(name, options, gauge)
+
+
+if __name__ == "__main__":
+    main()

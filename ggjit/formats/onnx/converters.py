@@ -1,0 +1,84 @@
+"""The registry of converters: functions that build one ONNX op from ggjit's.
+
+A converter's signature says what it supports, so a node can be checked even when its inputs were refused:
+
+- Positional parameters are the inputs, with None for one that is left out.
+- Keyword-only parameters are the attributes. A `Literal` lists the values that are supported, and a `DType` is
+  an attribute that names an element type.
+- A `Known` input arrives as a number or a list, which may hold Dims. Where older opsets have an attribute in its
+  place, that arrives there too.
+- `context` is no attribute, but the node's `Context`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args, get_origin
+
+from ggjit.errors import FormatError, ShapeError
+from ggjit.formats.onnx.known import Knowledge
+from ggjit.formats.onnx.reading import element_type
+from ggjit.graph.dtypes import DType
+from ggjit.graph.tensor import Tensor
+
+Known: TypeAlias = Annotated[Any, "known before any call"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Context(NamedTuple):
+    opset: int
+    outputs: int
+    inputs: Sequence[Tensor | None]
+
+
+class Converter:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    @cached_property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self._function, eval_str=True).parameters
+
+    def attribute(self, name: str, value: Any) -> Any:
+        """An attribute's value as the function takes it, if that supports it."""
+        parameter = self._parameters.get(name)
+        if parameter is None or not (parameter.kind is parameter.KEYWORD_ONLY or parameter.annotation is Known):
+            raise FormatError(f"the attribute {name} is not supported")
+        if get_origin(parameter.annotation) is Literal and value not in get_args(parameter.annotation):
+            raise FormatError(f"{name}={value!r} is not supported")
+        return element_type(value) if parameter.annotation is DType else value
+
+    def build(self, context: Context, attributes: dict[str, Any], knowledge: Knowledge) -> Sequence[Tensor]:
+        arguments: list[Any] = list(context.inputs)
+        for position, (parameter, tensor) in enumerate(zip(self._parameters.values(), context.inputs, strict=False)):
+            if parameter.annotation is Known and tensor is not None:
+                try:
+                    arguments[position] = knowledge.value(tensor).tolist()
+                except ShapeError as error:
+                    raise FormatError(f"its {parameter.name} must be known before a call, but {error}") from None
+        if "context" in self._parameters:
+            attributes = attributes | {"context": context}
+        results = self._function(*arguments, **attributes)
+        return [results] if isinstance(results, Tensor) else list(results)
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*ops: str) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        CONVERTERS.update(dict.fromkeys(ops, Converter(function)))
+        return function
+
+    return register
+
+
+def single(values: Any) -> Any:
+    """A known number, which exporters often wrap in a vector of one."""
+    while isinstance(values, list):
+        if len(values) != 1:
+            raise ShapeError(f"expected one number, not {values}")
+        values = values[0]
+    return values

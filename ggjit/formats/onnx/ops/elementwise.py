@@ -1,0 +1,135 @@
+"""ONNX's arithmetic, logic, casts and activations."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Any, Literal
+
+from ggjit.errors import FormatError
+from ggjit.formats.onnx.converters import Known, converts, single
+from ggjit.graph.dtypes import BOOL, FLOAT64, DType
+from ggjit.graph.op import OPS
+from ggjit.graph.ops import arithmetic, unary
+from ggjit.graph.ops.creation import full
+from ggjit.graph.ops.logarithms import expm1, log1p, widened
+from ggjit.graph.ops.logic import where
+from ggjit.graph.rewrites import constant_values
+from ggjit.graph.tensor import Tensor
+
+_SAME = {
+    **{name: name.lower() for name in ("Abs", "Ceil", "Cos", "Exp", "Floor", "Log", "Relu", "Round", "Sigmoid")},
+    **{name: name.lower() for name in ("Sin", "Sqrt", "Tanh", "Add", "Equal", "Greater", "Less", "Where")},
+    "Neg": "negative",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "GreaterOrEqual": "greater_equal",
+    "LessOrEqual": "less_equal",
+    "And": "logical_and",
+    "Or": "logical_or",
+    "Xor": "logical_xor",
+    "Not": "logical_not",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
+    "BitwiseNot": "bitwise_invert",
+}
+_COMPOSED: dict[str, Any] = {
+    "Identity": lambda x: x,
+    "Erf": lambda x: unary.erf(x).astype(x.dtype),
+    "Log1p": log1p,
+    "Expm1": expm1,
+    "Reciprocal": lambda x: 1 / x,
+    "Tan": lambda x: (unary.sin(widened(x)) / unary.cos(widened(x))).astype(x.dtype),
+    "IsNaN": lambda x: x != x,
+    "Sign": lambda x: where(x > 0, 1, where(x < 0, -1, x)),
+    "Max": lambda *xs: reduce(arithmetic.maximum, xs),
+    "Min": lambda *xs: reduce(arithmetic.minimum, xs),
+    "Sum": lambda *xs: reduce(arithmetic.add, xs),
+    "Mean": lambda *xs: reduce(arithmetic.add, xs) / len(xs),
+    "PRelu": lambda x, slope: where(x < 0, x * slope, x),
+}
+for theirs, ours in _SAME.items():
+    converts(theirs)(OPS[ours].build)
+for theirs, function in _COMPOSED.items():
+    converts(theirs)(function)
+
+
+@converts("Div")
+def divide(a: Tensor, b: Tensor) -> Tensor:
+    """Integers are truncated toward zero, in a spelling that cannot overflow, and is plain `//` for sizes."""
+    if a.dtype.kind == "float":
+        return a / b
+    return (a + where((a < 0) == (b < 0), 0, where(b < 0, b + 1, b - 1))) // b
+
+
+@converts("Mod")
+def modulo(a: Tensor, b: Tensor, *, fmod: Literal[0, 1] = 0) -> Tensor:
+    if not fmod:
+        return a % b
+    if a.dtype.kind == "int":
+        return a - divide(a, b) * b
+    return where(a < 0, -(-a % abs(b)), a % abs(b))
+
+
+@converts("Pow")
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    if base.dtype.kind == "int" and exponent.dtype.kind == "float":  # float32 could fall short of a whole result
+        return (base.astype(FLOAT64) ** exponent).astype(base.dtype)
+    return (base**exponent).astype(base.dtype)
+
+
+@converts("Clip")
+def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    return arithmetic.clip(x, *(None if end is None else end.reshape(()) for end in (low, high)))
+
+
+@converts("IsInf")
+def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    return ((x == -math.inf) & bool(detect_negative)) | ((x == math.inf) & bool(detect_positive))
+
+
+# `saturate` and `round_mode` concern only 8-bit floats, which are refused.
+@converts("Cast")
+def cast(x: Tensor, *, to: DType, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return x.astype(to)
+
+
+@converts("CastLike")
+def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return x.astype(like.dtype)
+
+
+@converts("Dropout")
+def dropout(
+    x: Tensor, rate: Tensor | None = None, training_mode: Known = False, *, ratio: float = 0.5, seed: int = 0
+) -> tuple[Tensor, Tensor]:
+    if single(training_mode) and (rate is None or constant_values(rate) != 0):
+        raise FormatError("training mode is not supported")
+    return x, full(x.shape, True, dtype=BOOL)
+
+
+@converts("Gelu")
+def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    return unary.gelu(x, approximate)
+
+
+@converts("HardSigmoid")
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return arithmetic.clip(x * alpha + beta, 0, 1)
+
+
+@converts("HardSwish")
+def hard_swish(x: Tensor) -> Tensor:
+    return x * hard_sigmoid(x, alpha=1 / 6)
+
+
+@converts("LeakyRelu")
+def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return where(x < 0, x * alpha, x)
+
+
+@converts("Softplus")
+def softplus(x: Tensor) -> Tensor:
+    """The standard's own spelling overflows."""
+    return (unary.relu(widened(x)) + log1p(unary.exp(-abs(widened(x))))).astype(x.dtype)

@@ -1,0 +1,70 @@
+"""Turns the symbolic sizes of a model's inputs into Dims."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Mapping
+
+import onnx
+
+from ggjit.errors import ArgumentError
+from ggjit.graph.dims import Dim, Expr, Shape, Size, bounds, dims_in, is_size
+
+_OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_LONGEST_FORMULA = 200
+
+
+class SymbolicSizes:
+    def __init__(self, dims: Mapping[str, Size]) -> None:
+        if not isinstance(dims, Mapping):
+            raise ArgumentError(f"load_onnx: dims must map names to bounds, as in {{'batch': 8}}, not be {dims!r}")
+        self._given = {name: _size(name, bound) for name, bound in dims.items()}
+        self.changing = [dim.name for dim in dims_in(self._given.values())]
+        self.unused = list(dims)
+        self.missing: dict[str, None] = {}
+        """The names that have no bound. Each is 1 for now, so that the rest of the model can be checked."""
+
+    def shape_of(self, value: onnx.ValueInfoProto) -> Shape:
+        """A size with neither a value nor a name is named by its place, as in "x[0]"."""
+        return tuple(
+            size.dim_value
+            if size.HasField("dim_value") and size.dim_value >= 0
+            else self._spelled(size.dim_param if size.dim_param not in ("", "?") else f"{value.name}[{axis}]")
+            for axis, size in enumerate(value.type.tensor_type.shape.dim)
+        )
+
+    def _spelled(self, text: str) -> Size:
+        """Exporters name a size that follows from others by its formula, such as "past + 1"."""
+        if text in self._given or len(text) > _LONGEST_FORMULA:
+            return self._named(text)
+        try:
+            formula = ast.parse(text, mode="eval").body
+        except (SyntaxError, ValueError):
+            return self._named(text)
+        return self._computed(formula) if isinstance(formula, ast.BinOp) else self._named(text)
+
+    def _computed(self, formula: ast.expr) -> Size:
+        match formula:
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                size: Size = _OPERATORS[type(op)](self._computed(left), self._computed(right))
+                return size
+            case ast.Constant(int(number)):
+                return number
+        return self._named(ast.unparse(formula))
+
+    def _named(self, name: str) -> Size:
+        if name not in self._given:
+            self.missing[name] = None
+        elif name in self.unused:
+            self.unused.remove(name)
+        return self._given.get(name, 1)
+
+
+def _size(name: str, bound: Size) -> Size:
+    if not isinstance(bound, Expr):
+        if not is_size(bound) or bound < 1:
+            raise ArgumentError(f"load_onnx: the bound of {name!r} must be a positive integer or a Dim, not {bound!r}")
+        bound = Dim(name, min=1, max=bound)
+    low, high = bounds(bound)
+    return low if low == high else bound

@@ -1,0 +1,262 @@
+"""Walks a model's nodes and builds the graph. It goes on past what it must refuse, so as to list it all."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import re
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
+
+from ggjit.errors import ArgumentError, Error, FormatError, warn
+from ggjit.formats.onnx import ops  # noqa: F401  # registers the converters
+from ggjit.formats.onnx.converters import CONVERTERS, Context, single
+from ggjit.formats.onnx.definitions import attribute_type, body_of, has_body, is_standard, opset_of, schema_of
+from ggjit.formats.onnx.known import Knowledge
+from ggjit.formats.onnx.reading import Model, element_type
+from ggjit.formats.onnx.sizes import SymbolicSizes
+from ggjit.graph import leaves
+from ggjit.graph.dims import Size
+from ggjit.graph.dtypes import DType
+from ggjit.graph.graph import Graph
+from ggjit.graph.recognition import recognise
+from ggjit.graph.scopes import scope
+from ggjit.graph.tensor import Tensor
+
+_DEEPEST = 32  # functions and branches within one another
+_MOST_NODES = 1_000_000  # with functions expanded, which a small file could make endless
+_MOST_LISTED = 50
+_FROM_BAD_NODES = (Error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+Value: TypeAlias = Tensor | Exception | None
+"""What a name stands for. An exception is raised if it is read, and None is an optional input that was left out."""
+
+
+class _Consequence(Exception):
+    """Something cannot be built, for a reason that is listed already."""
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """What the nodes of one graph, branch or function can see."""
+
+    opset: int
+    values: ChainMap[str, Value]
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
+    callers: tuple[str, ...] = ()
+
+    def find(self, name: str) -> Value:
+        return self.values.get(name, FormatError(f"no earlier node makes {name!r}")) if name else None
+
+    def read(self, name: str) -> Tensor | None:
+        if isinstance(value := self.find(name), Exception):
+            raise value.with_traceback(None)
+        return value
+
+
+class _Translator:
+    def __init__(self, model: Model) -> None:
+        self._model, self._knowledge, self._count = model, Knowledge(), 0
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
+        self.faults: dict[tuple[str, str], list[str]] = defaultdict(list)
+        """For each kind of thing and what is wrong with it, the names of those that have that fault."""
+
+    @contextmanager
+    def noting(self, kind: str, name: str) -> Iterator[None]:
+        """Lists a fault in the block, and carries on after it."""
+        try:
+            yield
+        except _Consequence:
+            pass
+        except _FROM_BAD_NODES as error:
+            self.faults[kind, str(error) if isinstance(error, Error) else f"it is malformed ({error})"].append(name)
+
+    def run(self, graph: GraphProto, frame: _Frame) -> None:
+        for weight in graph.initializer:
+            frame.values[weight.name] = _Consequence()
+            with self.noting("initializer", weight.name):
+                frame.values[weight.name] = self._model.constant(weight)
+        for sparse in graph.sparse_initializer:
+            frame.values[sparse.values.name] = _Consequence()
+            self.faults["initializer", "sparse tensors are not supported"].append(sparse.values.name)
+        self._run_nodes(graph.node, frame)
+
+    def _run_nodes(self, nodes: Sequence[NodeProto], frame: _Frame) -> None:
+        for node in nodes:
+            self._count += 1
+            if self._count > _MOST_NODES or len(frame.callers) > _DEEPEST:
+                raise FormatError(f"it passes the limit of {_MOST_NODES:,} nodes, or of {_DEEPEST} nested calls")
+            kind, name = _labels(node, frame)
+            results: Sequence[Value] = [_Consequence()] * len(node.output)
+            with self.noting(kind, name), ExitStack() as scopes:
+                for module in _modules(node):
+                    scopes.enter_context(scope(module))
+                results = [self._knowledge.folded(x) if isinstance(x, Tensor) else x for x in self._build(node, frame)]
+            for position, output in enumerate(node.output):
+                absent = FormatError(f"it needs output {position + 1} of {kind}, which is not supported")
+                frame.values[output] = result = results[position] if position < len(results) else absent
+                if isinstance(result, Tensor) and result.name is None and not frame.callers:
+                    result.named(output)
+
+    def _build(self, node: NodeProto, frame: _Frame) -> Sequence[Value]:
+        attributes = _attributes(node, frame)
+        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            return self._call(function, node, attributes, frame)
+        if not is_standard(node.domain) or not _is_supported(node.op_type):
+            raise FormatError("the op is not supported")
+        schema = schema_of(node.op_type, frame.opset)
+        converter, accepted = CONVERTERS.get(node.op_type), {}
+        for name, attribute in attributes.items():
+            with self.noting(*_labels(node, frame)):
+                if attribute.type != attribute_type(schema, name):
+                    raise FormatError(f"the attribute {name} is unknown in opset {frame.opset}, or of the wrong type")
+                accepted[name] = converter and converter.attribute(name, self._decoded(attribute))
+        if len(accepted) < len(attributes):
+            raise _Consequence
+        inputs = [frame.read(name) for name in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        if not schema.min_input <= len(inputs) <= schema.max_input:
+            raise FormatError(f"it cannot take {len(inputs)} inputs")
+        if converter:
+            return converter.build(Context(frame.opset, len(node.output), inputs), accepted, self._knowledge)
+        if node.op_type == "If":
+            return self._branch(inputs[0], attributes, frame)
+        names = [name if tensor is not None else "" for name, tensor in zip(node.input, inputs, strict=False)]
+        plain = NodeProto(op_type=node.op_type, input=names, output=node.output, attribute=attributes.values())
+        return self._call(body_of(schema, frame.opset, plain, inputs), node, attributes, frame)
+
+    def _decoded(self, attribute: AttributeProto) -> Any:
+        value = onnx.helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.TensorProto):
+            return self._model.constant(value)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def _call(
+        self, function: FunctionProto, node: NodeProto, attributes: dict[str, AttributeProto], frame: _Frame
+    ) -> list[Value]:
+        values = dict.fromkeys(function.input) | dict(zip(function.input, map(frame.find, node.input), strict=False))
+        defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+        opset = opset_of(function.opset_import, frame.opset)
+        inner = _Frame(opset, ChainMap(values), defaults | attributes, (*frame.callers, node.op_type))
+        self._run_nodes(function.node, inner)
+        return list(map(inner.find, function.output))
+
+    def _branch(self, condition: Tensor | None, branches: dict[str, AttributeProto], frame: _Frame) -> list[Value]:
+        assert condition is not None
+        try:
+            holds = single(self._knowledge.value(condition).tolist())
+        except Error as error:
+            raise FormatError(f"its condition must be known before a call, but {error}") from None
+        branch = branches["then_branch" if holds else "else_branch"].g
+        inner = replace(frame, values=frame.values.new_child(), callers=(*frame.callers, "If"))
+        self.run(branch, inner)
+        return [inner.find(output.name) for output in branch.output]
+
+
+def _is_supported(op: str) -> bool:
+    return op in CONVERTERS or op == "If" or has_body(op)
+
+
+def _labels(node: NodeProto, frame: _Frame) -> tuple[str, str]:
+    """The node's kind and its name, for errors."""
+    op = f"{node.domain}.{node.op_type}" if node.domain else str(node.op_type)
+    return f"{op} in {frame.callers[0]}" if frame.callers else op, node.name or next(iter(node.output), "")
+
+
+def _attributes(node: NodeProto, frame: _Frame) -> dict[str, AttributeProto]:
+    """With those of the calling node in the place of references to them."""
+    found = {}
+    for attribute in node.attribute:
+        if not attribute.ref_attr_name:
+            found[attribute.name] = attribute
+        elif attribute.ref_attr_name in frame.attributes:
+            found[attribute.name] = renamed = copy.copy(frame.attributes[attribute.ref_attr_name])
+            renamed.name = attribute.name
+    return found
+
+
+def _modules(node: NodeProto) -> list[str]:
+    """The PyTorch modules that a node came from, outermost first, as either of its exporters records them."""
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            paths = re.findall("'([^']*)'", entry.value)[:-1]
+            return [inner.removeprefix(f"{outer}.") for outer, inner in itertools.pairwise(paths)]
+    return node.name.split("/")[1:-1] if node.name.startswith("/") else []
+
+
+def _declared_dtype(value: ValueInfoProto) -> DType:
+    if not value.type.HasField("tensor_type"):
+        raise FormatError("only dense tensors are supported, not sequences, maps or optional values")
+    return element_type(value.type.tensor_type.elem_type)
+
+
+def _input(value: ValueInfoProto, sizes: SymbolicSizes) -> Tensor:
+    shape, dtype = sizes.shape_of(value), _declared_dtype(value)
+    if not value.type.tensor_type.HasField("shape"):
+        raise FormatError("its rank is not declared")
+    if sizes.missing:
+        raise _Consequence
+    return leaves.input(value.name, shape, dtype)
+
+
+def _output(value: ValueInfoProto, frame: _Frame) -> Tensor:
+    is_typed = value.type.WhichOneof("value") not in (None, "tensor_type") or value.type.tensor_type.elem_type
+    dtype = _declared_dtype(value) if is_typed else None
+    tensor = frame.read(value.name)
+    if tensor is None or dtype not in (None, tensor.dtype):
+        raise FormatError(f"it is declared as {dtype}, but the nodes give {tensor}")
+    return tensor
+
+
+def translate(model: Model, dims: Mapping[str, Size]) -> Graph:
+    graph, opset = model.proto.graph, opset_of(model.proto.opset_import)
+    if not graph.output or not model.proto.opset_import:
+        raise FormatError(f"{model.label}: there are no outputs or no opset: this is not an ONNX model, or is cut off")
+    if not 0 <= opset <= (newest := onnx.defs.onnx_opset_version()):
+        raise FormatError(f"{model.label}: it uses opset {opset}, but the installed onnx knows only up to {newest}")
+    translator, sizes, frame = _Translator(model), SymbolicSizes(dims), _Frame(opset, ChainMap())
+    weights = {weight.name for weight in graph.initializer}
+    inputs, outputs = [], {}
+    for value in graph.input:
+        if value.name not in weights:
+            frame.values[value.name] = _Consequence()
+            with translator.noting("input", value.name):
+                frame.values[value.name] = tensor = _input(value, sizes)
+                inputs.append(tensor)
+    try:
+        translator.run(graph, frame)
+    except FormatError as error:
+        raise FormatError(f"{model.label}: {error}") from None
+    for value in graph.output:
+        with translator.noting("output", value.name):
+            outputs[value.name] = _output(value, frame)
+    _report(model.label, translator.faults, sizes)
+    return Graph(dict(zip(outputs, recognise(list(outputs.values())), strict=True)), inputs=inputs)
+
+
+def _report(label: str, faults: Mapping[tuple[str, str], list[str]], sizes: SymbolicSizes) -> None:
+    reasons = [
+        f"{kind} ({names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''}): {reason}"
+        for (kind, reason), names in faults.items()
+    ]
+    if len(reasons) > _MOST_LISTED:
+        reasons[_MOST_LISTED:] = [f"and {len(reasons) - _MOST_LISTED} more"]
+    if any(re.search(rf"\b{re.escape(name)}\b", reason) for _, reason in faults for name in sizes.changing):
+        reasons.append("a size that the model takes as fixed, or as equal to another, can be made so in dims")
+    if sizes.missing:
+        example = dict.fromkeys(sizes.missing, 8)
+        reasons.append(f"each symbolic size needs a bound, as in dims={example}, or on the command line --dim NAME=8")
+    if faults:
+        raise FormatError(f"{label}: ggjit cannot run this model: {'; '.join(reasons)}")
+    if sizes.missing:
+        raise ArgumentError(f"{label}: {reasons[0]}")
+    if sizes.unused:
+        warn(f"{label}: dims has {sizes.unused}, but no input has such a size")
