@@ -58,11 +58,15 @@ class Step:
 class Split:
     """It starts with a step for each node that is not a leaf or a view. `graph_optimize` may replace those."""
 
-    def __init__(self, device: Device, nodes: Sequence[Tensor], outputs: Iterable[Tensor]) -> None:
+    def __init__(
+        self, device: Device, nodes: Sequence[Tensor], outputs: Iterable[Tensor], viewed: Iterable[Tensor] = ()
+    ) -> None:
         self.device = device
         self.nodes = tuple(nodes)
         self.outputs = tuple(outputs)
         """The nodes that something outside the split needs."""
+        self.viewed = frozenset(viewed)
+        """The outputs that only the split's own nodes need, which read them through views."""
         self.kept_until: list[tuple[Tensor, Tensor]] = []
         self.copies: tuple[Copy, ...] = ()
         """What is brought to its device for it, and then the results that are sent from it to the host."""

@@ -16,16 +16,28 @@ class Uses:
     """Who reads each of some ordered nodes, and so which of them a group may swallow."""
 
     def __init__(
-        self, nodes: Sequence[Tensor], kept: Iterable[Tensor] = (), may_fuse: Callable[[Tensor], bool] = lambda _: True
+        self,
+        nodes: Sequence[Tensor],
+        kept: Iterable[Tensor] = (),
+        may_fuse: Callable[[Tensor], bool] = lambda _: True,
+        viewed: Iterable[Tensor] = (),
     ) -> None:
+        """`viewed` lists the nodes that are kept for no other reason than that others read views of them."""
         self.position = {node: position for position, node in enumerate(nodes)}
         self.ops = {node.op for node in nodes}
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
         self.kept = {*kept, *(earlier for node in nodes for earlier in node.after)}
         self._may_fuse = may_fuse
+        self._viewers: dict[Tensor, list[Tensor]] = {node: [] for node in viewed}
         for node in nodes:
             for operand in node.inputs:
                 self.users[operand].append(node)
+            for operand in node.inputs + node.after if self._viewers else ():
+                self._viewers.get(operand.base, []).append(node)
+
+    def is_viewed_only_by(self, node: Tensor, reader: Tensor) -> bool:
+        """Whether all that needs `node` is one reader of a view of it."""
+        return set(self._viewers.get(node, ())) == {reader} and self._may_fuse(node)
 
     def is_private_to(self, node: Tensor, group: Collection[Tensor]) -> bool:
         """Whether nothing outside the group needs `node`, so that it need never reach memory."""

@@ -26,13 +26,19 @@ class Selection:
     """
 
     def __init__(
-        self, nodes: Sequence[Tensor], kept: Iterable[Tensor], backend: str, target: Any, fuse: bool = True
+        self,
+        nodes: Sequence[Tensor],
+        kept: Iterable[Tensor],
+        backend: str,
+        target: Any,
+        fuse: bool = True,
+        viewed: Iterable[Tensor] = (),
     ) -> None:
         self._nodes, self._backend, self._target = nodes, backend, target
         self._taken: set[Tensor] = set()
         self._shared: dict[Hashable, Any] = {}
         self._winners: dict[Tensor, Kernel | None] = {}
-        self.uses = Uses(nodes, kept, lambda node: fuse and self._is_ours(node))
+        self.uses = Uses(nodes, kept, lambda node: fuse and self._is_ours(node), viewed)
         self._users_choices: dict[Tensor, Choice] = {}
         for node in reversed(nodes):  # users' kernels go first, so that no built-in one swallows their nodes
             if has_users_kernel(node.op, backend) and node not in self._taken:

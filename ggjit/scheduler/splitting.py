@@ -105,6 +105,8 @@ def splits_of(runs: Sequence[Run], devices: Mapping[Tensor, Device], roots: Iter
     run_of = {node: number for number, run in enumerate(runs) for node in run}
     needed = {root.base for root in roots}
     for node, number in run_of.items():
-        # Kernels reach a view through memory, so what it looks at is always kept.
-        needed.update(x.base for x in node.inputs + node.after if x.is_view or run_of.get(x) != number)
-    return [Split(devices[run[0]], run, [node for node in run if node in needed]) for run in runs]
+        needed.update(x.base for x in node.inputs + node.after if run_of.get(x.base) != number)
+    # Kernels reach a view through memory, so what it looks at is always kept.
+    viewed = {x.base for node in run_of for x in node.inputs + node.after if x.is_view} - needed
+    needed |= viewed
+    return [Split(devices[run[0]], run, filter(needed.__contains__, run), viewed.intersection(run)) for run in runs]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from ggjit.backends.backend import Backend
 from ggjit.backends.covering import cover
 from ggjit.backends.gpu.device import GpuDevice
+from ggjit.backends.gpu.siblings import merge_siblings
 from ggjit.backends.split import Split, Step
 from ggjit.buffers.bindings import Bindings, checked_sizes
 from ggjit.graph.dims import Sizes
@@ -26,10 +27,11 @@ class GpuBackend(Backend):
         self.target, self._fuse = target, fuse
 
     def graph_optimize(self, split: Split) -> None:
-        split.steps = self._covered(split.nodes, split.outputs)
+        split.steps = self._covered(split.nodes, split.outputs, split.viewed)
 
-    def _covered(self, nodes: Sequence[Tensor], kept: Iterable[Tensor]) -> list[Step]:
-        return cover(Selection(nodes, kept, self.device.kind, self.target, self._fuse), self.device)
+    def _covered(self, nodes: Sequence[Tensor], kept: Iterable[Tensor], viewed: Iterable[Tensor] = ()) -> list[Step]:
+        steps = cover(Selection(nodes, kept, self.device.kind, self.target, self._fuse, viewed), self.device)
+        return merge_siblings(steps, self.target) if self._fuse else steps
 
     def steps(self, graph: Graph | Split) -> list[Step]:
         """Their `work` is their launches. If the graph was not optimised, every node reaches memory."""

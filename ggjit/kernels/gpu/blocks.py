@@ -90,7 +90,7 @@ def decode_piece(words: Array, dtype: DType, block: Index, piece: Index, count: 
         return codes + (128 - weights.zero) * _EACH_BYTE ^ 128 * _EACH_BYTE  # no byte borrows from the next
 
     def factors(half: Lanes, subs: Lanes | None) -> list[Value]:
-        factor = _flipped(reader.gather(half.lanes), half.flip).apply("from_half", F32)
+        factor = _from_half(_flipped(reader.gather(half.lanes), half.flip))
         if subs is None:
             return [factor]
         groups = (
@@ -106,6 +106,12 @@ def decode_piece(words: Array, dtype: DType, block: Index, piece: Index, count: 
 
 def _flipped(word: Value, mask: int) -> Value:
     return word ^ mask if mask else word
+
+
+def _from_half(bits: Value) -> Value:
+    """WGSL's own conversion may flush subnormals, which the scales of small weights often are."""
+    tiny = ((bits & 0x3FF).to(F32) * 2.0**-24).bitcast(U32) | bits >> 15 << 31
+    return (bits & 0x7C00 == 0).select(tiny.bitcast(F32), bits.apply("from_half", F32))
 
 
 def _look_up(codes: Value, table: Sequence[int]) -> Value:

@@ -28,6 +28,8 @@ class Builder:
         self._computed: ChainMap[Hashable, list[Value]] = ChainMap()
         self._numbers = itertools.count()
         self._exchanges: dict[tuple[Type, int], Array] = {}
+        self._spare: list[Array] = []
+        self._declared: list[Array] = []
         self.thread = self.emit("thread", [I32])[0].known(natural=True)
 
     def emit(
@@ -78,7 +80,19 @@ class Builder:
 
     def shared(self, type: Type, length: int) -> Array:
         """Memory of the workgroup's own."""
-        return self._array("shared", type, length)
+        spare = (array for array in self._spare if array.memory.type is type and array.memory.length >= length)
+        if array := next(spare, None):
+            self._spare.remove(array)
+            return array
+        self._declared.append(self._array("shared", type, length))
+        return self._declared[-1]
+
+    @contextmanager
+    def reusing(self, declared: list[Array]) -> Iterator[None]:
+        """For branches of which a workgroup takes one: `shared` hands out these arrays again, and lists new ones."""
+        self._spare, self._declared = list(declared), declared
+        yield
+        self._spare, self._declared = [], []
 
     def private(self, type: Type, length: int) -> Array:
         """Memory of the thread's own. Lists of variables are faster, but cannot be indexed at run time."""
@@ -134,6 +148,8 @@ class Builder:
                 yield first
             return
         counter = self.variable(I32, first)
+        if first.literal is not None and not self.target.tuning.unrolls:
+            counter.value += self.emit("group", [I32], pure=True)[0] >> 31  # zero, but it hides the count of turns
         with self.loop() as exit_if:
             index = counter.value.known(multiple_of=min(first.alignment, alignment(step)), natural=first.is_natural)
             exit_if(index >= stop)
@@ -142,7 +158,7 @@ class Builder:
 
     def spread(self, count: Index) -> Iterator[Value]:
         """Shares `count` indices among the workgroup, neighbours to neighbouring threads. It holds no barrier."""
-        if not isinstance(count, int) or count > 8 * self.threads:
+        if not isinstance(count, int) or count > (8 if self.target.tuning.unrolls else 1) * self.threads:
             yield from self.range(self.thread, count, self.threads)
             return
         for first in range(0, count, self.threads):
@@ -181,7 +197,7 @@ class Builder:
         """Through shared memory, combines the values of `ways` neighbouring runs of threads that already agree."""
         kind = values[0].type, len(values)
         if kind not in self._exchanges:
-            self._exchanges[kind] = self.shared(values[0].type, self.threads * len(values))
+            self._exchanges[kind] = self._array("shared", values[0].type, self.threads * len(values))
         exchange, run = self._exchanges[kind], self.thread // agreeing
         with self.when(agreeing == 1 or self.thread % agreeing == 0):
             exchange.store(run * len(values), values)

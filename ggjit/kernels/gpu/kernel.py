@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ggjit.errors import Error
-from ggjit.graph.dims import Dim, Size, evaluate, lower, product, same, upper
+from ggjit.graph.dims import Dim, Shape, Size, evaluate, lower, product, same, upper
 from ggjit.graph.op import OPS, index_error
 from ggjit.kernels.gpu.builder import Builder
 from ggjit.kernels.gpu.ir import I32, U32, Memory
@@ -59,6 +59,17 @@ class KernelBuilder(Builder):
                 rest, position = divmod(rest, size if size.literal or lower(sizes[axis]) else size.at_least(1))
             indices.append(position)
         return indices[::-1]
+
+    def sections(self, grids: Sequence[Shape]) -> Iterator[int]:
+        """Divides a grid of one axis into these. It yields the number of each, to record what its workgroups do."""
+        (group,), start = self.group, self.index(0)
+        declared: list[Array] = []
+        for number, grid in enumerate(grids):
+            stop = start + self.size(product(grid))
+            with self.when((group >= start) & (group < stop)), self.reusing(declared):
+                self.group = self.unravel(group - start, grid)
+                yield number
+            start = stop
 
     def check_index(self, op: str, index: Value, start: Size, stop: Size) -> Value:
         """Whether `start <= index < stop`. If not, the call will fail; but the thread goes on, and must not use it."""

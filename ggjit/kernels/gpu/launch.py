@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import wraps
 from typing import Any, NamedTuple
 
-from ggjit.graph.dims import Size, Sizes, dims_in, evaluate, key, product, upper
+from ggjit.graph.dims import Shape, Size, Sizes, dims_in, evaluate, key, product, upper
 from ggjit.graph.dtypes import DType
 from ggjit.graph.layout import Layout
 from ggjit.graph.tensor import Tensor
@@ -90,6 +91,7 @@ class Launch:
         self.windows: list[Window] = []
         """One for each tensor, the written ones first."""
         self.writes = out if isinstance(out, tuple) else (out,)
+        self.given = arguments
         self.arguments = self._described((out, *arguments))
         self.reads = tuple(window.tensor for window in self.windows[len(self.writes) :])
         self.dims = dims_in((self.arguments, self.grid, when))
@@ -99,15 +101,17 @@ class Launch:
         self.covers = tuple(covers)
         """Nodes that it computes, beyond those that its kernel matched."""
         self.kin = kin
-        """If set, launches of equal kin ask for the same shared memory, and may go in one dispatch."""
+        """If set, launches of equal kin have one generator, one result each and the same shared arrays."""
         self._groups = product(self.grid)
 
     def _described(self, argument: Any) -> Any:
         if isinstance(argument, Tensor):
-            self.windows.append(window := Window.of(argument))
+            read = range(len(self.writes), len(self.windows))
+            position = next((n for n in read if self.windows[n].tensor is argument), len(self.windows))
+            self.windows[position : position + 1] = [window := Window.of(argument)]
             dtype, layout = argument.dtype, argument.layout
             offset = layout.offset - window.start // dtype.block_bytes * dtype.block_size
-            return Operand(len(self.windows) - 1, dtype, layout._replace(offset=offset), window.size)
+            return Operand(position, dtype, layout._replace(offset=offset), window.size)
         return tuple(map(self._described, argument)) if type(argument) in (tuple, list) else argument
 
     def groups(self, sizes: Sizes) -> int:
@@ -124,11 +128,12 @@ class Launch:
 
     def program(self, target: Target) -> Program:
         k = KernelBuilder(target, self.threads, self.dims, self.grid, self.when)
+        memories = [Memory("global", position, U32, window.size // 4) for position, window in enumerate(self.windows)]
 
         def bound(argument: Any) -> Any:
             if isinstance(argument, Operand):
-                position, dtype, (shape, strides, offset), size = argument
-                words = Array(k, Memory("global", position, U32, size // 4), read_only=position >= len(self.writes))
+                position, dtype, (shape, strides, offset), _ = argument
+                words = Array(k, memories[position], read_only=position >= len(self.writes))
                 return View(k, words, dtype, shape, strides, k.size(offset))
             return tuple(map(bound, argument)) if type(argument) is tuple else argument
 
@@ -141,3 +146,17 @@ class Launch:
 def reachable(*launches: Launch) -> list[Launch]:
     """Those that run at some sizes."""
     return [launch for launch in launches if upper(launch.when) > 0]
+
+
+def side_by_side(launches: Sequence[Launch]) -> Launch:
+    """One launch that does the work of several of a kin, each on its own range of the workgroups."""
+    first, generator = launches[0], launches[0].generator
+
+    @wraps(generator)
+    def sections(k: KernelBuilder, outs: Sequence[View], parts: Sequence[tuple[Shape, Sequence[Any]]]) -> None:
+        for number in k.sections([grid for grid, _ in parts]):
+            generator(k, outs[number], *parts[number][1])
+
+    outs, parts = tuple(out for each in launches for out in each.writes), [(x.grid, x.given) for x in launches]
+    groups = sum(product(launch.grid) for launch in launches)
+    return Launch(sections, outs, parts, grid=[groups], threads=first.threads, when=first.when)

@@ -56,6 +56,8 @@ class Tuning(NamedTuple):
     """Up to so many rows of activations, or queries, each streams the other operand for itself."""
     busy_groups: int = 128
     """Roughly how many workgroups fill the device."""
+    unrolls: bool = True
+    """Whether short loops are unrolled, by us or by the driver. That doubles lavapipe's time to compile a product."""
 
 
 TUNINGS = {
@@ -65,5 +67,5 @@ TUNINGS = {
     "amd": Tuning(threads=256, tiling=Tiling(rows=8), team=64, busy_groups=256),
     "intel": Tuning(team=16, team_rows=2),
     "mobile": Tuning(threads=64, tiling=Tiling(down=8), team=16, team_rows=2, few_rows=4, busy_groups=32),
-    "software": Tuning(threads=64, tiling=Tiling(8, 8), team=8, team_rows=2, busy_groups=16),
+    "software": Tuning(threads=64, tiling=Tiling(8, 8, 2, 2), team=8, team_rows=2, busy_groups=16, unrolls=False),
 }

@@ -18,11 +18,9 @@ from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.values import Index, Value, Variable
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.registry import Match
+from ggjit.kernels.series import LOWEST
 
 ATTRS = ("causal", "window", "positioned", "masked")
-
-LOWEST = -3.4028234663852886e38
-"""Where a running maximum starts. It is finite, so that subtracting it from itself gives no NaN."""
 
 _MINUS_INFINITY = 0xFF800000
 
@@ -34,13 +32,11 @@ class WithMergedHeads:
     roots: Collection[str] = ("attention", "copy")
 
     def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...] | None:
-        view = root.inputs[0]
         if root.op == "attention":
             return (root,)
-        if view.op != "permute_dims" or view in uses.kept or len(uses.users[view]) != 1:
-            return None
-        (node,) = view.inputs
-        return (node, view, root) if node.op == "attention" and uses.is_private_to(node, {view}) else None
+        (view,) = root.inputs
+        is_reordered = view.op == "permute_dims" and view.inputs[0].op == "attention"
+        return (view.base, root) if is_reordered and uses.is_viewed_only_by(view.base, root) else None
 
 
 class Options(NamedTuple):
@@ -53,7 +49,7 @@ def operands(match: Match) -> tuple[Tensor, tuple[Tensor | None, ...], Options]:
     """The output, with the axes that attention gives it; then the rest of what a `Problem` is made of."""
     node, out = match.nodes[0], match.root
     if out is not node:
-        axes = match.nodes[1].attrs["axes"]
+        axes = out.inputs[0].attrs["axes"]
         out = permute_dims(out, sorted(range(out.ndim), key=axes.__getitem__))
     return out, (*node.inputs[:3], *optional_inputs(node)), Options(*(node.attrs[name] for name in Options._fields))
 

@@ -18,7 +18,6 @@ from ggjit.graph.dims import Shape, Size, product, upper
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.gpu.attention.problem import (
-    LOWEST,
     Options,
     Problem,
     Softmax,
@@ -36,6 +35,7 @@ from ggjit.kernels.gpu.tuning import power_of_two
 from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.registry import Match
+from ggjit.kernels.series import LOWEST
 from ggjit.kernels.temporary import temporary
 
 LARGEST_DIM = 1024

@@ -83,7 +83,8 @@ def attend_tiled(k: KernelBuilder, out: View, inputs: Sequence[View | None], opt
 def tiled(match: Match, when: Size, halves: bool) -> Launch:
     out, inputs, options = operands(match)
     (*batch, heads, tokens, size), (_, keys, values, *_) = out.shape, match.nodes[0].inputs
-    tiling, roomy = match.target.tuning.tiling._replace(rows=4), match.target.shared_bytes >= _ROOMY
+    tiling, roomy = match.target.tuning.tiling, match.target.shared_bytes >= _ROOMY
+    tiling = tiling._replace(rows=min(tiling.rows, 4))
     if not roomy:
         tiling = tiling._replace(down=8, columns=2)
     scores = tiling.within(tokens, keys.shape[-2])

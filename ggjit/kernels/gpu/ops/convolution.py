@@ -14,6 +14,7 @@ from ggjit.kernels.gpu.ir import F32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.registration import gpu_kernel
+from ggjit.kernels.gpu.sweeps import sweep, swept
 from ggjit.kernels.gpu.tiles import Sums, Tile, clamped, deepest, load_padded, summing
 from ggjit.kernels.gpu.tuning import Tiling
 from ggjit.kernels.gpu.values import Value
@@ -36,9 +37,7 @@ def _tap(image: View, window: Sequence[Slide], place: Sequence[Value], term: Val
 
 
 def _own_element(k: KernelBuilder, shape: Shape) -> list[Value]:
-    index = k.group[0] * k.threads + k.thread
-    k.return_if(index >= k.size(product(shape)))
-    return k.unravel(index, shape)
+    return k.unravel(swept(k, product(shape)), shape)
 
 
 def gather_columns(k: KernelBuilder, out: View, x: View, window: Sequence[Slide]) -> None:
@@ -49,9 +48,8 @@ def gather_columns(k: KernelBuilder, out: View, x: View, window: Sequence[Slide]
 
 @gpu_kernel("im2col", name="im2col")
 def im2col(match: Match, selection: Selection) -> list[Launch]:
-    node, threads = match.root, match.target.tuning.threads
-    grid = [ceil_div(product(node.shape), threads)]
-    return [Launch(gather_columns, node, *node.inputs, slides_of(node), grid=grid, threads=threads)]
+    node = match.root
+    return [Launch(gather_columns, node, *node.inputs, slides_of(node), **sweep(match.target, product(node.shape)))]
 
 
 def _of_group(image: View, group: Value, weight: View) -> View:
@@ -136,8 +134,7 @@ def _launch(match: Match, generator: Callable[..., None], *options: object, grid
 
 @gpu_kernel(_CONVOLUTIONS, name="direct_convolution", priority=10, attrs=expressions.ATTRS)
 def direct_convolution(match: Match, selection: Selection) -> list[Launch]:
-    threads = match.target.tuning.threads
-    return _launch(match, convolve_directly, grid=(ceil_div(product(match.root.shape), threads),), threads=threads)
+    return _launch(match, convolve_directly, **sweep(match.target, product(match.root.shape)))
 
 
 def _filters_per_group(match: Match) -> int:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ggjit.graph.dims import product
 from ggjit.kernels.gpu.blocks import decodable, read_piece
-from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
+from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.registration import gpu_kernel
+from ggjit.kernels.gpu.sweeps import sweep, swept
 from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.registry import Match, Support, no
@@ -17,9 +18,8 @@ _PIECE = 4  # one wide store, so that those of neighbouring threads coalesce
 
 def _own_piece(k: KernelBuilder, out: View) -> list[Value]:
     """The row of the output that a thread works on, and which piece of it."""
-    index, sizes = k.group[0] * k.threads + k.thread, (out.rows, out.shape[-1] // _PIECE)
-    k.return_if(index >= k.size(product(sizes)))
-    return k.unravel(index, sizes)
+    sizes = out.rows, out.shape[-1] // _PIECE
+    return k.unravel(swept(k, product(sizes)), sizes)
 
 
 def decode_rows(k: KernelBuilder, out: View, x: View) -> None:
@@ -47,8 +47,7 @@ def _reads_blocks(match: Match) -> Support | bool:
 
 @gpu_kernel("astype", "take", name="dequantize", priority=10, supports=_reads_blocks)
 def dequantize(match: Match, selection: Selection) -> list[Launch]:
-    node, threads = match.root, match.target.tuning.threads
-    grid = [ceil_div(product(node.shape), _PIECE * threads)]
+    node, pieces = match.root, sweep(match.target, product(match.root.shape), _PIECE)
     if node.op == "take":
-        return [Launch(decode_taken, node, *node.inputs, node.attrs["axis"], grid=grid, threads=threads)]
-    return [Launch(decode_rows, node, *node.inputs, grid=grid, threads=threads)]
+        return [Launch(decode_taken, node, *node.inputs, node.attrs["axis"], **pieces)]
+    return [Launch(decode_rows, node, *node.inputs, **pieces)]
