@@ -71,8 +71,8 @@ def test_a_residual_block_is_a_step_for_each_convolution():
         ("winograd", "conv2d", "add", "add", "silu"),
         ("direct", "conv2d"),
     ]
-    launches = [launch.generator.__name__ for step in plan.steps[1:] for launch in step.work]
-    assert "pad_rows" not in launches, "an image was rearranged between two layers"
+    launches = [launch.generator.__name__ for step in plan.steps for launch in step.work]
+    assert {"pad_rows", "rearrange"}.isdisjoint(launches[1:-1]), "an image was copied between two layers"
 
 
 @pytest.mark.parametrize(
@@ -100,6 +100,15 @@ def test_ops_between_layers_read_and_write_the_backends_layout():
     gated = c * gg.sigmoid(gg.mean(c, (2, 3), keepdims=True))
     outputs = [gg.softmax(gated, 1), gg.cumsum(b, 2), a.mT + 1, gg.assign(state, gated), gated @ normal(8, 8) + c]
     checked(outputs, {"x": normal(2, 3, 8, 8)})
+
+
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float16", marks=pytest.mark.full)])
+def test_an_epilogue_reads_and_writes_planes_of_any_dtype(dtype):
+    shape = 2, 11, gg.Dim("length", max=300)
+    x, mask = gg.input("x", shape, dtype), gg.input("mask", shape, "bool")
+    y = gg.where(mask, gg.conv1d(x, np.ones((11, 11, 1), dtype)), x) > 0.5
+    inputs = {"x": RANDOM.integers(-3, 4, (2, 11, 277)), "mask": normal(2, 11, 277) > 0}
+    assert kernels(checked([y], inputs)) == ["pointwise"]
 
 
 def test_an_output_does_not_take_the_place_of_an_image_that_is_still_read():

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ggjit.buffers.packed import PackedWeights
-from ggjit.graph.dims import dims_in, same
-from ggjit.graph.dtypes import FLOAT32, FLOAT64
+from ggjit.graph.dims import Shape, dims_in, same, upper
+from ggjit.graph.dtypes import FLOAT32, FLOAT64, DType
 from ggjit.graph.leaves import Constant
 from ggjit.graph.ops.views import broadcast_to, permute_dims
 from ggjit.graph.patterns import Region, Uses
@@ -21,6 +21,7 @@ from ggjit.kernels.cpu.convolution.direct import convolve
 from ggjit.kernels.cpu.convolution.filters import Filters
 from ggjit.kernels.cpu.convolution.images import Epilogue
 from ggjit.kernels.cpu.convolution.patches import Patches, best_patches, transform_patches
+from ggjit.kernels.cpu.convolution.planes import by_channel, rearrange
 from ggjit.kernels.cpu.convolution.tiles import tile_for
 from ggjit.kernels.cpu.convolution.transforms import Transforms
 from ggjit.kernels.cpu.convolution.winograd import multiply_patches
@@ -66,10 +67,17 @@ def _as_image(tensor: Tensor) -> Tensor:
     return tensor if tensor.ndim == 4 else permute_dims(broadcast_to(tensor, (1, *tensor.shape)), (1, 2, 0, 3))
 
 
-def _leaf(leaf: Tensor, root: Tensor) -> Tensor | float:
-    """A number goes into the code, where it costs no load and no test for NaN."""
-    values = constant_values(leaf) if leaf.ndim == 0 and leaf.dtype is FLOAT32 else None
-    return _as_image(broadcast_to(leaf, root.shape)) if values is None else float(values)
+def _pixels(shape: Shape, dtype: DType) -> Tensor:
+    """Memory for an image with its channels last."""
+    return permute_dims(temporary((shape[0], *shape[2:], shape[1]), dtype), (0, 3, 1, 2))
+
+
+def _is_planar(image: Tensor) -> bool:
+    """Whether it has too many planes to go through side by side."""
+    layout = by_channel(image.layout)
+    if layout is None or upper(layout.shape[1]) <= _FEW_CHANNELS:
+        return False
+    return same(layout.strides[2], 1) and not same(layout.strides[1], 0) and not same(layout.strides[1], 1)
 
 
 class _Layer:
@@ -98,17 +106,25 @@ class _Layer:
         self._launches.append(launch)
         return launch.tensors[0]
 
+    def _by_pixel(self, image: Tensor, dtype: DType) -> Tensor:
+        return self.run_first(Launch(rearrange, _pixels(image.shape, dtype), image)) if _is_planar(image) else image
+
     def input(self, *, padded: bool = False, by_pixel: bool = True) -> Tensor:
         """In float32, and copied only if it must be. `by_pixel` asks for a pixel's channels to lie together."""
+        x = self._by_pixel(self.x, FLOAT32) if by_pixel else self.x
         widths = [(0, 0)] * 2 + [(s.before * padded, s.after * padded) for s in (self.down, self.across)]
-        shape = tuple(size + sum(sides) for size, sides in zip(self.x.shape, widths, strict=True))
-        lies_by_pixel = same(self.x.layout.strides[1], 1)
-        if same(shape, self.x.shape) and self.x.dtype is FLOAT32 and (lies_by_pixel or not by_pixel):
-            return self.x
-        staged = temporary(shape, FLOAT32)
-        if by_pixel or lies_by_pixel:
-            staged = permute_dims(temporary((shape[0], *shape[2:], shape[1]), FLOAT32), (0, 3, 1, 2))
-        return self.run_first(Launch(pad_rows, staged, self.x, widths, "constant", 0))
+        shape = tuple(size + sum(sides) for size, sides in zip(x.shape, widths, strict=True))
+        lies_by_pixel = same(x.layout.strides[1], 1)
+        if same(shape, x.shape) and x.dtype is FLOAT32 and (lies_by_pixel or not by_pixel):
+            return x
+        staged = _pixels(shape, FLOAT32) if by_pixel or lies_by_pixel else temporary(shape, FLOAT32)
+        return self.run_first(Launch(pad_rows, staged, x, widths, "constant", 0))
+
+    def _leaf(self, leaf: Tensor) -> Tensor | float:
+        """A number goes into the code, where it costs no load and no test for NaN."""
+        if leaf.ndim == 0 and leaf.dtype is FLOAT32 and (value := constant_values(leaf)) is not None:
+            return float(value)
+        return self._by_pixel(_as_image(broadcast_to(leaf, self._match.root.shape)), leaf.dtype)
 
     def panels(self, transforms: Transforms | None = None) -> Filters:
         isa, taps = self._match.target.isa, transforms.inputs**2 if transforms else self.taps
@@ -122,7 +138,10 @@ class _Layer:
         (node, *chain), root = self._match.nodes, self._match.root
         expression, leaves = Expression.of(chain, given=[node])
         overwrites = overwritable(root, leaves, [each for each in arguments if isinstance(each, Tensor)])
-        common = Epilogue(expression, node.dtype), [_leaf(leaf, root) for leaf in leaves], filters, packed
+        common = Epilogue(expression, node.dtype), [*map(self._leaf, leaves)], filters, packed
+        if _is_planar(self.out):
+            result = self.run_first(Launch(generator, _pixels(self.out.shape, root.dtype), *common, *arguments))
+            return [*self._launches, Launch(rearrange, self.out, result)]
         return [*self._launches, Launch(generator, self.out, *common, *arguments, overwrites=overwrites)]
 
 
@@ -191,6 +210,7 @@ def im2col_gemm(match: Match, selection: Selection) -> list[Launch]:
     layer = _Layer(match)
     (batch, channels, *_), (height, width), taps = layer.x.shape, layer.out.shape[2:], layer.taps
     matrix = temporary((batch, height, width, taps, channels), FLOAT32)
-    layer.run_first(Launch(gather_windows, permute_dims(matrix, (0, 4, 3, 1, 2)), layer.x, layer.down, layer.across))
+    x = layer.input(by_pixel=upper(channels) > _FEW_CHANNELS)
+    layer.run_first(Launch(gather_windows, permute_dims(matrix, (0, 4, 3, 1, 2)), x, layer.down, layer.across))
     rows = permute_dims(matrix.reshape(batch, height, width * taps, channels), (0, 3, 1, 2))
     return layer.launches(convolve, layer.panels(), rows, Slide(), Slide(taps, stride=taps))
