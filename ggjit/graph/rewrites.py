@@ -68,8 +68,7 @@ def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lam
 
 def _identity(node: Tensor) -> object:
     if isinstance(node, Constant):
-        data = node.source.memory
-        return node.dtype.name, node.shape, data.tobytes() if data.size <= 64 else node.source
+        return node.dtype.name, node.shape, node.source.memory.tobytes() if node.max_bytes <= 64 else node.source
     if node.op == "state" or isinstance(node, Write):
         return id(node)
     attrs = repr(key(tuple(node.attrs.items())))  # as text, in which -0.0 and 0.0 differ

@@ -17,12 +17,14 @@ def piece_size(tokens: int, stages: int) -> int:
 
 
 class Batch:
-    def __init__(self, context: int) -> None:
+    def __init__(self, context: int, balanced: bool = False) -> None:
+        """Layers are balanced at the Dims' bounds. With logits for every token, the last device would get too few."""
         self.context = context
         self.length = gg.Dim("tokens", min=1, max=min(context, MAX_TOKENS))
         self.tokens = gg.input("tokens", (self.length,), "int32")
         self.positions = gg.input("positions", (self.length,), "int32")
-        self.rows = gg.input("rows", (gg.Dim("rows", max=min(context, MAX_TOKENS)),), "int32")
+        most_rows = min(context, _PIECE_STEP if balanced else MAX_TOKENS)
+        self.rows = gg.input("rows", (gg.Dim("rows", max=most_rows),), "int32")
 
     def split_heads(self, x: gg.Tensor, heads: int) -> gg.Tensor:
         """(tokens, heads × dim) → (heads, tokens, dim)"""

@@ -1,14 +1,34 @@
 """Gives an architecture its sizes and weights by their GGUF names, whichever format holds them."""
 
 import reprlib
+from collections.abc import Callable
+from functools import cached_property
 
 import ggjit as gg
 from ggjit.errors import ArgumentError
-from ggjit.graph.dtypes import DType, as_dtype
+from ggjit.graph import leaves
+from ggjit.graph.dtypes import Array, DType, as_dtype
+from ggjit.graph.leaves import Constant
 from ggjit.models import architectures
 from ggjit.models.source import Source
 
 ENCODABLE = ("q8_0", "q5_1", "q5_0", "q4_1", "q4_0")  # the dtypes that `gg.quantize` can make
+
+
+class _Deferred(leaves.Source):
+    """Bytes that are made when a device wants them, and dropped once it has its copy, so they never add up."""
+
+    def __init__(self, make: Callable[[], gg.Tensor]) -> None:
+        self._make = make
+
+    @cached_property
+    def memory(self) -> Array:  # type: ignore[override]
+        made = self._make()
+        assert isinstance(made, Constant)
+        return made.source.memory
+
+    def release(self) -> None:
+        vars(self).pop("memory", None)
 
 
 class Checkpoint:
@@ -55,8 +75,8 @@ class Checkpoint:
         transposed = self.architecture.TRANSPOSED and not self.is_gguf and name.startswith("blk.")
         weight, target = self._take(name, (columns, rows) if transposed else (rows, columns)), self._target
         if target and not weight.dtype.is_quantized and columns % target.block_size == 0:
-            values = weight.numpy().T if transposed else weight
-            return gg.quantize(values, target).named(self._stored_name(name))
+            blocks = _Deferred(lambda: gg.quantize(weight.numpy().T if transposed else weight, target))
+            return Constant(blocks, weight.shape[:: -1 if transposed else 1], target).named(self._stored_name(name))
         return weight.T if transposed else weight
 
     def linear(self, name: str, x: gg.Tensor, size: int) -> gg.Tensor:

@@ -41,7 +41,7 @@ def load(
     checkpoint = Checkpoint(source, quantize)
     tokenizer = _find_tokenizer(source)
     context = int(context or min(checkpoint.size("context_length", DEFAULT_CONTEXT), DEFAULT_CONTEXT))
-    logits = checkpoint.architecture(checkpoint, Batch(context)).logits()
+    logits = checkpoint.architecture(checkpoint, Batch(context, balance)).logits()
     checkpoint.check_all_used()
     plan = gg.compile(logits, devices=devices, threads=threads, balance=balance)
     stages = len({split.device for split in plan.splits}) if balance else 1

@@ -30,6 +30,7 @@ class Model:
         self.context = context
         self.vocabulary = vocabulary
         self._tokenizer, self._stages = tokenizer, stages
+        self._most_rows = next(dim.max for dim in plan.graph.dims if dim.name == "rows")
         self._cached: list[int] = []  # the plan never reads the cache's rows past these
         self._counting = np.arange(context, dtype=np.int32)
         self._lock = threading.RLock()
@@ -58,7 +59,7 @@ class Model:
         with self._lock:
             if self.position + len(ids) > self.context:
                 raise self._full(f"it holds {self.position} and cannot take {len(ids)} more")
-            size = piece_size(len(ids), self._stages)
+            size = self._most_rows if all else piece_size(len(ids), self._stages)
             pieces = self._run([self._piece(ids, start, size, all) for start in range(0, len(ids), size)])
             logits = np.concatenate(pieces) if all else pieces[-1][0]
             self._cached += ids

@@ -17,7 +17,6 @@ from ggjit.scheduler.compiler import build_plan
 from ggjit.scheduler.options import Options
 from ggjit.testing import SimulatedDevice, check_device, compare_devices
 from ggjit.testing.oracle import error
-from tests.models.smollm2 import REPOSITORY
 from tests.models.tiny import TinyLlama
 from tests.mpi.inside import FOLDER, PROCESSES, SIMULATED_MEMORY, halves
 
@@ -42,8 +41,8 @@ def layers(count=4):
     return y, oracle
 
 
-def status(process, field):
-    return int(re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{process}/status").read_text())[1]) * 1024
+def status(field):
+    return int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024
 
 
 @pytest.fixture
@@ -58,6 +57,13 @@ def sent(monkeypatch):
 def tiny(tmp_path_factory):
     llama = TinyLlama(num_hidden_layers=4)
     return llama, ggjit.models.load(llama.save_gguf(tmp_path_factory.mktemp("tiny")), devices=TWO, balance=True)
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """The number of weights in a model of many small matrices, and its file."""
+    llama = TinyLlama(num_hidden_layers=24, hidden_size=512, intermediate_size=1024, head_dim=128)
+    return sum(array.size for array in llama.weights.values()), llama.save_gguf(tmp_path_factory.mktemp("large"))
 
 
 def test_each_rank_is_a_device_that_describes_the_best_of_its_own():
@@ -254,14 +260,15 @@ def test_an_idle_rank_does_not_spin():
 
 
 @pytest.mark.full
-def test_rank_0_never_holds_the_model_and_each_other_rank_holds_its_share():
-    size = 270e6
-    before = [status(process, "VmRSS") for process in PROCESSES]
-    for process in PROCESSES:
-        Path(f"/proc/{process}/clear_refs").write_text("5")  # the peak starts again
-    model = ggjit.models.load(REPOSITORY, context=512, devices=TWO, balance=True)
+@pytest.mark.parametrize(("quantize", "bytes_a_weight"), [(None, 4), ("q8_0", 34 / 32)])
+def test_rank_0_never_holds_the_model_and_each_other_rank_holds_its_share(quantize, bytes_a_weight, large):
+    count, path = large
+    size = count * bytes_a_weight
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts again
+    before = status("VmRSS")
+    model = ggjit.models.load(path, context=64, quantize=quantize, devices=TWO, balance=True)
     model.logits([1, 2, 3])
-    assert status(PROCESSES[0], "VmHWM") - before[0] < size / 2
+    assert status("VmHWM") - before < size / 2
     shares = [sum(n for kind, n in model.plan.memory.items() if kind.startswith(f"{name} packed")) for name in TWO]
     assert all(0.4 * size < share < 0.6 * size for share in shares)
 

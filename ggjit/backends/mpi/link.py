@@ -44,8 +44,8 @@ class Link:
     """Every rank makes one. An empty message is a rank's last, in every version."""
 
     def __init__(self) -> None:
-        if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
-            raise DeviceError("MPI was started without threads; ggjit needs at least MPI_THREAD_SERIALIZED")
+        if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+            raise DeviceError("MPI was started for one thread at a time; ggjit needs MPI_THREAD_MULTIPLE")
         self._comm, request = MPI.COMM_WORLD.Idup()  # the program's own messages cannot be taken for ours
         _finish(request)
         self.rank, self.size = self._comm.Get_rank(), self._comm.Get_size()
@@ -63,10 +63,14 @@ class Link:
         """Ends the pause of `turn`."""
         self._outgoing.put(None)
 
-    def turn(self) -> Iterator[tuple[int, Item]]:
-        """Pauses, sends, and yields what has come, with its sender. A message that cannot be read is a `Fault`."""
+    def turn(self, is_busy: bool = False) -> Iterator[tuple[int, Item]]:
+        """Pauses, sends, and yields what has come, with its sender. A message that cannot be read is a `Fault`.
+
+        A rank that is busy could not start new work, and looks for it seldom.
+        """
+        pause = _LONGEST_PAUSE if is_busy and not self._sending else _pause(self.active_at)
         with contextlib.suppress(queue.Empty):
-            self._start(self._outgoing.get(timeout=_pause(self.active_at)))
+            self._start(self._outgoing.get(timeout=pause))
             while True:
                 self._start(self._outgoing.get_nowait())
         self._retire()

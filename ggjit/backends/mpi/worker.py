@@ -83,6 +83,7 @@ class Worker:
         self._label = as_text(f"rank {link.rank} on {platform.node()}")
         self._computing, self._moving = _lane("ggjit-compute"), _lane("ggjit-transfer")
         self._service = Service(self._computing)
+        self._is_computing = False
         self._jobs: dict[int, _Job] = {}
         self._half_heard: dict[int, _Job] = {}  # a `Hear` and its `Answer` come from two ranks, in either order
 
@@ -98,7 +99,7 @@ class Worker:
         self._link.close()
 
     def _hear(self) -> None:
-        for rank, item in self._link.turn():
+        for rank, item in self._link.turn(self._is_computing):
             try:
                 self._obey(rank, item)
             except DeviceError as error:
@@ -151,10 +152,16 @@ class Worker:
         for job in earlier:
             if isinstance(job.outcome, Failure):
                 return job.outcome
+        if is_split := isinstance(task, messages.Compute):
+            self._is_computing = True
         try:
             return self._service.perform(task, [job.outcome for job in used])
         except BaseException as error:
             return self._failure(error)
+        finally:
+            if is_split:
+                self._is_computing = False
+                self._link.wake()
 
     def _failure(self, error: BaseException) -> Failure:
         kind = OutOfMemoryError if isinstance(error, MemoryError) else type(error)
