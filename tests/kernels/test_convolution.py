@@ -102,6 +102,16 @@ def test_ops_between_layers_read_and_write_the_backends_layout():
     checked(outputs, {"x": normal(2, 3, 8, 8)})
 
 
+def test_views_of_an_image_follow_its_layout():
+    x = gg.input("x", (2, 3, 4, 5))
+    a, b = (gg.conv2d(x, filters(20, 3, 1, 1)) for _ in range(2))
+    mixed = gg.permute_dims(gg.linear(gg.layer_norm(gg.permute_dims(a, (0, 2, 3, 1))), normal(20, 20)), (0, 3, 1, 2))
+    halves = gg.conv2d(gg.relu(a[:, 10:, ::-1]) + (mixed + a)[:, :10], filters(4, 10, 1, 1))
+    plan = checked([halves, a.reshape(2, 20, 20).mT + 1, b.reshape(2, 400) * 2], {"x": normal(2, 3, 4, 5)})
+    launches = [launch.generator.__name__ for step in plan.steps for launch in step.work]
+    assert launches.count("rearrange") == 1, "only the image that is flattened needs its planes"
+
+
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float16", marks=pytest.mark.full)])
 def test_an_epilogue_reads_and_writes_planes_of_any_dtype(dtype):
     shape = 2, 11, gg.Dim("length", max=300)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ggjit.backends.backend import Backend
 from ggjit.backends.covering import cover
@@ -26,10 +26,12 @@ class CpuBackend(Backend):
         self._target, self._threads, self._fuse = target, threads, fuse
 
     def graph_optimize(self, split: Split) -> None:
-        split.steps = self._steps(split.nodes, split.outputs, self._target)
+        split.steps = self._steps(split.nodes, split.outputs, self._target, split.viewed)
 
-    def _steps(self, nodes: Sequence[Tensor], kept: Sequence[Tensor], target: Target) -> list[Step]:
-        twins = twins_of(nodes, kept)
+    def _steps(
+        self, nodes: Sequence[Tensor], kept: Sequence[Tensor], target: Target, viewed: Collection[Tensor] = ()
+    ) -> list[Step]:
+        twins = twins_of(nodes, (x for x in kept if x not in viewed))
         nodes, kept = ([twins.get(x, x) for x in each] for each in (nodes, kept))
         steps = cover(Selection(nodes, kept, "cpu", target, self._fuse), self.device)
         originals = {twin: node for node, twin in twins.items()}

@@ -1,13 +1,14 @@
 """Keeps the channels of each pixel together, in the images that pass from one layer to the next.
 
 The nodes stay (batch, channels, ...). Kernels are chosen for twins of them, which have other strides over the same
-memory. Whatever leaves the split, or is seen through a view or by a user's function, stays dense.
+memory. What leaves the split stays dense; so does what a user's function reads or writes, and what is flattened.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from ggjit.graph.dims import same
 from ggjit.graph.layout import Layout
 from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import CONVOLUTIONS
@@ -23,19 +24,48 @@ def _channels_last(node: Tensor) -> Layout:
     return Layout.dense((batch, *sizes, channels)).permuted((0, node.ndim - 1, *range(1, node.ndim - 1)))
 
 
-def twins_of(nodes: Sequence[Tensor], kept: Iterable[Tensor]) -> dict[Tensor, Tensor]:
+def _views_to(tensor: Tensor) -> list[Tensor]:
+    """The views that lead from its base to it."""
+    views = []
+    while tensor.is_view:
+        views.append(tensor)
+        tensor = tensor.inputs[0]
+    return views[::-1]
+
+
+def _needs_dense_base(tensor: Tensor) -> bool:
+    """Whether strides could not express this view if its base had its channels last."""
+    layout: Layout | None = _channels_last(tensor.base)
+    for view in _views_to(tensor):
+        assert view.definition.view
+        layout = layout and view.definition.view(layout, **view.attrs)
+    return layout is None
+
+
+def twins_of(nodes: Sequence[Tensor], leaving: Iterable[Tensor]) -> dict[Tensor, Tensor]:
     """For each node that gets the layout, or depends on one that does, the node to choose kernels for."""
     if not any(node.op in CONVOLUTIONS for node in nodes):
         return {}
-    dense = {*kept, *(x.base for node in nodes for x in node.inputs if x.is_view)}
-    dense.update(x for node in nodes if is_claimed(node) for x in (node, *node.inputs))
+    dense = {x.base for x in leaving}
+    dense.update(x.base for node in nodes if is_claimed(node) for x in (node, *node.inputs))
+    dense.update(x.base for node in nodes for x in node.inputs if x.base.ndim > 2 and _needs_dense_base(x))
     twins: dict[Tensor, Tensor] = {}
     by_pixel: set[Tensor] = set()
+
+    def twin_of(tensor: Tensor) -> Tensor:
+        for view in _views_to(tensor):
+            if view not in twins and view.inputs[0] in twins:
+                twins[view] = view.with_inputs([twins[view.inputs[0]]])
+        return twins.get(tensor, tensor)
+
+    def passes_it_on(x: Tensor, node: Tensor) -> bool:
+        return x.base in by_pixel and x.ndim == node.ndim > 2 and same(twin_of(x).layout.strides[1], 1)
+
     for node in (node for node in nodes if not (node.is_leaf or node.is_view)):
-        follows = node.op in _FOLLOWERS and any(x in by_pixel and x.ndim == node.ndim for x in node.inputs)
+        follows = node.op in _FOLLOWERS and any(passes_it_on(x, node) for x in node.inputs)
         if (follows or node.op in CONVOLUTIONS) and node not in dense:
             by_pixel.add(node)
-        if node in by_pixel or any(x in twins for x in node.inputs + node.after):
-            inputs, after = ([twins.get(x, x) for x in each] for each in (node.inputs, node.after))
+        if node in by_pixel or any(x.base in twins for x in node.inputs + node.after):
+            inputs, after = ([*map(twin_of, each)] for each in (node.inputs, node.after))
             twins[node] = node.twin(inputs, after, _channels_last(node) if node in by_pixel else node.layout)
     return twins
