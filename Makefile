@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-all test-full test-emulated lint bench chromium
+.PHONY: demo test test-all test-full test-emulated lint bench check-cuda chromium
 
 demo: .venv/.installed-viz
 	$(BIN)/ggjit demo
@@ -35,6 +35,12 @@ bench: .venv/.installed-oracles .venv/.installed-peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.graphs
 	$(BIN)/python -m benchmarks.llama --sizes 135m
 	$(BIN)/python -m benchmarks.onnx_runtime --only minilm resnet50
+
+# On an NVIDIA GPU: the conformance cases, and the kernels against cuBLAS and PyTorch's CUDA build.
+check-cuda:
+	$(PYTHON) -m venv .venv-cuda
+	.venv-cuda/bin/python -m pip install --quiet --editable ".[cuda]" torch
+	.venv-cuda/bin/python -m benchmarks.nvidia
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,5 +1,6 @@
 """`ggjit check` runs the conformance cases on devices."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,10 +11,20 @@ from ggjit.cli.options import Devices
 from ggjit.cli.terminal import note
 
 Ops = Annotated[list[str] | None, typer.Option("--op", metavar="NAME", help="Only this op; repeat for several.")]
+Folder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Write every CUDA kernel's PTX there instead. It needs no GPU.")
+]
+Architecture = Annotated[str | None, typer.Option(metavar="NAME", help="For --emit-ptx: sm_75, sm_80 or sm_90.")]
 
 
-def check(devices: Devices = None, ops: Ops = None) -> None:
+def check(devices: Devices = None, ops: Ops = None, emit_ptx: Folder = None, arch: Architecture = None) -> None:
     """Compare each device with NumPy on every op's cases. Fails if a case does, or if a device runs none."""
+    if (emit_ptx is None) != (arch is None) or (arch and devices):
+        raise gg.ArgumentError("--emit-ptx and --arch go together, and without --device")
+    if emit_ptx is not None and arch is not None:
+        from ggjit.testing.ptx import write_ptx
+
+        return note(f"wrote {len(write_ptx(emit_ptx.expanduser(), arch, ops or None))} files of PTX into {emit_ptx}")
     reports = []
     for device in [gg.device(name) for name in devices] if devices else automatic_devices():
         note(f"checking {device.name}")

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from ggjit.backends import registry
 from ggjit.backends.device import Device
 from ggjit.discovery import describe
-from ggjit.errors import ArgumentError
 from ggjit.scheduler.wording import printable
 from ggjit.testing import conformance
 
@@ -58,14 +57,7 @@ def check_device(device: str | Device, *, ops: Collection[str] | None = None, th
 
     Each case runs on dense and on strided operands, at several live sizes, with guard bytes round each tensor.
     """
-    device, trials = registry.device(device), list(conformance.trials())
-    if ops is not None:
-        wanted, known = {ops} if isinstance(ops, str) else set(ops), {trial.op for trial in trials}
-        if unknown := sorted(map(str, wanted - known)):
-            raise ArgumentError(
-                f"there are no cases for {', '.join(unknown)}; there are for {', '.join(sorted(known))}"
-            )
-        trials = [trial for trial in trials if trial.op in wanted]
+    device, trials = registry.device(device), list(conformance.trials(ops))
     passed, unsupported, failed = [], [], []
     for trial in trials:
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from ggjit.backends.device import Device
 from ggjit.backends.split import Split
 from ggjit.buffers import packed
 from ggjit.buffers.bindings import Bindings, Slot, aligned, live_bytes
+from ggjit.errors import ArgumentError
 from ggjit.graph.cases import Case, Data, N
 from ggjit.graph.dims import Sizes, resolve
 from ggjit.graph.dtypes import Array, as_dtype
@@ -49,9 +50,14 @@ class Trial:
         return f"{self.op}({self.case}){notes}"
 
 
-def trials() -> Iterator[Trial]:
-    for name, definition in OPS.items():
-        for case in definition.cases:
+def trials(ops: Collection[str] | None = None) -> Iterator[Trial]:
+    """Of every op, or of some."""
+    known = [name for name, definition in OPS.items() if definition.cases]
+    wanted = known if ops is None else [ops] if isinstance(ops, str) else ops
+    if unknown := sorted(map(str, {*wanted} - {*known})):
+        raise ArgumentError(f"there are no cases for {', '.join(unknown)}; there are for {', '.join(sorted(known))}")
+    for name in filter(wanted.__contains__, known):
+        for case in OPS[name].cases:
             yield Trial(name, case)
             yield Trial(name, case, strided=True)
             if name in ("linear", "matmul") and any(_is_quantized(argument) for argument in case.args):
@@ -153,9 +159,13 @@ class _Guarded:
                 raise NonconformanceError(f"{tensor} was changed, at sizes {sizes}")
 
 
+def computed_nodes(trial: Trial) -> list[Tensor]:
+    return _Subject(trial).computed
+
+
 def refusal(trial: Trial, device: Device) -> str:
     """Why the device does not support the trial."""
-    verdicts = ((node, device.supports_op(node)) for node in _Subject(trial).computed)
+    verdicts = ((node, device.supports_op(node)) for node in computed_nodes(trial))
     return "; ".join(f"{node.op}: {getattr(no, 'reason', 'refused')}" for node, no in verdicts if not no)
 
 

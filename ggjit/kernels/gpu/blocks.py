@@ -69,23 +69,27 @@ def read_piece(row: View, start: Index, count: int = PART) -> Piece:
     return decode_piece(row.words, dtype, block * (dtype.block_bytes // 2), piece, count)
 
 
-def decode_piece(words: Array, dtype: DType, block: Index, piece: Index, count: int = PART) -> Piece:
+def decode_piece(
+    words: Array, dtype: DType, block: Index, piece: Index, count: int = PART, centred: bool = True
+) -> Piece:
     """Piece number `piece` of the block that starts `block` halves of a word into some memory.
 
-    It loads no word that lies wholly outside the block.
+    It loads no word that lies wholly outside the block. Unless the codes must be `centred`, a format's zero may
+    become minima, which saves two instructions a word.
     """
     weights = format_of(dtype)
     assert weights
     bits, reader = provenance(weights), _Reader(words, block, piece)
     firsts = range(0, dtype.block_size, count)
+    moved = 0 if centred or weights.table or weights.has_minimum or weights.bits == 8 else weights.zero
 
     def word(at: int) -> Value:
         codes = reader.gather([sum(bits.codes.lanes[first + at : first + at + 4], ()) for first in firsts])
         if weights.table:
             levels = [(level - weights.zero) % 256 for level in weights.table]
             return _look_up(_flipped(codes, bits.codes.flip * _EACH_BYTE), levels)
-        if weights.zero in (0, 128):
-            return _flipped(codes, (bits.codes.flip ^ weights.zero) * _EACH_BYTE)
+        if weights.zero - moved in (0, 128):
+            return _flipped(codes, (bits.codes.flip ^ weights.zero - moved) * _EACH_BYTE)
         codes = _flipped(codes, bits.codes.flip * _EACH_BYTE)
         return codes + (128 - weights.zero) * _EACH_BYTE ^ 128 * _EACH_BYTE  # no byte borrows from the next
 
@@ -100,8 +104,9 @@ def decode_piece(words: Array, dtype: DType, block: Index, piece: Index, count: 
         return [factor * number.to(F32) for number in numbers]
 
     assert not bits.codes.bias, "a format's `zero` says what is subtracted from its codes"
-    minima = factors(bits.minimum, bits.sub_minima) if bits.minimum else []
-    return Piece([word(at) for at in range(0, count, 4)], factors(bits.scale, bits.sub_scales), minima)
+    scales = factors(bits.scale, bits.sub_scales)
+    minima = factors(bits.minimum, bits.sub_minima) if bits.minimum else [x * -moved for x in scales if moved]
+    return Piece([word(at) for at in range(0, count, 4)], scales, minima)
 
 
 def _flipped(word: Value, mask: int) -> Value:

@@ -82,6 +82,31 @@ def _report(event: str, generate: Callable[[], str], machine: llvm.Machine) -> N
             print(listing(generate(), machine, language), file=sys.stderr)
 
 
+def _entry_name(*identity: object) -> str:
+    return hashlib.sha256(repr((*identity, llvm.VERSION, _generators_digest())).encode()).hexdigest()[:40]
+
+
+def _obtained(name: str, key: str, make: Callable[[], bytes], report: Callable[[str], None]) -> bytes:
+    path = settings.cache_dir() / name
+    start, code, action = time.perf_counter(), _read(path), "loaded"
+    if code is None:
+        code, action = make(), "compiled"
+        _write(path, code)
+    if settings.debug() >= settings.Debug.KERNELS:
+        report(f"{action} {len(code):,} bytes in {(time.perf_counter() - start) * 1e3:.1f} ms: {key[:200]}")
+    return code
+
+
+def assembly(key: str, generate: Callable[[], str], machine: llvm.Machine, header: Callable[[], str]) -> str:
+    """For a driver that takes text: the assembly that `key` stands for, after a header that is cached with it."""
+
+    def make() -> bytes:
+        return (header() + llvm.assembly(generate(), machine)).encode()
+
+    name = _entry_name(key, machine) + ".s"
+    return _obtained(name, key, make, lambda event: _report(event, generate, machine)).decode()
+
+
 def load(
     key: str,
     generate: Callable[[], str],
@@ -90,18 +115,15 @@ def load(
     imports: Mapping[str, int] | None = None,
 ) -> llvm.Library:
     """The code that `key` stands for. `generate` gives its IR, and is called only if no cache has it."""
-    identity = repr((key, machine, llvm.VERSION, llvm.host_triple(), _generators_digest()))
-    name = hashlib.sha256(identity.encode()).hexdigest()[:40] + ".o"
+    name = _entry_name(key, machine, llvm.host_triple()) + ".o"
     with llvm.lock:
         if (library := _loaded.get(name)) is None:
-            path = settings.cache_dir() / name
-            start, code, action = time.perf_counter(), _read(path), "loaded"
-            if code is None:
-                code, action = llvm.object_code(generate(), machine), "compiled"
-                _write(path, code)
-            if settings.debug() >= settings.Debug.KERNELS:
-                milliseconds = (time.perf_counter() - start) * 1e3
-                _report(f"{action} {len(code):,} bytes in {milliseconds:.1f} ms: {key[:200]}", generate, machine)
+            code = _obtained(
+                name,
+                key,
+                lambda: llvm.object_code(generate(), machine),
+                lambda event: _report(event, generate, machine),
+            )
             library = _loaded[name] = llvm.Library(code, exports, imports or {})
             _recent.append(library)
         return library

@@ -38,14 +38,14 @@ def decode_taken(k: KernelBuilder, out: View, table: View, indices: View, axis: 
         out.row(row).store(piece * _PIECE, read_piece(source, piece * _PIECE, _PIECE).values())
 
 
-def _reads_blocks(match: Match) -> Support | bool:
+def reads_blocks(match: Match) -> Support | bool:
     x = match.root.inputs[0]
     if not x.dtype.is_quantized:
         return no("it reads only quantised tensors")
     return decodable(x) if x.layout.has_whole_blocks(x.dtype.block_size) else no("the view cuts through blocks")
 
 
-@gpu_kernel("astype", "take", name="dequantize", priority=10, supports=_reads_blocks)
+@gpu_kernel("astype", "take", name="dequantize", priority=10, supports=reads_blocks)
 def dequantize(match: Match, selection: Selection) -> list[Launch]:
     node, pieces = match.root, sweep(match.target, product(match.root.shape), _PIECE)
     if node.op == "take":

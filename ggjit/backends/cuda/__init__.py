@@ -1,0 +1,16 @@
+"""NVIDIA GPUs, through their driver alone: kernels are PTX, and a split is a CUDA graph."""
+
+from ggjit.backends.device import Device
+from ggjit.backends.registry import register_costly_backend
+
+
+def _devices() -> list[Device]:
+    from ggjit.backends.cuda import driver
+
+    count = driver.count_devices()
+    from ggjit.backends.cuda.device import usable_devices
+
+    return usable_devices(count)
+
+
+register_costly_backend("cuda", _devices, is_promising=lambda: False)  # until it has passed on hardware

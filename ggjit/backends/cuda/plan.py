@@ -1,0 +1,129 @@
+"""A split as CUDA graphs, so that all its kernels take one launch.
+
+Kernels read the live sizes from device memory, and a surplus block returns at once. So a graph serves all sizes whose
+grids round up to the same powers of two, and a few graphs serve a plan for life.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ggjit.backends.cuda.context import Resource
+from ggjit.backends.cuda.memory import DeviceBuffer
+from ggjit.backends.cuda.modules import Function
+from ggjit.backends.gpu.memory import Addresses
+from ggjit.backends.split import Step
+from ggjit.buffers.bindings import Bindings
+from ggjit.buffers.host import address_of
+from ggjit.errors import DeviceError
+from ggjit.graph.dims import Sizes, key
+from ggjit.graph.dtypes import Array
+from ggjit.kernels.cuda.library import Gemm
+from ggjit.kernels.gpu.launch import ALIGNMENT, Launch, Window, padded
+
+if TYPE_CHECKING:
+    from ggjit.backends.cuda.backend import CudaBackend
+
+_GRAPHS_KEPT = 16
+
+
+class Call(NamedTuple):
+    step: Step
+    launch: Launch
+    function: Function | None
+    """None for cuBLAS."""
+    arguments: list[int]
+    grid: int
+    """Its position among the plan's different grids."""
+
+
+class CudaPlan:
+    def __init__(self, backend: CudaBackend, steps: Sequence[Step], bindings: Bindings) -> None:
+        self._backend, self._context = backend, backend.context
+        self._addresses = Addresses(bindings, backend.device.buffer_type)
+        launches: list[tuple[Step, Launch]] = [(step, each) for step in steps for each in step.work if each.max_groups]
+
+        self._records = list(dict.fromkeys(tuple(dim.name for dim in launch.dims) for _, launch in launches))
+        self._record_bytes = padded(4 * max(map(len, self._records), default=0))
+        self._sizes = DeviceBuffer(backend.device.buffer_type, len(self._records) * self._record_bytes, self._context)
+
+        grids: dict[str, tuple[int, Launch]] = {}
+        self.calls = []
+        for step, launch in launches:
+            record = self._records.index(tuple(dim.name for dim in launch.dims))
+            arguments = [self._address(window) for window in launch.windows]
+            arguments += [self._sizes.address + record * self._record_bytes, backend.status.address]
+            grid, _ = grids.setdefault(f"{type(launch)} {key((launch.grid, launch.when))}", (len(grids), launch))
+            self.calls.append(Call(step, launch, backend.prepare(launch), arguments, grid))
+        self._grids = [launch for _, launch in grids.values()]
+        self._graphs: OrderedDict[tuple[int, ...], Resource] = OrderedDict()
+        self._blocks: tuple[int, ...] | None = None
+        self._unsent: Array | None = None
+        if not any(self._records):
+            self.resize({})
+
+    def _address(self, window: Window) -> int:
+        slot = self._addresses.slot(window.tensor)
+        assert isinstance(slot.buffer, DeviceBuffer)
+        if slot.offset % ALIGNMENT:
+            raise DeviceError(f"{window.tensor} lies at offset {slot.offset}, which is no multiple of {ALIGNMENT}")
+        slot.buffer.span(slot.offset, window.tensor.home.max_bytes)
+        return slot.buffer.address + slot.offset + window.start
+
+    def resize(self, sizes: Sizes) -> None:
+        self._blocks = tuple(_blocks(launch, sizes) for launch in self._grids)
+        if any(self._records):
+            table = np.zeros((len(self._records), self._record_bytes // 4), np.int32)
+            for row, names in zip(table, self._records, strict=True):
+                row[: len(names)] = [sizes[name] for name in names]
+            self._unsent = table
+
+    def begin(self) -> tuple[int, ...]:
+        """Puts new sizes in the stream, behind the work that reads the old ones. Gives the blocks of each grid."""
+        if self._blocks is None:
+            raise DeviceError(f"{self._context.name}: a graph plan needs its sizes before it is computed")
+        self._backend.keep(self)
+        if self._unsent is not None:
+            self._backend.upload(self._unsent, self._sizes.address)
+            self._unsent = None
+        return self._blocks
+
+    def run(self) -> None:
+        blocks, stream = self.begin(), self._backend.stream
+        if not any(blocks):
+            return
+        if blocks not in self._graphs:
+            self._graphs[blocks] = self._context.capture(stream, lambda: self.issue(self.calls, blocks))
+            if len(self._graphs) > _GRAPHS_KEPT:
+                self._graphs.popitem(last=False)
+        self._graphs.move_to_end(blocks)
+        self._context.call("cuGraphLaunch", self._graphs[blocks].handle, stream.handle)
+
+    def issue(self, calls: Iterable[Call], blocks: Sequence[int]) -> None:
+        checks_indices = False
+        for _, launch, function, arguments, grid in calls:
+            if not blocks[grid]:
+                continue
+            if function is None:
+                assert isinstance(launch, Gemm)
+                self._backend.cublas.multiply(launch, arguments, blocks[grid])
+                continue
+            values = np.array(arguments, np.uint64)
+            places = np.arange(len(values), dtype=np.uint64) * 8 + address_of(values)
+            shape = blocks[grid], 1, 1, launch.threads, 1, 1, function.shared_bytes
+            self._context.call("cuLaunchKernel", function.handle, *shape, self._backend.stream.handle, places, 0)
+            checks_indices |= function.checks_indices
+        if checks_indices:
+            self._backend.status.fetch(self._backend.stream)
+
+
+def _blocks(launch: Launch, sizes: Sizes) -> int:
+    """For cuBLAS, which reads no sizes from memory, the exact count of rows."""
+    groups = launch.groups(sizes)
+    if isinstance(launch, Gemm) or not groups:
+        return groups
+    return min(1 << (groups - 1).bit_length(), launch.max_groups)

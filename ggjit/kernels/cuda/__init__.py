@@ -1,0 +1,1 @@
+"""Turns GPU kernels into PTX, and adds those that use NVIDIA's own instructions."""
