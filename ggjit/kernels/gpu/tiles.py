@@ -21,8 +21,7 @@ Fetch = Callable[[Value, Value, int], Sequence[Value]]
 """Given a tile's row, a place in it and a count, the values that belong there."""
 
 _PAD = 4  # makes a row an odd number of wide loads long, so that rows start in different banks
-_LONGEST_SUM = 16_384  # terms; the rounding error of a float32 sum of so many is a sixteenth of the bound
-_BLOCK = 2048
+_BLOCK = 256  # terms; equal terms all round the same way, and some thousands of them would pass the bound
 
 
 def tile_type(dtype: DType, halves: bool) -> Type:
@@ -63,17 +62,24 @@ def is_transposed(matrix: View) -> bool:
 def summing(
     k: KernelBuilder, sums: Sequence[Variable], start: Index, stop: Size, step: int, terms: int
 ) -> Iterator[Value]:
-    """A loop of which each turn adds `terms` terms to the sums. A long one is summed in blocks, for accuracy."""
-    if upper(stop) // step * terms <= _LONGEST_SUM:
-        yield from k.range(start, k.size(stop), step)
-        return
-    totals, block = [k.variable(each.value.type) for each in sums], _BLOCK // terms * step
-    for first in k.range(start, k.size(stop), block):
-        yield from k.range(first, (first + block).at_most(k.size(stop)), step)
+    """A loop of which each turn adds `terms` terms to the sums. A long one is summed in blocks, and blocks of those."""
+    blocks = [_BLOCK // terms * step]
+    while 2 * blocks[-1] < upper(stop):
+        blocks.append(blocks[-1] * _BLOCK)
+
+    def within(first: Index, last: Index, blocks: Sequence[int]) -> Iterator[Value]:
+        if not blocks:
+            yield from k.range(first, last, step)
+            return
+        totals = [k.variable(each.value.type) for each in sums]
+        for index in k.range(first, last, blocks[-1]):
+            yield from within(index, index + (last - index).at_most(blocks[-1]), blocks[:-1])
+            for total, each in zip(totals, sums, strict=True):
+                total.value, each.value = total.value + each.value, 0
         for total, each in zip(totals, sums, strict=True):
-            total.value, each.value = total.value + each.value, 0
-    for total, each in zip(totals, sums, strict=True):
-        each.value = total.value
+            each.value = total.value
+
+    return within(start, k.size(stop), blocks[:-1])
 
 
 def add_product(total: Value, a: Value, b: Value) -> Value:

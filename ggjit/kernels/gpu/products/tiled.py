@@ -82,7 +82,7 @@ def matmul_int8(
     def piece(codes: list[Value], floats: list[Value]) -> Piece:
         return Piece(codes, floats[:groups], floats[groups : 2 * groups] if described.has_minimum else [])
 
-    for first in summing(k, sums.all, 0, inner // PART, parts, terms=4 * parts):
+    for first in k.range(0, k.size(inner // PART), parts):
         for row, part in (divmod(index, parts) for index in k.spread(tiling.height * parts)):
             source = clamped(k, corner[0] + row, rows, tiling.height)
             left.write(row, part, *Rounded.read(rounded, source, first + part))
