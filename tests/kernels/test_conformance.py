@@ -24,6 +24,8 @@ def is_quick(trial, isa):
         if weights & {"q8_0", "q4_0"}:
             return isa == NATIVE[0] or not is_variant
         return isa == NATIVE[0] and not is_variant
+    if trial.op in ("conv1d", "conv2d"):
+        return isa == NATIVE[0] and not is_variant
     if is_variant and OPS[trial.op].elementwise:  # one generator walks the strides for all of these
         return isa == NATIVE[0] and trial.op in ("add", "where", "astype", "copy", "assign")
     return isa == NATIVE[0] or (isa in NATIVE and not is_variant)

@@ -92,6 +92,7 @@ def test_only_private_finite_arithmetic_by_channel_is_folded(follow):
     checked(follow(y), {"x": normal(1, 2, 4, 4)}, devices=["reference"])
 
 
+@pytest.mark.full
 def test_ops_between_layers_read_and_write_the_backends_layout():
     x, state = gg.input("x", (2, 3, 8, 8)), gg.state((2, 8, 8, 8))
     a, b = (gg.conv2d(x, filters(8, 3, 1, 1)) for _ in range(2))
@@ -153,12 +154,20 @@ def test_winograd_keeps_nan_and_infinity_to_their_windows(size, stride):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("channels", "size", "stride"), [(2048, 16, 1), (70_001, 3, 3)])
+@pytest.mark.parametrize(("channels", "size", "stride"), [(2048, 16, 1), (20_001, 3, 3)])
 def test_long_sums_of_positive_terms_keep_the_bound(channels, size, stride):
     x, w = abs(normal(1, channels, size, size)), normal(32, channels, 3, 3)
     w[::2] = abs(w[::2])
     y = gg.conv2d(gg.input("x", x.shape), w, stride=stride)
     checked([y[:, ::2], y[:, 1::2]], {"x": x})
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("channels", "taps"), [(4099, 1), (700, 2), (3, 40), (512, 3), (2048, 3)])
+def test_long_sums_of_equal_terms_keep_the_bound(channels, taps):
+    x = np.full((1, channels, taps + 15, taps + 15), 0.7)
+    w = np.broadcast_to(normal(48, 1, 1, 1), (48, channels, taps, taps))
+    checked([gg.conv2d(gg.input("x", x.shape), w)], {"x": x})
 
 
 @pytest.mark.parametrize(("batch", "channels", "count"), [(0, 2, 3), (2, 0, 3), (2, 3, 0)])

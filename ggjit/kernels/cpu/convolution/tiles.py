@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from ggjit.kernels.jit.values import F32, Index, Value
 
 LINE = 64
 _UNROLLED, _UNROLLED_WHOLE = 4, 9  # steps in one turn of a long loop, and the most that need no loop
-_LONGEST_SUM = 8192  # steps; a float32 sum's error grows with its length, and is 1e-11 here
+_LONGEST_SUM = 512  # steps; equal terms all round one way, and twice as many could break the error bound
 
 
 def tile_for(isa: Isa, filters: int) -> Tile:
@@ -85,7 +86,8 @@ def multiply_tile(k: KernelBuilder, sums: View, rows: Sequence[View], panel: Vie
     """`sums[r] = rows[r] · panel`. The rows have one layout, and the panel has a step for each of their elements."""
     runs = [(int(size), stride) for size, stride in rows[0].layout.runs()] or [(1, 1)]
     steps, width = prod(size for size, _ in runs), int(panel.shape[-1])
-    *outer, (inner, stride) = runs
+    layout, inner = Layout(*zip(*runs, strict=True)), runs[-1][0]
+    whole = 0 if inner <= _UNROLLED_WHOLE else inner - inner % _UNROLLED
     vectors = [Lanes(start, k.lanes) for start in range(0, width, k.lanes)]
     weights = panel.laid_out(Layout.dense((steps, width)))
     totals = [[k.variable(F32, 0, k.lanes) for _ in vectors] for _ in rows]
@@ -109,13 +111,7 @@ def multiply_tile(k: KernelBuilder, sums: View, rows: Sequence[View], panel: Vie
                 sums[number, lanes] = total.value + sums[number, lanes] if in_blocks else total.value
                 total.value = 0
 
-    if in_blocks:
-        for number in k.range(len(rows)):
-            for lanes in vectors:
-                sums[number, lanes] = 0
-    layout = Layout((*(size for size, _ in outer), inner), (*(step for _, step in outer), stride))
-    whole = 0 if inner <= _UNROLLED_WHOLE else inner - inner % _UNROLLED
-    for run in k.range(prod(size for size, _ in outer)):
+    def add_run(run: Value) -> None:
         lines = [row.laid_out(layout).row(run) for row in rows]
         for block in k.range(0, whole, _LONGEST_SUM):
             for start in k.range(block, (block + _LONGEST_SUM).at_most(whole), _UNROLLED):
@@ -123,7 +119,12 @@ def multiply_tile(k: KernelBuilder, sums: View, rows: Sequence[View], panel: Vie
             if inner > _LONGEST_SUM:
                 flush()
         accumulate(lines, run * inner, whole, inner - whole)
-        if in_blocks:
+
+    for number, lanes in itertools.product(range(len(rows)), vectors) if in_blocks else ():
+        sums[number, lanes] = 0
+    count, together = steps // max(1, inner), max(1, _LONGEST_SUM // max(1, inner))
+    for first in k.range(0, max(1, count), together):
+        for run in k.range(*((0, count) if count <= together else (first, (first + together).at_most(count)))):
+            add_run(run)
+        if inner <= _LONGEST_SUM or whole < inner:
             flush()
-    if not in_blocks:
-        flush()
