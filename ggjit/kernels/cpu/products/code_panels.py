@@ -3,15 +3,17 @@
 Each field below has an entry for each lane, and what a format lacks is left out:
 
     block     | float16 scales | float16 minima | part 0 | part 1 | ... |
-    part      | sub-scales of each group | sub-minima of each group | plane | plane |
-    plane     | 32-bit words | 32-bit words | ... |
+    part      | sub-scales of each group | sub-minima of each group | a 32-bit word for each bit of a code |
 
-Codes are cut into *planes* of 8, 4, 2 or 1 bits: five-bit codes into 4 and 1. Byte i of a word holds that plane
-of code i of as many quads as fit, the earliest quad in the lowest bits. So a shift and a mask give a quad.
+Byte i of a word holds code i of some quads. The first quads lie whole in the low bits, where a mask gives them, and
+the rest are strung through the bits left over. For five-bit codes, with the quads numbered and high bits first:
+
+    | 555 00000 | 655 11111 | 666 22222 | 776 33333 | 777 44444 |
 """
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,19 +27,29 @@ from ggjit.kernels.cpu.products.panels import Panels
 from ggjit.kernels.jit.values import F32, I8, I16, I32, Index, Value
 
 
-class _Plane(NamedTuple):
-    bits: int
-    """Also the number of words that it takes in a part."""
+class _Piece(NamedTuple):
+    """Some bits of a quad's codes, which lie together in one word."""
+
+    word: int
+    place: int
+    """Of its lowest bit in the word's bytes."""
     position: int
-    """Of its lowest bit in a code; also the number of words before it."""
+    """Of its lowest bit in a code."""
+    bits: int
 
-    @property
-    def mask(self) -> int:
-        return 0x01010101 * ((1 << self.bits) - 1)
+    def moved(self, words: Value, start: int, end: int) -> Value:
+        """The piece alone, taken from one bit of each byte to another."""
+        shifted = words >> start - end if start > end else words << end - start
+        return shifted & 0x01010101 * ((1 << self.bits) - 1 << end)
 
-    @property
-    def quads_per_word(self) -> int:
-        return 8 // self.bits
+
+def _pieces(bits: int, quad: int) -> Iterator[_Piece]:
+    low = [(word, place) for word in range(bits) for place in range(bits)]
+    high = [(word, place) for word in range(bits) for place in range(bits, 8)]
+    homes = (low + high)[quad * bits : (quad + 1) * bits]
+    for word, run in itertools.groupby(homes, lambda home: home[0]):
+        first, *rest = run
+        yield _Piece(word, first[1], homes.index(first), 1 + len(rest))
 
 
 class _Slice(NamedTuple):
@@ -53,8 +65,8 @@ class _Slice(NamedTuple):
     def subs(self, kind: int, group: int) -> Value:
         return self.part.offset((kind * self.panels.groups + group) * self.panels.isa.lanes)
 
-    def words(self, plane: _Plane, word: int) -> Value:
-        return self.part.offset((self.panels.sub_bytes + 4 * (plane.position + word)) * self.panels.isa.lanes)
+    def words(self, word: int) -> Value:
+        return self.part.offset((self.panels.sub_bytes + 4 * word) * self.panels.isa.lanes)
 
 
 @dataclass(frozen=True)
@@ -86,11 +98,6 @@ class CodePanels(Panels):
     def slice_bytes(self) -> int:
         return 2 * self._kinds * self.isa.lanes // self.format.parts + self._part_bytes
 
-    @property
-    def _planes(self) -> list[_Plane]:
-        widths = [bits for bits in (8, 4, 2, 1) if self.format.bits & bits]
-        return [_Plane(bits, sum(widths[:number])) for number, bits in enumerate(widths)]
-
     def _slice(self, strip: Value, index: Index) -> _Slice:
         number, part = divmod(strip.builder.index(index), self.format.parts)
         block = strip.offset(number * self.format.parts * self.slice_bytes)
@@ -107,13 +114,11 @@ class CodePanels(Panels):
         """One group's codes, four to a lane."""
         fields, table, count = self._slice(strip, index), self.format.table, self.format.group // 4
 
-        def bits(plane: _Plane, quad: int) -> Value:
-            word, place = divmod(quad, plane.quads_per_word)
-            words = fields.words(plane, word).load(I32, self.isa.lanes)
-            return (words >> place * plane.bits & plane.mask) << plane.position
+        def bits(piece: _Piece) -> Value:
+            return piece.moved(fields.words(piece.word).load(I32, self.isa.lanes), piece.place, piece.position)
 
         for quad in range(group * count, (group + 1) * count):
-            codes = reduce(operator.or_, (bits(plane, quad) for plane in self._planes))
+            codes = reduce(operator.or_, map(bits, _pieces(self.format.bits, quad)))
             yield self.isa.look_up(table, codes.bitcast(I8)).bitcast(I32) if table else codes
 
     def floats(self, k: KernelBuilder, strip: Value, index: Index) -> Iterator[Value]:
@@ -136,11 +141,12 @@ class CodePanels(Panels):
                     for kind, subs in enumerate(x for x in (block.sub_scales, block.sub_minima) if x is not None):
                         for group in range(self.groups):
                             fields.subs(kind, group).offset(lane).store(subs[part * self.groups + group])
-                    self._store_planes(fields, lane, block.codes[part * PART : (part + 1) * PART].bitcast(I32))
+                    self._store_codes(fields, lane, block.codes[part * PART : (part + 1) * PART].bitcast(I32))
 
-    def _store_planes(self, fields: _Slice, lane: Value, quads: Value) -> None:
-        for plane in self._planes:
-            bits, step = quads >> plane.position & plane.mask, plane.quads_per_word
-            words = reduce(operator.or_, (bits[place::step] << place * plane.bits for place in range(step)))
-            for word in range(plane.bits):
-                fields.words(plane, word).offset(lane, I32).store(words[word])
+    def _store_codes(self, fields: _Slice, lane: Value, quads: Value) -> None:
+        words = [quads[0].like(0)] * self.format.bits
+        for quad in range(PART // 4):
+            for piece in _pieces(self.format.bits, quad):
+                words[piece.word] |= piece.moved(quads[quad], piece.position, piece.place)
+        for word, value in enumerate(words):
+            fields.words(word).offset(lane, I32).store(value)
