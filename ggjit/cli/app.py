@@ -1,6 +1,7 @@
 """Gathers the commands, and decides how the process ends when one of them fails."""
 
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -43,6 +44,9 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits. Typer itself ends quietly on Ctrl-C and on a closed pipe."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # the process was started with it closed
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
     with warnings.catch_warnings():
@@ -51,4 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             app(args=arguments, prog_name="ggjit")
         except Error as error:
             note(f"error: {error}")
+            sys.exit(1)
+        except (OSError, MemoryError) as error:  # such as a full disk behind stdout
+            note(f"error: {str(error) or 'out of memory'}")
+            sys.stdout = None  # or the exit would try to flush it, and fail again
             sys.exit(1)

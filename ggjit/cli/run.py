@@ -12,7 +12,7 @@ from typer import Option
 from ggjit.cli import options
 from ggjit.cli.terminal import note, write
 from ggjit.errors import ArgumentError
-from ggjit.formats.files import decode_text, read_text
+from ggjit.formats.files import MAX_TEXT_BYTES, decode_text, read_text
 from ggjit.models.model import DEFAULT_MAX_TOKENS, Model
 from ggjit.models.sampling import Sampler
 
@@ -47,7 +47,7 @@ def _read_prompt(prompt: str | None, file: str | None) -> str:
         return prompt
     if prompt is not None or file is None:
         raise ArgumentError("give the text to continue with either --prompt or --prompt-file")
-    text = decode_text(sys.stdin.buffer.read(), "stdin") if file == "-" else read_text(Path(file))
+    text = decode_text(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "stdin") if file == "-" else read_text(Path(file))
     return text.removesuffix("\n")  # editors end a file with one
 
 

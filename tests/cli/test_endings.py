@@ -64,6 +64,19 @@ def test_a_closed_pipe_is_quiet(model_path):
     assert [line.split()[0] for line in process.stderr.splitlines()] == ["loaded"]
 
 
+def test_a_full_disk_behind_stdout_is_one_line():
+    with open("/dev/full", "wb") as full:
+        process = subprocess.run([sys.executable, "-m", "ggjit", "--help"], stdout=full, stderr=subprocess.PIPE)
+    assert (process.returncode, process.stderr) == (1, b"error: [Errno 28] No space left on device\n")
+
+
+def test_closed_streams_are_empty_ones(ggjit, model_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    monkeypatch.setattr(sys, "stdout", None)
+    assert ggjit("chat", model_path, "--device", "reference").status == 0
+    assert ggjit("run", model_path, "--device", "reference", "--prompt", "hi", "--max-tokens", 1).status == 0
+
+
 def test_starting_imports_none_of_the_slow_libraries():
     script = "import sys, ggjit.cli; print(*{'gguf', 'huggingface_hub', 'jinja2', 'tokenizers'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
