@@ -10,6 +10,7 @@ from ggjit.models.chat import ChatTemplate
 
 # Files often declare one end token where the model has several, so these special tokens end a text too.
 END_TOKENS = {"<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|end|>", "<|eot_id|>", "<|eom_id|>", "</s>"}
+_MOST_PENDING = 16  # tokens that a stream holds back
 
 
 class Tokenizer(ABC):
@@ -45,13 +46,21 @@ class Tokenizer(ABC):
         text = ""
         for token in ids:
             pending.append(token)
-            # Some tokenizers drop a space at the start of a text, so the tokens before are decoded too.
-            text = self._text(after + pending)[len(self._text(after)) :]
+            text = self._added_text(after, pending)
             if text and not text.endswith("\ufffd"):
                 yield text
                 after, pending, text = pending, [], ""
+            elif len(pending) > _MOST_PENDING:  # broken bytes, of which only the last few can still make a character
+                head, tail = pending[:-4], pending[-4:]
+                if (settled := self._added_text(after, head)) and text.startswith(settled):
+                    yield settled
+                    after, pending, text = head, tail, text.removeprefix(settled)
         if text:
             yield text
+
+    def _added_text(self, after: list[int], ids: list[int]) -> str:
+        """Some tokenizers drop a space at the start of a text, so the tokens before are decoded too."""
+        return self._text(after + ids)[len(self._text(after)) :]
 
     @abstractmethod
     def _ids(self, text: str, add_special: bool) -> list[int]: ...

@@ -71,6 +71,13 @@ def test_any_tokens_stream_to_the_text_that_they_decode_to(tokenizer, ids):
     assert "".join(tokenizer.stream(ids, after=[])) == tokenizer.decode(ids)
 
 
+def test_whole_characters_stream_from_among_long_runs_of_broken_bytes(tokenizer):
+    whole = tokenizer.encode("🦙")
+    for run in range(10, 40):
+        ids = whole[-1:] * run + whole + whole[:1] * run
+        assert "".join(tokenizer.stream(ids, after=[])) == "\ufffd" * run + "🦙" + "\ufffd" * run
+
+
 def test_streaming_keeps_the_spaces_that_a_decoder_strips_from_the_start(tmp_path):
     engine = Tokenizer(models.BPE({"▁Rivers": 0, "▁flow": 1}, []))
     engine.decoder = decoders.Metaspace()
