@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,3 +47,11 @@ def memory_limit(root: Path = Path("/")) -> int:
     limits = [read_setting(group / "memory.max") for group in _groups("", root)]
     limits += (read_setting(group / "memory.limit_in_bytes") for group in _groups("memory", root))
     return min((int(limit) for limit in limits if limit.strip().isdecimal()), default=sys.maxsize)
+
+
+def total_memory() -> int:
+    """The machine's memory, or its control group's limit if that is less."""
+    limits = [memory_limit()]
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    return min(limits)

@@ -13,7 +13,7 @@ from ggjit.backends.cpu.machine import thread_count
 from ggjit.backends.device import Device
 from ggjit.backends.reference import ReferenceBackend
 from ggjit.backends.registry import register_backend
-from ggjit.buffers.host import total_memory
+from ggjit.cgroups import total_memory
 from ggjit.graph.dims import Sizes, upper
 from ggjit.graph.dtypes import FLOAT32, FLOAT64, Array
 from ggjit.graph.tensor import Tensor

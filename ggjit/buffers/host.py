@@ -5,12 +5,10 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
-import os
 
 import numpy as np
 
 from ggjit.buffers.buffer import Buffer, BufferType
-from ggjit.cgroups import memory_limit
 from ggjit.errors import ArgumentError, OutOfMemoryError
 from ggjit.graph.arrays import raw_bytes
 from ggjit.graph.dtypes import Array
@@ -45,14 +43,6 @@ def allocate(size: int, alignment: int = 64, *, huge_pages: bool = False) -> Arr
         raise OutOfMemoryError(f"cannot allocate {size:,} bytes of host memory") from error
     start = -address_of(memory) % alignment
     return memory[start : start + size]
-
-
-def total_memory() -> int:
-    """The machine's memory, or its control group's limit if that is less."""
-    limits = [memory_limit()]
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    return min(limits)
 
 
 class HostBuffer(Buffer):

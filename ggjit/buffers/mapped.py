@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import mmap
 import os
 
 import numpy as np
 
 from ggjit.buffers.host import HOST, HostBuffer, HostBufferType
-from ggjit.errors import ArgumentError, BoundsError
+from ggjit.errors import ArgumentError, BoundsError, NotFoundError, OutOfMemoryError
 from ggjit.graph.leaves import Source
 
 
@@ -27,9 +28,13 @@ class MappedFile(HostBuffer):
     """A whole file, read-only. Pages are read when they are first touched."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        with open(path, "rb") as file:
-            empty = os.fstat(file.fileno()).st_size == 0
-            self._mapping = None if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        try:
+            with open(path, "rb") as file:
+                empty = os.fstat(file.fileno()).st_size == 0
+                self._mapping = None if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:  # a limit on memory or open files, or a file system that maps nothing
+            kind = OutOfMemoryError if error.errno == errno.ENOMEM else NotFoundError
+            raise kind(f"{path}: cannot be mapped into memory: {error.strerror}") from None
         super().__init__(MAPPED, np.frombuffer(self._mapping or b"", np.uint8))
 
     def region(self, offset: int, nbytes: int) -> Source:

@@ -9,9 +9,10 @@ from types import MappingProxyType
 from typing import Any
 
 from ggjit.buffers.mapped import MappedFile
-from ggjit.errors import DTypeError, FormatError
+from ggjit.errors import DTypeError, FormatError, OutOfMemoryError, ShapeError
 from ggjit.graph.dtypes import DType, stored_dtype
 from ggjit.graph.leaves import from_source
+from ggjit.graph.shapes import require_addressable
 from ggjit.graph.tensor import Tensor
 
 
@@ -62,7 +63,8 @@ class Entry:
     def constant(self) -> Tensor:
         try:
             dtype = stored_dtype(self.type_name)
-        except DTypeError as error:
+            require_addressable("load_weights", self.shape)
+        except (DTypeError, ShapeError, OutOfMemoryError) as error:
             raise FormatError(f"{self.path}: tensor {self.name!r} cannot be used: {error}") from None
         return from_source(self.file.region(self.offset, self.nbytes), dtype, self.shape, name=self.name)
 

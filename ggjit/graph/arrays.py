@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from ggjit.errors import DTypeError
+from ggjit.cgroups import total_memory
+from ggjit.errors import DTypeError, OutOfMemoryError
 from ggjit.graph.dtypes import BFLOAT16, Array, DType
+
+_SURELY_FITS = 1 << 28  # bytes; asking the system takes longer than making a small array
+
+
+@contextmanager
+def allocating(what: str, size: int) -> Iterator[None]:
+    """For a block that makes arrays of this many bytes. A system may grant too much, and end the process later."""
+    try:
+        if size > _SURELY_FITS and size > total_memory():
+            raise MemoryError
+        yield
+    except MemoryError:
+        raise OutOfMemoryError(f"{what}: there is no room for {size:,} bytes in host memory") from None
 
 
 def as_array(what: str, data: Any) -> Array:
@@ -18,6 +34,8 @@ def as_array(what: str, data: Any) -> Array:
         array = np.asarray(data)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise DTypeError(f"{what}: cannot read a {type(data).__name__} as an array: {error}") from error
+    except MemoryError:
+        raise OutOfMemoryError(f"{what}: this {type(data).__name__} is too large for host memory") from None
     if array.dtype.kind not in "biuf" and array.dtype.name != BFLOAT16.name:
         raise DTypeError(f"{what}: expected numbers that fit in 64 bits, got {array.dtype} values")
     return array
@@ -26,15 +44,21 @@ def as_array(what: str, data: Any) -> Array:
 def convert(what: str, data: Any, dtype: DType) -> Array:
     """A dense, aligned array of `dtype`: `data` itself if it is one. Only floats may lose precision."""
     array = as_array(what, data)
-    if array.dtype != dtype.dtype and dtype.kind != "float" and array.size:
-        if array.dtype.kind not in "biu":
-            raise DTypeError(f"{what}: expected {dtype} values, got {array.dtype}")
-        low, high = (0, 1) if dtype.kind == "bool" else (np.iinfo(dtype.dtype).min, np.iinfo(dtype.dtype).max)
-        for extreme in (int(array.min()), int(array.max())):
-            if not low <= extreme <= high:
-                raise DTypeError(f"{what}: {extreme} does not fit in {dtype}")
-    with np.errstate(over="ignore"):
-        return np.require(array, dtype.dtype, ["C", "A", "E"])
+    if array.dtype == dtype.dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    with allocating(what, array.size * dtype.dtype.itemsize), np.errstate(all="ignore"):
+        if array.dtype != dtype.dtype and dtype.kind != "float" and array.size:
+            _require_fits(what, array, dtype)
+        return array.astype(dtype.dtype, order="C")
+
+
+def _require_fits(what: str, array: Array, dtype: DType) -> None:
+    if array.dtype.kind not in "biu":
+        raise DTypeError(f"{what}: expected {dtype} values, got {array.dtype}")
+    low, high = (0, 1) if dtype.kind == "bool" else (np.iinfo(dtype.dtype).min, np.iinfo(dtype.dtype).max)
+    for extreme in (int(array.min()), int(array.max())):
+        if not low <= extreme <= high:
+            raise DTypeError(f"{what}: {extreme} does not fit in {dtype}")
 
 
 def encode(values: Array, dtype: DType) -> Array:
@@ -56,7 +80,9 @@ def decode(raw: Array, dtype: DType) -> Array:
     import gguf
 
     kind = gguf.GGMLQuantizationType[dtype.name.upper()]
-    return gguf.quants.dequantize(raw, kind) if raw.size else np.empty(0, np.float32)
+    size = 4 * raw.size // dtype.block_bytes * dtype.block_size
+    with allocating(f"decoding {dtype}", size), np.errstate(all="ignore"):  # a block's scale may be infinite
+        return gguf.quants.dequantize(raw, kind) if raw.size else np.empty(0, np.float32)
 
 
 def raw_bytes(array: Array) -> Array:

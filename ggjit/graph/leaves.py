@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ggjit.errors import ArgumentError, DTypeError, ShapeError
-from ggjit.graph.arrays import as_array, convert, decode, encode, raw_bytes
+from ggjit.graph.arrays import allocating, as_array, convert, decode, encode, raw_bytes
 from ggjit.graph.dims import Expr, Shape, product, upper
 from ggjit.graph.dtypes import (
     FLOAT32,
@@ -46,7 +46,9 @@ class Constant(Tensor):
         return decode(self.source.memory, self.dtype).reshape(tuple(map(upper, self.shape)))
 
     def numpy(self) -> Array:
-        return self.values().copy()
+        values = self.values()
+        with allocating(f"{self}.numpy", values.nbytes):
+            return values.copy()
 
 
 def static_shape(op: str, shape: ShapeLike) -> Shape:
@@ -73,7 +75,8 @@ def constant(array: Any, dtype: DTypeLike | None = None) -> Tensor:
         return quantize(values, target)
     snapshot = convert("constant", values, target)
     if np.may_share_memory(snapshot, values):
-        snapshot = snapshot.copy()
+        with allocating("constant", snapshot.nbytes):
+            snapshot = snapshot.copy()
     return Constant(Source(raw_bytes(snapshot)), snapshot.shape, target)
 
 
@@ -84,7 +87,7 @@ def quantize(array: Any, dtype: DTypeLike) -> Tensor:
         return constant(array, target)
     values = convert("quantize", array.values() if isinstance(array, Constant) else array, FLOAT32)
     _require_whole_blocks("quantize", values.shape, target)
-    with np.errstate(over="raise", invalid="raise"):
+    with allocating("quantize", values.nbytes), np.errstate(over="raise", invalid="raise"):
         try:
             if values.size and not np.isfinite([values.min(), values.max()]).all():
                 raise FloatingPointError
@@ -105,9 +108,11 @@ _NEGLIGIBLE = 1e-30  # far below the smallest scale; the reciprocal of less woul
 def from_blocks(raw: Any, dtype: DTypeLike, shape: ShapeLike) -> Tensor:
     """A constant from a snapshot of its bytes, laid out as in a GGUF file."""
     try:
-        data = raw.tobytes() if isinstance(raw, np.ndarray) else memoryview(raw).tobytes()
+        given = raw if isinstance(raw, np.ndarray) else memoryview(raw)
     except TypeError:
         raise DTypeError(f"from_blocks: expected bytes or an array, got a {type(raw).__name__}") from None
+    with allocating("from_blocks", given.nbytes):
+        data = given.tobytes()
     return from_source(Source(np.frombuffer(data, np.uint8)), dtype, shape)
 
 

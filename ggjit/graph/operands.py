@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import reprlib
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from ggjit.errors import DTypeError
+import numpy as np
+
+from ggjit.errors import ArgumentError, DTypeError
 from ggjit.graph.dims import Expr, bounds
 from ggjit.graph.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType, floating, promote
 from ggjit.graph.leaves import constant
@@ -54,6 +58,14 @@ def plain(value: TensorLike) -> Tensor:
 def as_floats(value: TensorLike) -> Tensor:
     tensor = as_tensor(value)
     return tensor.astype(floating(tensor.dtype))
+
+
+def as_float(op: str, what: str, value: Any) -> float:
+    """An option that is one real number."""
+    with contextlib.suppress(OverflowError):
+        if isinstance(value, int | float | np.integer | np.floating):
+            return float(value)
+    raise ArgumentError(f"{op}: {what} must be a number that a float can hold, not {reprlib.repr(value)}")
 
 
 def as_indices(op: str, value: TensorLike) -> Tensor:

@@ -87,7 +87,7 @@ def _folded(node: Tensor) -> Tensor:
         return node
     if dims_in((node.shape, *node.attrs.values(), *(x.layout for x in node.inputs))):
         return node
-    if node.max_bytes > max(_SMALL_BYTES, sum(x.base.max_bytes for x in node.inputs)):
+    if max(x.max_bytes for x in (node, *node.inputs)) > max(_SMALL_BYTES, sum(x.base.max_bytes for x in node.inputs)):
         return node  # dequantising or broadcasting a large constant would trade memory for little
     inputs = [values for x in node.inputs if (values := constant_values(x)) is not None]
     folded = Constant(Source(raw_bytes(evaluate(node, inputs, {}).copy())), node.shape, node.dtype)

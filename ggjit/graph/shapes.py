@@ -8,11 +8,25 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ggjit.errors import ShapeError
-from ggjit.graph.dims import Shape, Size, as_size, dims_in, evaluate, is_size, lower, same
+from ggjit.errors import OutOfMemoryError, ShapeError
+from ggjit.graph.dims import Shape, Size, as_size, dims_in, evaluate, is_size, lower, same, upper
 
 ShapeLike: TypeAlias = "Size | Sequence[Size]"
 Axes: TypeAlias = int | Sequence[int] | None
+
+MAX_RANK = 64  # NumPy's
+MAX_ELEMENTS = 2**60 - 1  # so that an offset in bytes fits in 63 bits
+_MOST_CORNERS = 1 << 10
+
+
+def require_addressable(op: str, shape: Shape) -> None:
+    if len(shape) > MAX_RANK:
+        raise ShapeError(f"{op}: a tensor would have {len(shape)} axes; the limit is {MAX_RANK}")
+    count = 1
+    for size in shape:
+        count *= upper(size) or 1  # an empty tensor has strides too
+    if count > MAX_ELEMENTS:
+        raise OutOfMemoryError(f"{op}: shape {shape} is too large for any memory: its sizes multiply to 2**60 or more")
 
 
 def as_sizes(op: str, shape: Any) -> Shape:
@@ -33,7 +47,8 @@ def as_shape(op: str, shape: ShapeLike) -> Shape:
 def _is_negative_at_a_corner(size: Size) -> bool:
     """The bounds of a size in several large Dims may be loose, so they alone prove nothing."""
     ends = [[(dim.name, dim.min), (dim.name, dim.max)] for dim in dims_in([size])]
-    return any(evaluate(size, dict(corner)) < 0 for corner in itertools.product(*ends))
+    corners = itertools.islice(itertools.product(*ends), _MOST_CORNERS)
+    return any(evaluate(size, dict(corner)) < 0 for corner in corners)
 
 
 def as_axis(op: str, axis: int, shape: Shape, extra: int = 0) -> int:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ggjit.graph.arrays import convert, decode, raw_bytes
+from ggjit.graph.arrays import allocating, convert, decode, raw_bytes
 from ggjit.graph.dims import Shape, upper
 from ggjit.graph.dtypes import Array, DType, DTypeLike, plain_dtype
 from ggjit.graph.leaves import static_shape
@@ -54,7 +54,8 @@ class State(Tensor):
     def set(self, value: Any) -> None:
         array = convert(f"{self}.set", value, self.dtype)
         require_broadcasts(f"{self}.set", "a value", array.shape, self.shape)
-        data = raw_bytes(np.broadcast_to(array, self._sizes).copy())
+        with allocating(f"{self}.set", self.max_bytes):
+            data = raw_bytes(np.broadcast_to(array, self._sizes).copy())
         with self.lock:
             if self.storage is None:
                 self._pending = data
@@ -62,7 +63,7 @@ class State(Tensor):
                 self.storage.set(data)
 
     def numpy(self) -> Array:
-        with self.lock:
+        with self.lock, allocating(f"{self}.numpy", self.max_bytes):
             if self.storage is not None:
                 data = self.storage.get(0, self.max_bytes)
             else:

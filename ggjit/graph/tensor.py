@@ -14,7 +14,7 @@ from ggjit.graph.dtypes import Array, DType, DTypeLike
 from ggjit.graph.layout import Layout
 from ggjit.graph.op import OPS, Op
 from ggjit.graph.scopes import current_pin, current_scope
-from ggjit.graph.shapes import ShapeLike
+from ggjit.graph.shapes import ShapeLike, require_addressable
 
 
 def _call(name: str, *args: Any) -> Tensor:
@@ -40,6 +40,7 @@ class Tensor:
     __array_ufunc__ = None  # so that `array + tensor` is ours to answer
 
     def __init__(self, op: str, inputs: Sequence[Tensor], shape: Shape, dtype: DType, /, **attrs: Any) -> None:
+        require_addressable(op, shape)
         self.op = op
         self.inputs = tuple(inputs)
         self.shape = shape

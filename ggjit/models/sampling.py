@@ -10,6 +10,7 @@ from ggjit.errors import ArgumentError
 from ggjit.models.arguments import check_integer, check_number
 
 _GREEDY_BELOW = 1e-6  # dividing by less could overflow float32
+_UNIFORM_ABOVE = 1e30  # more could itself overflow
 _BLOCK = 256  # about the square root of a vocabulary
 
 
@@ -45,7 +46,7 @@ class Sampler:
 
     def _pick_among(self, gaps: NDArray[np.float32]) -> int:
         """`gaps` are logits less the largest, so the likeliest token has weight 1."""
-        weights = np.exp(gaps / np.float32(self.temperature))
+        weights = np.exp(gaps / np.float32(min(self.temperature, _UNIFORM_ABOVE)))
         if floor := self._least_weight(weights):
             kept = np.flatnonzero(weights >= floor)
             return int(kept[self._draw(weights[kept])])

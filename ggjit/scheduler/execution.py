@@ -14,7 +14,7 @@ from ggjit.backends.event import Event
 from ggjit.backends.split import Copy, Split
 from ggjit.buffers.bindings import Bindings, Slot, live_bytes
 from ggjit.buffers.host import BorrowedBuffer, HostBuffer
-from ggjit.errors import DeviceError, Error
+from ggjit.errors import DeviceError, Error, OutOfMemoryError
 from ggjit.graph.dims import Sizes
 from ggjit.graph.dtypes import Array
 from ggjit.graph.leaves import Constant
@@ -28,8 +28,9 @@ from ggjit.scheduler.variant import Variant
 Result = TypeVar("Result")
 
 
-def _failure(backend: Backend, error: Exception) -> DeviceError:
-    return DeviceError(f"{backend.name} failed: {type(error).__name__}: {error}")
+def _failure(backend: Backend, error: Exception) -> Error:
+    kind = OutOfMemoryError if isinstance(error, MemoryError) else DeviceError
+    return kind(f"{backend.name} failed: {type(error).__name__}: {error}")
 
 
 class Stage:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from ggjit.backends import registry
 from ggjit.backends.device import Device
 from ggjit.buffers.buffer import BufferType
-from ggjit.buffers.host import HOST, total_memory
+from ggjit.buffers.host import HOST
+from ggjit.cgroups import total_memory
 from ggjit.errors import ArgumentError, DeviceError
 from ggjit.graph.scopes import Pin
 from ggjit.graph.tensor import Tensor

@@ -110,7 +110,7 @@ class Plan:
         return self._call(arrays, live, self._watcher() if self._is_watched else None)
 
     def _call(self, arrays: list[Any], live: Live, around: Around | None) -> Any:
-        results = [np.empty(shape, dtype) for shape, dtype in live.results]
+        results = live.new_results()
         known, runner = self._latest
         if live is not known:
             runner = self._frames[0].runners[self._best(live.sizes)]
@@ -139,7 +139,7 @@ class Plan:
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"submit: expected a dict of arrays by name, not a {type(inputs).__name__}")
         arrays, live = self._signature.read(inputs)
-        results = [np.empty(shape, dtype) for shape, dtype in live.results]
+        results = live.new_results()
         call = Call(
             self._best(live.sizes),
             [array.copy() for array in arrays] + results,
@@ -184,6 +184,9 @@ class Plan:
         self._call(arrays, live, stopwatch := watching.Stopwatch())
         named = dict(zip(self._signature.names, arrays, strict=True))
         return Trace(self._best(live.sizes), live.sizes, named, stopwatch.spans, stopwatch.copies)
+
+    def __reduce__(self) -> Never:
+        raise ArgumentError("a plan holds code and memory, so it cannot be pickled or copied; compile again, or fork")
 
     def __repr__(self) -> str:
         devices = ", ".join(dict.fromkeys(split.device.name for split in self.splits))

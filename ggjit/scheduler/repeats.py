@@ -20,7 +20,7 @@ def stem(name: str) -> str:
 def likeness(node: Tensor) -> Hashable:
     """The same for nodes that do the same work in different repeats of a scope."""
     operands = tuple((key(operand.shape), operand.dtype) for operand in node.inputs)
-    return node.op, key(node.shape), node.dtype, operands, tuple(map(stem, node.scope))
+    return node.op, key(node.shape), node.dtype, operands, tuple(map(stem, node.scope[:_DEEPEST]))
 
 
 def scope_of(nodes: Sequence[Tensor]) -> tuple[str, ...]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ggjit.buffers.bindings import checked_sizes
-from ggjit.errors import ArgumentError, GraphError, ShapeError
+from ggjit.errors import ArgumentError, GraphError, OutOfMemoryError, ShapeError
 from ggjit.graph.arrays import convert
 from ggjit.graph.dims import Dim, Size, Sizes, dims_in, evaluate, exact_quotient, key, lower, resolve, split_constant
 from ggjit.graph.dtypes import Array
@@ -25,6 +26,13 @@ class Live(NamedTuple):
 
     sizes: Sizes
     results: list[tuple[tuple[int, ...], np.dtype[Any]]]
+
+    def new_results(self) -> list[Array]:
+        try:
+            return [np.empty(shape, dtype) for shape, dtype in self.results]
+        except MemoryError:
+            size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.results)
+            raise OutOfMemoryError(f"there is no room for the {size:,} bytes of this call's results") from None
 
 
 class _Source(NamedTuple):

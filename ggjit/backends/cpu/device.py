@@ -11,8 +11,9 @@ from ggjit.backends.cpu.machine import processor_name, thread_count
 from ggjit.backends.device import Device
 from ggjit.backends.split import Step
 from ggjit.buffers.buffer import BufferType
-from ggjit.buffers.host import HOST, total_memory
+from ggjit.buffers.host import HOST
 from ggjit.buffers.packed import PackedBufferType
+from ggjit.cgroups import total_memory
 from ggjit.discovery import load_package
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels import registry

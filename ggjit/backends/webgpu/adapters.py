@@ -8,7 +8,7 @@ from typing import Any
 
 import wgpu
 
-from ggjit.buffers.host import total_memory
+from ggjit.cgroups import total_memory
 from ggjit.kernels.gpu.launch import ALIGNMENT
 from ggjit.kernels.gpu.target import MAX_THREADS, Target
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from ggjit.errors import ArgumentError, DTypeError, GraphError, ShapeError
 from ggjit.graph.cases import Case, Data, N, bools, floats, ints
-from ggjit.graph.dims import Expr, Shape, Size, exact_quotient, product, same
+from ggjit.graph.dims import Expr, Shape, Size, exact_quotient, product, same, upper
 from ggjit.graph.dtypes import Array, promote
 from ggjit.graph.op import IndexRange, op
-from ggjit.graph.operands import TensorLike, as_floats, as_indices, plain
+from ggjit.graph.operands import TensorLike, as_float, as_floats, as_indices, plain
 from ggjit.graph.ops.views import expand_dims
 from ggjit.graph.shapes import broadcast, require_broadcasts, require_same
 from ggjit.graph.state import State, Write
@@ -113,8 +113,6 @@ def attention(
         raise ArgumentError(f"attention: the window must be a positive integer, not {window!r}")
     if window is not None and not causal and positions is None:
         raise ArgumentError("attention: a window needs causal=True or positions=")
-    if scale is not None and not isinstance(scale, int | float | np.number):
-        raise ArgumentError(f"attention: the scale must be a number, not {scale!r}")
 
     inputs = [q, k, v]
     if positions is not None:
@@ -129,9 +127,9 @@ def attention(
         inputs,
         shape,
         promote(q.dtype, k.dtype, v.dtype),
-        scale=1 / math.sqrt(max(int(q.shape[-1]), 1)) if scale is None else float(scale),
+        scale=1 / math.sqrt(max(int(q.shape[-1]), 1)) if scale is None else as_float("attention", "the scale", scale),
         causal=bool(causal) and positions is None,
-        window=None if window is None else int(window),
+        window=None if window is None or window >= upper(k.shape[-2]) else int(window),
         positioned=positions is not None,
         masked=mask is not None,
     )

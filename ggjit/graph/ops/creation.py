@@ -9,9 +9,10 @@ import numpy as np
 from ggjit.errors import ArgumentError, DTypeError
 from ggjit.graph.arrays import convert
 from ggjit.graph.cases import Case, N
-from ggjit.graph.dims import Expr, Size, as_size, bounds, is_size, positive_part
+from ggjit.graph.dims import Expr, Size, as_size, bounds, is_size, positive_part, upper
 from ggjit.graph.dtypes import FLOAT32, INT64, DTypeLike, default_dtype, plain_dtype
 from ggjit.graph.op import op
+from ggjit.graph.operands import as_float
 from ggjit.graph.shapes import ShapeLike, as_shape
 from ggjit.graph.tensor import Tensor
 
@@ -58,14 +59,16 @@ def arange(
     if whole:
         start, stop, step = as_size(start), as_size(stop), int(step)
         count = (positive_part(stop - start if step > 0 else start - stop) + abs(step) - 1) // abs(step)
-    elif all(isinstance(end, int | float | np.number) and math.isfinite(end) for end in (start, stop, step)):
-        start, end, step = np.array([start, stop, step], float).tolist()
-        count = max(0, math.ceil((end - start) / step))
     else:
-        raise ArgumentError(f"arange: from {start} to {stop} by {step}: give sizes, or finite numbers")
+        start, stop, step = (as_float("arange", "each of start, stop and step", x) for x in (start, stop, step))
+        if not all(map(math.isfinite, (step, steps := (stop - start) / step))):
+            raise ArgumentError(f"arange: from {start} to {stop} by {step} is no finite number of steps")
+        count = max(0, math.ceil(steps))
     target = (INT64 if whole else FLOAT32) if dtype is None else plain_dtype("arange", dtype)
     if target.kind != "float" and (not whole or target.kind == "bool"):
         raise DTypeError(f"arange: the values from {start} to {stop} by {step} are not {target}")
     if whole:
-        convert("arange", [*bounds(as_size(start)), *bounds(as_size(start + step * (count - 1)))], target)
+        step = step if upper(count) > 1 else 1
+        ends = [*bounds(as_size(start)), *bounds(as_size(start + step * (count - 1)))]
+        convert("arange", convert("arange", [*ends, int(step)], INT64)[:-1], target)
     return Tensor("arange", (), (count,), target, start=start, step=step, count=count)

@@ -10,7 +10,7 @@ from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.cases import Case, N, floats, weights
 from ggjit.graph.dtypes import FLOAT32, Array, promote
 from ggjit.graph.op import op, per_element
-from ggjit.graph.operands import TensorLike, as_floats
+from ggjit.graph.operands import TensorLike, as_float, as_floats
 from ggjit.graph.ops import reductions
 from ggjit.graph.ops.unary import rsqrt
 from ggjit.graph.ops.views import broadcast_to
@@ -46,7 +46,7 @@ def _norm(name: str, x: TensorLike, eps: float, *parameters: TensorLike) -> Tens
     x = as_floats(x)
     if not x.ndim:
         raise ShapeError(f"{name}: shape () has no axis to normalise")
-    if not isinstance(eps, int | float | np.number) or not eps >= 0:
+    if not as_float(name, "eps", eps) >= 0:
         raise ArgumentError(f"{name}: eps must be a number that is not negative, not {eps!r}")
     if parameters and isinstance(parameters[0], tuple):
         raise ArgumentError(f"{name}: {parameters[0]} is in the weight's place; it takes no shape")

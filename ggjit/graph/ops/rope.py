@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ggjit.errors import ArgumentError, ShapeError
-from ggjit.graph.arrays import convert
+from ggjit.graph.arrays import allocating, convert
 from ggjit.graph.cases import Case, N, floats, ints
 from ggjit.graph.dims import Expr
 from ggjit.graph.dtypes import FLOAT64, Array
 from ggjit.graph.op import op, per_element
-from ggjit.graph.operands import TensorLike, as_floats
+from ggjit.graph.operands import TensorLike, as_float, as_floats
 from ggjit.graph.ops.attention import token_positions
 from ggjit.graph.ops.creation import arange
 from ggjit.graph.tensor import Tensor
@@ -62,9 +62,10 @@ def rope(
     if frequencies is None:
         if dim % 2:
             raise ShapeError(f"rope: {x.shape}: the last size must be even, to form pairs")
-        if not isinstance(base, int | float | np.number) or not base > 0:
+        if not (base := as_float("rope", "the base", base)) > 0:
             raise ArgumentError(f"rope: the base must be a positive number, not {base!r}")
-        frequencies = float(base) ** (-np.arange(0, dim, 2) / dim)
+        with allocating("rope", 4 * dim), np.errstate(all="ignore"):
+            frequencies = base ** (-np.arange(0, dim, 2) / dim)
     table = convert("rope", frequencies, FLOAT64)
     if table.ndim != 1 or 2 * table.size > dim:
         raise ShapeError(f"rope: {x.shape} has room for {dim // 2} frequencies, not shape {table.shape}")

@@ -63,7 +63,9 @@ def _range(index: slice, size: Size) -> Range:
     start = position(index.start, low if step > 0 else high, is_lower=step > 0)
     stop = position(index.stop, high if step > 0 else low, is_lower=step < 0)
     span = positive_part(stop - start if step > 0 else start - stop)
-    return start, (span + abs(step) - 1) // abs(step), step
+    length = (span + abs(step) - 1) // abs(step)
+    # A start or a step that picks nothing may be too large for an address.
+    return start if upper(length) else 0, length, step if upper(length) > 1 else 1
 
 
 @op(
