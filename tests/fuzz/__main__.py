@@ -1,0 +1,35 @@
+"""Runs a fuzzer: `python -m tests.fuzz {graphs,files} [--minutes M] [--first SEED] [--count N] [--device NAME]`."""
+
+import argparse
+import functools
+import os
+import sys
+import tempfile
+
+from tests.fuzz import running
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz")
+    parser.add_argument("fuzzer", choices=["graphs", "files"])
+    parser.add_argument("--minutes", type=float, default=10, help="of CPU time")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=10**9, help="of seeds; with 1, each step is printed as it runs")
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["GGJIT_CACHE_DIR"] = folder  # few of these kernels would be met again
+        if options.fuzzer == "graphs":
+            from tests.fuzz.graphs import fuzz
+        else:
+            from tests.fuzz.files import Files
+
+            fuzz = Files(folder).fuzz
+        seeds = range(options.first, options.first + options.count)
+        fuzzer = functools.partial(fuzz, device=options.device)
+        endings = running.run(fuzzer, seeds, 60 * options.minutes, verbose=options.count == 1)
+    print(f"{endings.total()} seeds:", ", ".join(f"{count} {ending}" for ending, count in endings.most_common()))
+    return "FAILED" in endings
+
+
+sys.exit(main())

@@ -1,0 +1,57 @@
+"""The first seeds of each fuzzer and a short run of the pool's stress, each in a process of its own."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import ROOT
+
+full = pytest.mark.full
+
+
+def output_of(module, *arguments):
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("fuzzer", "device", "first", "count", "best"),
+    [
+        ("graphs", "reference", 0, 60, "computed"),
+        ("files", "reference", 0, 25, "generated"),
+        pytest.param("graphs", "cpu", 60, 100, "computed", marks=full),
+        pytest.param("files", "cpu", 25, 60, "generated", marks=full),
+    ],
+)
+def test_any_input_gives_a_result_or_a_clear_error(fuzzer, device, first, count, best):
+    summary = output_of("tests.fuzz", fuzzer, "--device", device, "--first", first, "--count", count)
+    assert summary.startswith(f"{count} seeds")
+    assert int(re.search(rf"(\d+) {best}", summary)[1]) >= count // 20  # or the fuzzer is stopped at the door
+
+
+def test_an_exception_a_crash_and_a_hang_are_each_reported_and_the_run_goes_on(run_python):
+    script = """
+import os, signal
+from tests.fuzz import running
+running.SEED_SECONDS = 0.2
+os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+def fuzzer(trial):
+    if trial.seed == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+    while trial.seed == 3:
+        pass
+    return "fine" if 1 / (trial.seed - 1) else None
+print(dict(running.run(fuzzer, range(5))))
+"""
+    report = run_python(script)
+    assert re.findall(r"seed (\d)", report) == ["1", "2", "3"]
+    assert report.endswith("{'fine': 2, 'FAILED': 3}\n")
+
+
+@full
+def test_small_calls_give_identical_results_at_any_thread_count_under_load():
+    assert output_of("tests.fuzz.pool", "--calls", 1000).count("1,000 identical results") == 5
