@@ -14,7 +14,7 @@ from ggjit.graph.cases import Case, N, floats
 from ggjit.graph.dims import Shape, Size, maximum
 from ggjit.graph.dtypes import FLOAT32, Array, promote
 from ggjit.graph.op import Guard, op, per_element
-from ggjit.graph.operands import TensorLike, as_floats
+from ggjit.graph.operands import TensorLike, as_float, as_floats
 from ggjit.graph.ops import arithmetic
 from ggjit.graph.ops.creation import arange
 from ggjit.graph.ops.indexing import take
@@ -69,7 +69,7 @@ def resample(x: Tensor, size: Shape, mode: str, coordinates: Sequence[Coordinate
 
 
 def as_fraction(factor: float) -> Fraction:
-    return Fraction(float(factor)).limit_denominator(_LARGEST_DENOMINATOR)
+    return Fraction(as_float("interpolate", "a scale factor", factor)).limit_denominator(_LARGEST_DENOMINATOR)
 
 
 def _pair(value: Any) -> list[Any]:
