@@ -97,9 +97,16 @@ def test_a_vast_step_start_or_window_does_not_wrap_round(vast):
     np.testing.assert_allclose(means.ravel(), [0, 0.5, 1, 1.5])
 
 
+def test_sizes_with_vast_numbers_in_them_have_right_bounds():
+    n = gg.Dim("n", max=9)
+    assert gg.compile(gg.input("x", (n,))[n // 2 : 3 : 10**30])(x=[4, 5, 6]).tolist() == [5]
+    assert (n * 2**61 + 1) // (2**61 + 1) + n // 2 <= 13 and (n + 10**30 - 1) // 10**30 + n // 2 <= 5
+
+
 @pytest.mark.parametrize(
     "use",
     [
+        lambda: gg.interpolate(X[None, None, None], scale_factor=10**400),
         lambda: gg.rms_norm(X, eps=10**400),
         lambda: gg.rope(X[None], base=10**400),
         lambda: gg.attention(X[None], X[None], X[None], scale=10**400),

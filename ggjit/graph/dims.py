@@ -185,11 +185,17 @@ class Expr:
         increasing = all(f > 0 for m, f in self.terms.items() if m) and not any(v.operands for v in variables)
         dims = dims_in([self])
         combinations = math.prod(dim.max - dim.min + 1 for dim in dims)
-        if len(variables) == 1 or increasing or combinations > _ENUMERATION_LIMIT or high - low > 1 << 62:
+        if len(variables) == 1 or increasing or combinations > _ENUMERATION_LIMIT or _is_vast(self, low, high):
             return low, high
         grids = np.ix_(*(np.arange(dim.min, dim.max + 1) for dim in dims))
         values = evaluate(self, {dim.name: grid for dim, grid in zip(dims, grids, strict=True)})
         return int(values.min()), int(values.max())
+
+
+def _is_vast(size: Size, *ends: int) -> bool:
+    """Whether evaluating a size with these bounds could overflow NumPy's integers."""
+    operands = (operand for monomial in _terms(size) for variable in monomial for operand in variable.operands)
+    return max(map(abs, ends)) >= 1 << 62 or any(_is_vast(operand, *bounds(operand)) for operand in operands)
 
 
 class Dim(Expr):
@@ -296,6 +302,12 @@ def maximum(a: Size, b: Size) -> Size:
 
 def minimum(a: Size, b: Size) -> Size:
     return _add(a, -positive_part(a - b))
+
+
+def steps_over(span: Size, step: int) -> Size:
+    """How many steps start within a span. A longer step than the span counts as that, which keeps the numbers small."""
+    stride = min(abs(step), max(upper(span), 1))
+    return (span + stride - 1) // stride
 
 
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:

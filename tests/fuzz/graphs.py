@@ -1,14 +1,16 @@
 """The graph fuzzer: a random program is built, compiled and called, and gives NumPy's results or a clear error."""
 
+import math
+
 import numpy as np
 
 import ggjit as gg
-from ggjit.graph.dims import resolve
+from ggjit.graph.dims import resolve, upper
 from ggjit.graph.evaluation import evaluate, strided
 from ggjit.testing.oracle import expected
 from tests.fuzz.programs import DIMS, Program, data
 
-MOST_BYTES = 1 << 21  # a graph with a larger node is compiled, but not called
+MOST_ELEMENTS = 1 << 19  # a graph with a larger node is compiled, but not called
 MOST_FLOPS = 1 << 26
 ROUNDING = {"float64": 2**-48, "float32": 2**-21, "float16": 2**-10, "bfloat16": 2**-7}
 
@@ -31,13 +33,18 @@ def fuzz(trial, device):
         return "refused when compiled"
     plan.explain()
     bounds = {name: dim.max for name, dim in DIMS.items()}
-    if any(node.max_bytes > MOST_BYTES or resolve(node.flops, bounds) > MOST_FLOPS for node in graph.nodes):
+    if any(_elements(node) > MOST_ELEMENTS or resolve(node.flops, bounds) > MOST_FLOPS for node in graph.nodes):
         return "too large to call"
     endings = [
         _call(program, plan, {name: pick(dim.min, dim.max) for name, dim in DIMS.items()})
         for pick in (max, min, program.random.randint)
     ]
     return "computed" if any(endings) else "refused when called"
+
+
+def _elements(node):
+    """NumPy works along the other axes of an empty tensor too."""
+    return math.prod(upper(size) or 1 for size in node.shape)
 
 
 def _call(program, plan, sizes):

@@ -9,7 +9,7 @@ import numpy as np
 from ggjit.errors import ArgumentError, DTypeError
 from ggjit.graph.arrays import convert
 from ggjit.graph.cases import Case, N
-from ggjit.graph.dims import Expr, Size, as_size, bounds, is_size, positive_part, upper
+from ggjit.graph.dims import Expr, Size, as_size, bounds, is_size, positive_part, steps_over, upper
 from ggjit.graph.dtypes import FLOAT32, INT64, DTypeLike, default_dtype, plain_dtype
 from ggjit.graph.op import op
 from ggjit.graph.operands import as_float
@@ -58,7 +58,7 @@ def arange(
     count: Size
     if whole:
         start, stop, step = as_size(start), as_size(stop), int(step)
-        count = (positive_part(stop - start if step > 0 else start - stop) + abs(step) - 1) // abs(step)
+        count = steps_over(positive_part(stop - start if step > 0 else start - stop), step)
     else:
         start, stop, step = (as_float("arange", "each of start, stop and step", x) for x in (start, stop, step))
         if not all(map(math.isfinite, (step, steps := (stop - start) / step))):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ggjit.errors import BoundsError, ShapeError
 from ggjit.graph.cases import Case, N, floats, weights
-from ggjit.graph.dims import Size, as_size, is_size, lower, maximum, minimum, positive_part, same, upper
+from ggjit.graph.dims import Size, as_size, is_size, lower, maximum, minimum, positive_part, same, steps_over, upper
 from ggjit.graph.layout import Layout
 from ggjit.graph.op import Guard, op, per_element
 from ggjit.graph.operands import TensorLike, as_tensor
@@ -63,7 +63,7 @@ def _range(index: slice, size: Size) -> Range:
     start = position(index.start, low if step > 0 else high, is_lower=step > 0)
     stop = position(index.stop, high if step > 0 else low, is_lower=step < 0)
     span = positive_part(stop - start if step > 0 else start - stop)
-    length = (span + abs(step) - 1) // abs(step)
+    length = steps_over(span, step)
     # A start or a step that picks nothing may be too large for an address.
     return start if upper(length) else 0, length, step if upper(length) > 1 else 1
 
