@@ -2,8 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
+WEBGPU_TOOLS := .venv/lavapipe/loader .venv/llama.cpp/bin/llama-quantize .venv/naga/node_modules/naga-wasm
+ON_LAVAPIPE = VK_DRIVER_FILES="$(CURDIR)/.venv/lavapipe/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json" \
+	LD_LIBRARY_PATH="$(CURDIR)/.venv/lavapipe/loader$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
 
-.PHONY: demo test test-all test-full test-emulated lint bench check-cuda chromium
+.PHONY: demo test test-all test-full test-webgpu test-emulated lint bench check-cuda chromium
 
 demo: .venv/.installed-viz
 	$(BIN)/ggjit demo
@@ -14,8 +17,11 @@ test: .venv/.installed-dev
 test-all: test test-full test-emulated
 
 # The tests that need a model, PyTorch or a browser, or that take long.
-test-full: .venv/.installed-dev .venv/.installed-oracles chromium
-	$(PYTEST) -m full
+test-full: .venv/.installed-dev .venv/.installed-oracles chromium $(WEBGPU_TOOLS)
+	$(ON_LAVAPIPE) $(PYTEST) -m full
+
+test-webgpu: .venv/.installed-dev $(WEBGPU_TOOLS)
+	$(ON_LAVAPIPE) $(PYTEST) tests/webgpu
 
 # A case for each kernel under QEMU; CASES=--all runs every case. It needs an x86-64 Debian host.
 test-emulated: .venv/.installed-dev
@@ -24,6 +30,17 @@ test-emulated: .venv/.installed-dev
 chromium:
 	@command -v chromium >/dev/null || \
 	{ apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium fonts-liberation; }
+
+# Mesa's software Vulkan driver, from conda-forge: Debian's ends a shader's loop after 65,535 turns.
+.venv/lavapipe/loader: | $(BIN)/python
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/lavapipe" --channel conda-forge mesa-lavapipe libvulkan-loader
+	mkdir $@ && ln -s ../lib/libvulkan.so.1 $@
+
+.venv/llama.cpp/bin/llama-quantize: | $(BIN)/python
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/llama.cpp" --channel conda-forge "llama.cpp=*=cpu*"
+
+.venv/naga/node_modules/naga-wasm: | $(BIN)/python
+	npm install --silent --no-audit --no-fund --prefix .venv/naga naga-wasm@30.1.0
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -14,7 +14,8 @@ def write_gguf(path, tensors, metadata=(), *, types=(), alignment=None, architec
     if alignment:
         writer.add_custom_alignment(alignment)
     for key, value in dict(metadata).items():
-        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+        is_count = type(value) is int and 0 <= value < 2**32  # llama.cpp insists on these being unsigned
+        writer.add_key_value(key, value, gguf.GGUFValueType.UINT32 if is_count else gguf.GGUFValueType.get_type(value))
     for name, array in tensors.items():
         kind = gguf.GGMLQuantizationType[types[name].upper()] if name in types else None
         if array.dtype == ml_dtypes.bfloat16:

@@ -29,7 +29,7 @@ _DISCRETE_BUDGET = 4 << 30  # WebGPU does not say how much memory a card has
 class Adapter:
     def __init__(self, native: Any) -> None:
         self.native, info = native, native.info
-        self.title, self.driver, self.api = info["device"], info["description"], info["backend_type"]
+        self.title, self.api = info["device"], info["backend_type"]
         self.hardware = info["vendor_id"], info["device_id"]
         self.kind = _KINDS.get(info["adapter_type"], "virtual")
         self.limits: dict[str, int] = dict(native.limits)

@@ -13,6 +13,7 @@ from ggjit.graph.layout import Layout
 from ggjit.kernels.gpu.ir import F32, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.target import Target
+from ggjit.kernels.gpu.tuning import power_of_two
 from ggjit.kernels.gpu.values import Index, Value
 from ggjit.kernels.gpu.views import View
 
@@ -43,10 +44,6 @@ def swept(k: KernelBuilder, count: Size, width: int = 1) -> Value:
     return index
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()
-
-
 class Teams(NamedTuple):
     """Each of `rows` rows has a team of `span` threads, which take `width` elements at a time."""
 
@@ -62,8 +59,8 @@ class Teams(NamedTuple):
     def of(cls, target: Target, rows: Size, row: Shape, across: bool = False) -> Teams:
         """`across` is for memory in which rows lie side by side, as the columns of a matrix do."""
         threads, size = target.tuning.threads, product(row)
-        width, columns = (1, min(_COLUMNS, _power_of_two(upper(rows)))) if across else (run_width(row), 1)
-        span = min(_power_of_two(upper(size) // (2 * width)), threads // columns)
+        width, columns = (1, min(_COLUMNS, power_of_two(upper(rows)))) if across else (run_width(row), 1)
+        span = min(power_of_two(upper(size) // (2 * width)), threads // columns)
         return cls(rows, size, span, width, threads // span if across else 1, threads)
 
     @property

@@ -1,0 +1,103 @@
+"""What is made of the adapters that other machines report. These need no driver."""
+
+from types import SimpleNamespace
+
+import pytest
+
+import ggjit as gg
+from ggjit.backends import webgpu
+from ggjit.backends.webgpu.adapters import Adapter, ranked
+from ggjit.backends.webgpu.connection import Connection
+from ggjit.backends.webgpu.device import WebGpuDevice
+
+LIMITS = {
+    "max-buffer-size": 1 << 52,
+    "max-compute-invocations-per-workgroup": 1024,
+    "max-compute-workgroup-storage-size": 32768,
+    "max-storage-buffer-binding-size": 2**31 - 1,
+    "max-storage-buffers-per-shader-stage": 31,
+}
+
+
+def adapter(title, api, kind, vendor, limits=LIMITS):
+    info = {"device": title, "backend_type": api, "adapter_type": kind, "vendor_id": vendor, "device_id": len(title)}
+    features = {"shader-f16", "subgroup", "mappable-primary-buffers"}
+    return Adapter(SimpleNamespace(info=info, limits=limits, features=features))
+
+
+def device_for(adapter):
+    return WebGpuDevice(Connection("webgpu:0", adapter), adapter.features, adapter.budget)
+
+
+APPLE = adapter("Apple M2", "Metal", "IntegratedGPU", 0)
+CARD = adapter("GeForce", "Vulkan", "DiscreteGPU", 0x10DE)
+INTEL = adapter("Iris", "Vulkan", "IntegratedGPU", 0x8086)
+SOFTWARE = adapter("llvmpipe", "Vulkan", "CPU", 0x10005)
+
+
+def test_each_gpu_is_listed_once_and_the_best_is_first():
+    twin = adapter("GeForce", "Vulkan", "DiscreteGPU", 0x10DE)
+    others = [adapter("GeForce", api, "DiscreteGPU", 0x10DE) for api in ("D3D12", "OpenGL")]
+    weak = adapter("Old", "Vulkan", "DiscreteGPU", 1, LIMITS | {"max-compute-invocations-per-workgroup": 128})
+    assert ranked([SOFTWARE, *others, INTEL, CARD, weak, twin]) == [CARD, twin, INTEL, SOFTWARE]
+
+
+@pytest.mark.parametrize(
+    ("adapter", "family", "subgroup", "int8_dot", "memory", "automatic"),
+    [
+        (APPLE, "apple", 32, False, "mappable", True),
+        (CARD, "nvidia", 32, True, "local", True),
+        (INTEL, "intel", 8, True, "mappable", True),
+        (SOFTWARE, "software", 4, True, "mappable", False),
+    ],
+)
+def test_an_adapter_decides_the_kernels_and_the_memory(adapter, family, subgroup, int8_dot, memory, automatic):
+    device = device_for(adapter)
+    target = device.kernel_target
+    assert (target.family, target.subgroup, target.int8_dot) == (family, subgroup, int8_dot)
+    assert (device.buffer_type.kind, device.automatic) == (memory, automatic)
+    assert device.buffer_type.max_size < 2**32 and adapter.title in device.description
+
+
+@pytest.mark.parametrize(("text", "size"), [("2GiB", 2 << 30), ("1.5 mb", 1_500_000), ("64k", 64_000), ("4096", 4096)])
+def test_the_same_options_give_one_device_with_a_budget_of_its_own(text, size):
+    card = device_for(CARD)
+    small = card._with_options({"memory": text})
+    assert small is card._with_options({"memory": text})
+    assert (small.name, small.memory, small.free_memory, card.memory) == ("webgpu:0", size, size, 4 << 30)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"memory": "lots"}, "not a size such as"),
+        ({"memory": "-1GiB"}, "not a size such as"),
+        ({"memory": ""}, "not a size such as"),
+        ({"memry": "1GiB"}, "no option 'memry'; it has memory and features"),
+        ({"features": "f16+mappable"}, r"no feature 'mappable'; give 'none', or some of f16\+subgroups\+int8_dot"),
+    ],
+)
+def test_a_bad_option_is_a_clear_error(options, message):
+    with pytest.raises(gg.ArgumentError, match=message):
+        device_for(CARD)._with_options(options)
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (lambda: gg.input("x", (3,), "float64") + 1, "no float64"),
+        (lambda: gg.input("x", (3,), "int64") // 2, "no floor_divide of int64"),
+        (lambda: gg.cumsum(gg.input("x", (3,))), "no webgpu kernel is registered for cumsum"),
+        (lambda: gg.fwht(gg.input("x", (1 << 14,))), "a row of at most 8192"),
+        (lambda: gg.input("x", (1 << 31,), "bool") & True, "too large for 32-bit indices"),
+    ],
+)
+def test_a_refusal_has_its_reason(build, reason):
+    verdict = device_for(CARD).supports_op(build())
+    assert not verdict and reason in verdict.reason
+
+
+def test_without_wgpu_the_error_names_the_install_command(monkeypatch):
+    monkeypatch.setattr(webgpu.importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(gg.DeviceError, match='it needs wgpu: pip install "wgpu'):
+        gg.device("webgpu:0")
