@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import inf
 
-from ggjit.graph.dims import upper
+from ggjit.graph.dims import same, upper
 from ggjit.graph.dtypes import FLOAT32, INT32, INT64
 from ggjit.graph.layout import Layout
 from ggjit.kernels.cpu.attention.unit import Unit
@@ -89,7 +89,9 @@ class Tiled:
                 for row, lanes, score in scores:
                     self.weights[row, lanes] = score
             somehow_hidden = ((starts > first.to(I32)) | (stops < (first + count).to(I32))).any()
-            with k.when(somehow_hidden | (self.unit.mask is not None)):
+            if self.unit.mask is not None:
+                self._mask(strip, first, count, self.unit.mask)
+            with k.when(somehow_hidden):
                 self._hide(strip, first, count)
             factors = self._softmax(strip, count)
 
@@ -112,17 +114,22 @@ class Tiled:
                 total.value = vectors[step, lanes].fma(scalars[row, step], total.value)
         return ((row, lanes, total.value) for (row, lanes), total in zip(places, totals, strict=True))
 
+    def _mask(self, strip: Value, first: Value, count: Value, mask: View) -> None:
+        k = self.k
+        is_padding = all(same(stride, 0) for _, stride in Layout(mask.shape[:2], mask.strides[:2]).runs())
+        for row in k.range(count):
+            column = mask.advanced((first + row) * k.size(mask.strides[2])).laid_out(Layout((1,), (1,)))
+            for lanes in self._vectors():
+                entries = column[0].splat(k.lanes) if is_padding else column.gather(self.mask_rows[strip, lanes], lanes)
+                self.weights[row, lanes], _ = self.unit.masked(self.weights[row, lanes], entries)
+
     def _hide(self, strip: Value, first: Value, count: Value) -> None:
-        k, mask = self.k, self.unit.mask
+        k = self.k
         for row in k.range(count):
             key = first + row
             for lanes in k.vector_range(self.width):
-                scores = self.weights[row, lanes]
-                if mask is not None:
-                    column = mask.advanced(key * k.size(mask.strides[2])).laid_out(Layout((1,), (1,)))
-                    scores, _ = self.unit.masked(scores, column.gather(self.mask_rows[strip, lanes], lanes))
                 visible = (self.starts[strip, lanes] <= key.to(I32)) & (self.stops[strip, lanes] > key.to(I32))
-                self.weights[row, lanes] = visible.select(scores, -inf)
+                self.weights[row, lanes] = visible.select(self.weights[row, lanes], -inf)
 
     def _softmax(self, strip: Value, count: Value) -> View:
         """Turns the scores into weights, and returns the factors that rescale the results so far."""
