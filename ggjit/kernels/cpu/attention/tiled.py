@@ -20,6 +20,7 @@ from ggjit.kernels.jit.values import BIT, F32, I32, Index, Value
 QUERIES = 128
 """The most queries in a unit. They share the conversion of each tile of keys and values to float32."""
 _KEYS = 48
+_UNROLLED = 4  # steps of a product in a turn of its loop
 
 
 class Tiled:
@@ -109,9 +110,12 @@ class Tiled:
         k = self.k
         places = [(top + row, lanes) for row in range(rows) for lanes in self._vectors()]
         totals = [k.variable(F32, 0, k.lanes) for _ in places]
-        for step in k.range(depth):
-            for (row, lanes), total in zip(places, totals, strict=True):
-                total.value = vectors[step, lanes].fma(scalars[row, step], total.value)
+        whole = depth & -_UNROLLED
+        for start, stop, count in ((0, whole, _UNROLLED), (whole, depth, 1)):
+            for first in k.range(start, stop, count):
+                for step in (first + offset for offset in range(count)):
+                    for (row, lanes), total in zip(places, totals, strict=True):
+                        total.value = vectors[step, lanes].fma(scalars[row, step], total.value)
         return ((row, lanes, total.value) for (row, lanes), total in zip(places, totals, strict=True))
 
     def _mask(self, strip: Value, first: Value, count: Value, mask: View) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from ggjit.graph.dims import Shape, Size, upper
@@ -11,6 +12,9 @@ from ggjit.kernels.cpu.products.arithmetic import Arithmetic
 from ggjit.kernels.cpu.products.panels import Panels
 
 _STAGE_BYTES = 20 << 10  # of a 32 KiB L1, leaving room for the activations that pass through
+_UNSTAGED_BYTES = 24 << 10  # float32 weights are read in place, and only that copy needs room
+_UNSTAGED_COLUMNS = 64  # so that the epilogue writes runs of whole lines; with the above, 5% on Zen 3
+_EPILOGUE_VECTORS = 8
 _ROW_BLOCK_BYTES = 192 << 10  # of a 512 KiB L2
 _FEWEST_TILES = 16  # to repay staging a panel
 _MOST_ROWS, _GROUP_COLUMNS = 256, 128  # which bound the results in scratch
@@ -36,10 +40,20 @@ class Product(NamedTuple):
         return ceil_div(self.columns, self.panels.width)
 
     @property
+    def is_staged(self) -> bool:
+        return self.arithmetic.gains_from_staging(self.panels)
+
+    @property
+    def epilogue_lanes(self) -> int:
+        """Several vectors at a time hide the latency of a long activation such as GELU."""
+        lanes = self.panels.isa.lanes
+        return lanes if self.is_staged else math.gcd(_EPILOGUE_VECTORS * lanes, self.unit[1] * self.panels.width)
+
+    @property
     def stretch(self) -> int:
         """The slices that are multiplied between two visits to the results."""
         staged_bytes = len(self.arithmetic.step_types) * self.panels.width * 4
-        return even_share(upper(self.slices), _STAGE_BYTES // staged_bytes)
+        return even_share(upper(self.slices), (_STAGE_BYTES if self.is_staged else _UNSTAGED_BYTES) // staged_bytes)
 
     @property
     def unit(self) -> tuple[int, int]:
@@ -51,6 +65,8 @@ class Product(NamedTuple):
         rows = self.arithmetic.rows
         tiles, tile_bytes = upper(ceil_div(self.rows, rows)), rows * self.arithmetic.record_bytes
         fitting, panels = _ROW_BLOCK_BYTES // (tile_bytes * max(1, upper(self.slices))), 1
+        if not self.is_staged and tiles > 1:
+            panels = max(1, min(upper(self.panel_count), _UNSTAGED_COLUMNS // self.panels.width))
         if fitting < min(tiles, _FEWEST_TILES):
             fitting, panels = (_ROW_BLOCK_BYTES // (tile_bytes * self.stretch), _GROUP_COLUMNS // self.panels.width)
         return even_share(tiles, min(fitting, _MOST_ROWS // rows)), panels

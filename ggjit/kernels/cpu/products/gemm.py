@@ -7,6 +7,7 @@ registers. The results collect in scratch, and the epilogue turns them into the 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from ggjit.kernels.jit.values import F32, Index, Value
 
 _PREFETCH_BYTES = 1024  # in each stream; on Zen 3, 512 and 2,048 are a few percent slower, and none 15%
 _LINE = 64
+_FEW_TILES = 4
 
 
 def multiply(
@@ -52,7 +54,7 @@ def multiply(
             _Unit(k, job, own_records, (which == 0).select(starts[0], starts[-1]), sums.at(which), rows, *panels).run()
         for row in k.range(rows):
             target, *sources = (x.broadcast_to(out.shape).at(*index).row(top + row) for x in (out, *leaves))
-            for lanes in k.vector_range(columns):
+            for lanes in k.vector_range(columns, job.epilogue_lanes):
                 values = [rounded_to(k, sums[which, row, lanes], job.dtype) for which in range(len(weights))]
                 values += [source[lanes + left] for source in sources]
                 target[lanes + left] = epilogue.evaluate(k, values, lanes.count)
@@ -137,16 +139,19 @@ class _Unit(NamedTuple):
 
     def _whole_tiles(self, tiles: Index, stretch: _Stretch) -> None:
         k, job = self.k, self.job
-        read = (
-            self._staged(stretch) if job.arithmetic.gains_from_staging(job.panels) else partial(self._decoded, stretch)
-        )
+        read = self._staged(stretch) if job.is_staged else partial(self._decoded, stretch)
         panel, first, length = stretch
         upcoming = (panel + 1, first) if job.unit[1] > 1 else (panel, first + length)
 
         def steps(tile: Value, index: Value) -> Iterator[Step]:
             # Between them, the tiles bring the next stretch into L2: each a line of every slice.
-            for address in self._strips(upcoming[0], upcoming[1] + index):
+            addresses = self._strips(upcoming[0], upcoming[1] + index)
+            for address in addresses:
                 k.prefetch(address.offset(tile * _LINE), level=2)
+            if not job.is_staged:  # then nothing else fetches ahead, so a few tiles each take more lines
+                with k.when(k.index(tiles) < _FEW_TILES):
+                    for address, turn in itertools.product(addresses, range(1, _FEW_TILES)):
+                        k.prefetch(address.offset((tile + turn * tiles) * _LINE), level=2)
             return read(index)
 
         for tile in k.range(tiles):
