@@ -4,6 +4,7 @@ python -m benchmarks.onnx_runtime [--only resnet50 ...] [--folder FOLDER] [--thr
 """
 
 import argparse
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import onnxruntime
 from platformdirs import user_cache_path
 
 import ggjit as gg
-from benchmarks.method import compare, print_headings, print_row, timed
+from benchmarks.method import PAUSE, compare, print_headings, print_row, timed
 from benchmarks.onnx_models import SENTENCE_DIMS, exported, minilm
 from ggjit.backends.cpu.limits import Gauge
 from ggjit.graph.dims import evaluate
@@ -46,6 +47,7 @@ def report(name: str, options: argparse.Namespace, gauge: Gauge) -> None:
         ours, peer = timed(lambda x=inputs: plan(**x)), timed(lambda x=inputs: session.run(None, x))
         result = compare(ours, peer, options.pairs)
         flops = sum(evaluate(node.flops, sizes) for node in graph.nodes if node.op in _PRODUCTS)
+        time.sleep(PAUSE)
         share = flops / 1e9 / result.ours / gauge.read().gflops
         print_row(name, label, result, f"{result.ours * 1e3:.2f} ms", f"{result.peer * 1e3:.2f} ms", f"{share:.0%}")
 

@@ -1,5 +1,6 @@
 """The place where a model's files lie together, and its local form."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
@@ -31,7 +32,7 @@ class LocalFolder:
 
     def fetch(self, name: str) -> Path | None:
         paths = (directory / name for directory in self._directories)
-        return next((path for path in paths if path.is_file()), None)
+        return next((path for path in paths if os.path.isfile(path)), None)  # a name may be too long to look up
 
 
 def aliases(path: Path) -> Iterator[Path]:

@@ -1,0 +1,109 @@
+"""What cannot be computed rightly is refused, all in one error."""
+
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import ggjit as gg
+from tests.onnx.writing import model, normal
+
+
+def test_ops_attributes_and_dtypes_are_listed_together():
+    proto = model("""g (float[1, 1, 2, 2] x, uint8[2] bytes, float[n] v) => (float[?] y) <float[4] by = {1, 1, 2, 2}> {
+        a = Det(x)  b = Resize<mode = "cubic", antialias = 1>(a, , by)  c = local.Mystery(b)  d = Relu<slope = 2>(c)
+        e = Cast<to = 8>(d)  f = Det(e)  y = NonZero(f) }""")
+    with pytest.raises(gg.FormatError) as caught:
+        gg.load_onnx(proto)
+    words = [
+        "Det ('a' and 1 more)",
+        "cubic",
+        "antialias",
+        "local.Mystery",
+        "slope",
+        "string",
+        "NonZero",
+        "uint8",
+        "'n'",
+    ]
+    assert [word for word in words if word not in str(caught.value)] == []
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "opset", "words"),
+    [
+        ("y = Reshape(x, shape)", 18, "depends on the values of the input 'shape'"),
+        ("y = Clip<min = 0.0>(x)", 9, "its form in opset 9"),
+        ("y = Gelu(x)", 18, "opset 18 has no such op"),
+        ("y = Relu(x)", 999, "opset 999"),
+        ("y = Relu(x, x)", 18, "cannot take 2 inputs"),
+        ("y = Relu(z)", 18, "no earlier node makes 'z'"),
+        ("y = Softmax<axis = 1.5>(x)", 18, "wrong type"),
+        ("y = Softmax<axis = 7>(x)", 18, "axis 7"),
+        ("y = Concat(x, x)", 18, "malformed"),
+        ("y = Cast<to = 7>(x)", 18, "declared as float32"),
+        ("y = Squeeze(x)", 18, "rank would change"),
+        ("p, i = MaxPool<kernel_shape = [1]>(x)  y = Cast<to = 1>(i)", 18, "output 2 of MaxPool"),
+        ("y = local.Again(x)", 18, "nested calls"),
+    ],
+)
+def test_a_fault_is_named(nodes, opset, words):
+    endless = '<domain: "local", opset_import: ["local": 1]> Again (a) => (b) { b = local.Again(a) }'
+    proto = model(f"g (float[n, 2, 3] x, int64[2] shape) => (float[?] y) {{ {nodes} }} {endless}", opset)
+    with pytest.raises(gg.FormatError, match=words):
+        gg.load_onnx(proto, {"n": 4})
+
+
+def test_functions_and_decided_branches_are_expanded():
+    proto = model("""g (float[n] x, float[1] unused) => (float[n] y, float[n] x) {
+        size = Size(x)  none = Constant<value_int = 0>()  has_some = Greater(size, none)
+        y = If(has_some) <then_branch = a () => (float[n] leaky) { leaky = local.Leak<slope = 0.5>(x) },
+                          else_branch = b () => (float[n] never) { never = Neg(x) }> }
+        <domain: "local", opset_import: ["": 18]>
+        Leak <slope> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }""")
+    results = gg.compile(gg.load_onnx(proto, {"n": 5}), devices=["reference"])(x=[-2, 3], unused=[0])
+    assert {name: array.tolist() for name, array in results.items()} == {"y": [-1, 3], "x": [-2, 3]}
+
+
+def test_softmax_flattens_before_opset_13():
+    x = normal(2, 3, 4)
+    graph = gg.load_onnx(model("g (float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Softmax(x) }", opset=11))
+    got = gg.compile(graph, devices=["reference"])(x=x)["y"]
+    np.testing.assert_allclose(got, np.exp(x) / np.exp(x).sum((1, 2), keepdims=True), 1e-5)
+
+
+def test_integer_division_truncates_even_at_the_ends_of_the_range():
+    graph = gg.load_onnx(model("g (int32[6] a, int32[6] b) => (int32[6] y) { y = Div(a, b) }"))
+    a, b = [7, -7, 7, -(2**31), 2**31 - 1, 0], [2, 2, -2, 3, -(2**31), -5]
+    assert gg.compile(graph, devices=["cpu"])(a=a, b=b)["y"].tolist() == [3, -3, -3, -715827882, 0, 0]
+
+
+def test_an_index_past_its_own_axis_does_not_reach_the_next_row():
+    proto = model("g (float[2, 3] x, int64[1, 1] i) => (float[1, 1] y) { y = GatherElements<axis = 1>(x, i) }")
+    with pytest.raises(gg.BoundsError, match="index 3"):
+        gg.compile(gg.load_onnx(proto), devices=["reference"])(x=normal(2, 3), i=[[3]])
+
+
+def test_damage_anywhere_gives_a_graph_or_a_clear_error():
+    whole = model("""g (float[n, 1, 4] x) => (float[?, ?] y) <float[2, 1, 2] w = {1, 2, 3, 4}, int64[2] s = {0, -1}> {
+        c = Conv<pads = [1, 0], strides = [2]>(x, w)  r = Reshape(c, s)  y = Elu<alpha = 0.5>(r) }""")
+    data, refused = whole.SerializeToString(), 0
+    for position in range(len(data)):
+        for byte in (0, 3, 0xFF):
+            try:
+                proto = onnx.ModelProto.FromString(data[:position] + bytes([byte]) + data[position + 1 :])
+            except Exception:
+                continue
+            try:
+                gg.load_onnx(proto, {"n": 2})
+            except (gg.Error, gg.GgjitWarning):
+                refused += 1
+    assert refused > 100
+
+
+def test_a_missing_extra_names_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(gg.NotFoundError, match='pip install "onnx'):
+        gg.load_onnx("model.onnx")

@@ -1,0 +1,89 @@
+"""Symbolic sizes become Dims, and shape arithmetic becomes expressions in them."""
+
+import numpy as np
+import pytest
+
+import ggjit as gg
+from tests.onnx.writing import check, model, normal, ops_of
+
+PAIR = model("g (float[batch, n] x, float[rows, n] y) => (float[?, ?] z) { z = Add(x, y) }")
+
+
+def test_shape_arithmetic_leaves_no_step_behind():
+    proto = model("""g (float[B, T, 6] x) => (float[?, ?, ?] y)
+        <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] rest = {-1}> {
+        shape = Shape(x)  b = Gather(shape, zero)  t = Slice(shape, one, two)  width = Shape<start = -1>(x)
+        rows = Mul(b, t)  half = Div(width, two)  wanted = Concat<axis = 0>(rows, half, rest)
+        is_rest = Equal(wanted, rest)  sizes = Where(is_rest, two, wanted)
+        y = Reshape(x, sizes) }""")
+    graph = check(proto, {"x": normal(2, 5, 6)}, {"x": normal(1, 1, 6)}, dims={"B": 4, "T": 9})
+    assert ops_of(graph) == []
+    assert str(graph.outputs["y"].shape) == "(B * T, 3, 2)"
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "n = Size(x)  count = Cast<to = 1>(n)  y = Div(x, count)",
+        "last = Sub(t, one)  y = Slice(x, last, end, two)",
+        "y = Slice(x, back, start, two, back)",
+        "half = Div(t, two)  y = Slice(x, zero, half, two)",
+        "length = Squeeze(t)  from = Constant<value_int = 0>()  by = Constant<value_int = 2>()  "
+        "picks = Range(from, length, by)  y = Gather<axis = 2>(x, picks)",
+        "real = Cast<to = 1>(t)  k = Constant<value_float = 2.0>()  more = Mul(real, k)  whole = Floor(more)  "
+        'n = Cast<to = 7>(whole)  sizes = Concat<axis = 0>(one, two, n)  y = Resize<mode = "linear">(x, , , sizes)',
+        "rest = Mod(t, two)  pads = Concat<axis = 0>(zero, rest)  y = Pad(x, pads, , two)",
+        "repeats = Concat<axis = 0>(t, one, two)  y = Tile(x, repeats)",
+        "w = Constant<value = float[1, 2, 3] {1, 2, 3, 4, 5, 6}>()  "
+        'y = Conv<auto_pad = "SAME_LOWER", strides = [2]>(x, w)',
+        "axis = Squeeze(two)  y = CumSum<exclusive = 1, reverse = 1>(x, axis)",
+        "y = Trilu(x)",
+    ],
+)
+def test_one_plan_serves_every_size(nodes):
+    proto = model(f"""g (float[1, 2, T] x) => (float[?, ?, ?] y) <int64[1] zero = {{0}}, int64[1] one = {{1}},
+        int64[1] two = {{2}}, int64[1] back = {{-1}}, int64[1] end = {{{2**63 - 1}}},
+        int64[1] start = {{{1 - 2**63}}}> {{ t = Shape<start = 2>(x)  {nodes} }}""")
+    check(proto, *({"x": normal(1, 2, size)} for size in (1, 2, 7, 8)), dims={"T": 8})
+
+
+def test_every_missing_bound_is_named():
+    with pytest.raises(gg.ArgumentError, match=r"'batch'.*'rows'") as caught:
+        gg.load_onnx(PAIR, {"n": 3})
+    assert "'n'" not in str(caught.value)
+
+
+def test_a_dim_ties_two_names_together():
+    with pytest.raises(gg.FormatError, match=r"batch and rows differ.*can be made so in dims"):
+        gg.load_onnx(PAIR, {"batch": 4, "rows": 4, "n": 3})
+    batch = gg.Dim("batch", max=4)
+    feeds = ({"x": normal(size, 3), "y": normal(size, 3)} for size in (0, 4))
+    check(PAIR, *feeds, dims={"batch": batch, "rows": batch, "n": 3})
+
+
+def test_a_bound_of_one_broadcasts():
+    check(PAIR, {"x": normal(3, 2), "y": normal(1, 2)}, dims={"batch": 4, "rows": 1, "n": 3})
+
+
+def test_sizes_may_be_formulas_or_have_no_name():
+    proto = model("""g (float[past, ?] old, float["2*past + 1", 1] new) => (int64[2] y) {
+        y = Shape(new) }""")
+    feed = {"old": normal(2, 3), "new": normal(5, 1)}
+    assert str(check(proto, feed, dims={"past": 4, "old[1]": 3}).inputs["new"].shape) == "(2 * past + 1, 1)"
+
+
+@pytest.mark.parametrize("dims", [{"n": 0}, {"n": 2.5}, {"n": "8"}, {"n": True}, [8]])
+def test_a_bad_bound_is_refused(dims):
+    with pytest.raises(gg.ArgumentError, match="bound"):
+        gg.load_onnx(PAIR, dims)
+
+
+def test_a_bound_that_nothing_needs_draws_a_warning():
+    with pytest.warns(gg.GgjitWarning, match="'batch'"):
+        gg.load_onnx(model("g (float[1] x) => (float[1] y) { y = Neg(x) }"), {"batch": 8})
+
+
+def test_a_size_past_its_bound_is_an_error_of_the_call():
+    plan = gg.compile(gg.load_onnx(PAIR, {"batch": 1, "rows": 1, "n": 3}), devices=["reference"])
+    with pytest.raises(gg.ShapeError, match="n"):
+        plan(x=np.ones((1, 4)), y=np.ones((1, 4)))
