@@ -43,6 +43,10 @@ class DeviceError(Error, RuntimeError):
 class FormatError(Error, ValueError):
     """A file is damaged, or holds something that ggjit cannot use."""
 
+    def __init__(self, message: str = "") -> None:
+        # A damaged length can make a name of megabytes.
+        super().__init__(message if len(message) <= 2000 else f"{message[:900]} [...] {message[-900:]}")
+
 
 class NotFoundError(Error, FileNotFoundError):
     """A file, a folder or a hub repository cannot be found or opened."""

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import ggjit as gg
+from ggjit.models import load
 from ggjit.models.sampling import Sampler
-from tests.formats.test_damaged_files import header, tensor
+from tests.formats.test_damaged_files import header, string, tensor
+from tests.models.tiny import LLAMA3, TinyLlama
 
 TIB = 2**40
 SPREAD = np.broadcast_to(np.float32(0), (TIB,))
@@ -79,6 +81,27 @@ def test_an_empty_tensor_of_such_a_shape_in_a_file_is_an_error_when_used(tmp_pat
     weights = gg.load_weights(tmp_path / "model")
     with pytest.raises(gg.FormatError, match="'w' cannot be used"):
         weights["w"]
+
+
+def test_a_name_of_megabytes_is_cut_short_in_an_error(tmp_path):
+    (tmp_path / "model").write_bytes(header(tensors=1) + string(b"x" * 2**20) + struct.pack("<I", 99))
+    with pytest.raises(gg.FormatError, match=r"model: tensor 'x{,900} \[...\] x{,900}' has 99 axes"):
+        gg.load_weights(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "change", [{"factor": 5e-324}, {"factor": 10**400}, {"original_max_position_embeddings": 2**63}]
+)
+def test_a_setting_that_would_overflow_is_named(tmp_path, change):
+    with pytest.raises(gg.FormatError, match=f"{next(iter(change))} is .* not a positive"):
+        load(TinyLlama().save(tmp_path, "safetensors", rope_scaling=LLAMA3 | change))
+
+
+def test_stored_rope_frequencies_of_zero_are_refused(tmp_path):
+    model = TinyLlama()
+    model.weights["rope_freqs.weight"] = np.zeros(8, np.float32)
+    with pytest.raises(gg.FormatError, match=r"'rope_freqs\.weight' is damaged"):
+        load(model.save_gguf(tmp_path))
 
 
 def test_an_infinite_scale_decodes_without_a_warning(recwarn):

@@ -53,7 +53,10 @@ def _from_gguf(checkpoint: Checkpoint, head_dim: int) -> Rotary:
         kind = "none"
     frequencies, magnitude = _scaled(_GGUF_SCALINGS[kind], rope, head_dim)
     if checkpoint.has("rope_freqs.weight"):  # Llama 3's scaling, as the converter worked it out
-        frequencies = frequencies / checkpoint.floats("rope_freqs.weight", head_dim // 2).numpy()
+        slowing = checkpoint.floats("rope_freqs.weight", head_dim // 2).numpy()
+        if not (np.isfinite(slowing).all() and slowing.min() > 0):
+            raise settings.error("'rope_freqs.weight' is damaged: its values must be positive and finite")
+        frequencies = frequencies / slowing
     return Rotary(frequencies, magnitude * checkpoint.number("rope.scaling.attn_factor", 1.0))
 
 

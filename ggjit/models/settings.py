@@ -1,6 +1,5 @@
 """Typed reads from GGUF metadata or a config.json, with errors that name the key."""
 
-import math
 import reprlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +27,7 @@ class Settings:
         return Settings(self.origin, self.values, aliases)
 
     def size(self, key: str, default: int | None = None) -> int:
-        return self._read(key, default, "a positive integer", lambda v: type(v) is int and v > 0)
+        return self._read(key, default, "a positive integer below 2**63", lambda v: type(v) is int and 0 < v < 2**63)
 
     def limit(self, key: str, default: int) -> int | None:
         """A size for which null means that there is no limit."""
@@ -41,7 +40,8 @@ class Settings:
         return self._read(key, None, f"an integer below {count}", lambda v: type(v) is int and 0 <= v < count)
 
     def number(self, key: str, default: float | None = None) -> float:
-        return self._read(key, default, "a positive number", lambda v: type(v) in (int, float) and 0 < v < math.inf)
+        rule = "a positive number from 1e-30 to 1e30"  # so that no product of a few overflows
+        return self._read(key, default, rule, lambda v: type(v) in (int, float) and 1e-30 <= v <= 1e30)
 
     def flag(self, key: str, default: bool) -> bool:
         return self._read(key, default, "true or false", lambda v: type(v) is bool)

@@ -90,7 +90,7 @@ class Files:
                 use(self._folder)
                 ending = name
             except gg.Error as error:
-                assert len(str(error)) < 1000, f"the message has {len(str(error))} characters"
+                assert len(str(error)) <= 2000, f"the message has {len(str(error))} characters"
         return ending
 
 
