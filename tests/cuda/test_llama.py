@@ -39,8 +39,10 @@ def test_a_llama_runs_wholly_on_the_gpu_and_a_token_is_one_launch(gpu, double, l
     assert {f"ggjit_{name}" for name in own} <= set(double.driver.launched)
     model.logits([7])
     double.calls.clear()
+    double.driver.launched.clear()
     model.logits([9])
     assert (double.calls["cuGraphLaunch"], double.calls["cuLaunchKernel"], double.calls["cuMemAlloc"]) == (1, 0, 0)
+    assert double.driver.launched["ggjit_matvec_dp4a"] == 4 * 4 + 1  # Q, K and V share one, and so does the gate
 
 
 def test_a_llama_that_does_not_fit_is_split_with_the_cpu(gpu, llama):

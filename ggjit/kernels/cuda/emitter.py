@@ -17,7 +17,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ggjit.kernels.gpu.ir import BOOL, F16, F32, I32, U32, Constant, Instruction, Memory, Operand, Program, Type
+from ggjit.kernels.gpu.ir import BOOL, F16, F32, I32, U32, Constant, Instruction, Memory, Operand, Program, Type, walk
 
 
 class Assembly(NamedTuple):
@@ -169,6 +169,10 @@ class _Emitter:
             self.body(instruction.body)
             self._exits.pop()
             last = f"br label %{inside}"
+            if any(each.op == "ptx" for each in walk(instruction.body)):  # ptxas would unroll these until they spill
+                node = f"!{next(self._numbers)}"
+                self.declarations[f'{node} = distinct !{{{node}, !{{!"llvm.loop.unroll.disable"}}}}'] = None
+                last += f", !llvm.loop {node}"
         else:
             last = "ret void" if instruction.op == "return" else f"br label %{self._exits[-1]}"
         self.lines += [f"  {last}", f"{after}:"]

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ggjit.graph.dims import Size, upper
+from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cuda.instructions import WARP, multiply
 from ggjit.kernels.gpu.ir import F32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
+from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.products.product import Product
 from ggjit.kernels.gpu.tuning import power_of_two
 from ggjit.kernels.gpu.values import Value, Variable
@@ -41,9 +43,11 @@ class Shape(NamedTuple):
         """Of each product."""
         return self.across * _WIDTH // self.products
 
-    def grid(self, job: Product) -> tuple[Size, Size]:
-        """Neighbouring blocks read the same weights."""
-        return ceil_div(job.columns, self.width), ceil_div(job.rows, self.height)
+    def launch(self, job: Product, generator: Callable[..., None], activations: Sequence[Tensor]) -> Launch:
+        """For many rows. Neighbouring blocks read the same weights."""
+        grid = ceil_div(job.columns, self.width), ceil_div(job.rows, self.height)
+        kin = generator, self, job.weights[0].dtype
+        return job.launch(generator, activations, self, grid=grid, threads=self.threads, when=job.when_many, kin=kin)
 
 
 def in_turns(k: KernelBuilder, rows: Sequence[Sequence[Variable]]) -> Iterator[tuple[Value, Sequence[Variable]]]:

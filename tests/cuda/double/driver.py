@@ -280,12 +280,12 @@ class Driver:
         queue.clock = queue.clock | self.find(event, Event, anywhere=True).clock
 
     def cuModuleLoadDataEx(self, image, count, options, values):
-        from tests.cuda.double.kernels import Kernel
+        from tests.cuda.double.kernels import loaded
 
         ptx = ctypes.string_at(image).decode()
         wanted = int(re.search(r"^\.target sm_(\d+)$", ptx, re.MULTILINE)[1])
         require(wanted <= self.gpu.capability, "INVALID_PTX", f"the code is for sm_{wanted}")
-        kernel = Kernel(
+        kernel = loaded(
             "\n".join(line.removeprefix(IR_PREFIX) for line in ptx.split("\n") if line.startswith(IR_PREFIX))
         )
         require(f".entry {kernel.name}(" in ptx, "INVALID_PTX", "the code has no such entry")

@@ -138,3 +138,6 @@ class Kernel:
             raise DriverError(status, f"{self.name}: {reason}, in thread {thread} of block {block}, at {address:#x}")
         starts, ends = (state[FIELDS[name] :][:count].tolist() for name in ("touched_from", "touched_to"))
         return [(starts[entry], ends[entry], entry % 2 == 1) for entry in range(count) if ends[entry]]
+
+
+loaded = functools.lru_cache(64)(Kernel)

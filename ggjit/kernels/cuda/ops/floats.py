@@ -117,9 +117,8 @@ def _suits_tensor_cores(match: Match) -> Support | bool:
 )
 def product_mma(match: Match, selection: Selection) -> list[Launch]:
     job = Product(match)
-    (first, x, scales), shape = narrowed(job, selection), Shape.of(job)
-    tiled = job.launch(matmul_mma, [x, *scales], shape, grid=shape.grid(job), threads=shape.threads, when=job.when_many)
-    return reachable(*first, streamed(job, matvec, job.x), tiled)
+    first, x, scales = narrowed(job, selection)
+    return reachable(*first, streamed(job, matvec, job.x), Shape.of(job).launch(job, matmul_mma, [x, *scales]))
 
 
 def _is_large(node: Tensor) -> Support | bool:

@@ -214,11 +214,7 @@ def product_mma_int8(match: Match, selection: Selection) -> list[Launch]:
     # Two wide blocks would leave a thread 128 registers, and ptxas spills; three narrow ones leave it 168.
     first, shape = rounding(job, selection), Shape.of(job, across=1 if is_ampere(job.target) else 2)
     share = (4 if upper(job.columns) >= _MANY_COLUMNS else 2) // len(job.weights)
-    strips = ceil_div(job.columns, _MATVEC_WARPS * share), job.rows
-    return reachable(
-        first,
-        job.launch(matvec_dp4a, first.writes, share, grid=strips, threads=_MATVEC_WARPS * WARP, when=job.when_few),
-        job.launch(
-            matmul_mma_int8, first.writes, shape, grid=shape.grid(job), threads=shape.threads, when=job.when_many
-        ),
-    )
+    grid, threads = (ceil_div(job.columns, _MATVEC_WARPS * share), job.rows), _MATVEC_WARPS * WARP
+    kin = matvec_dp4a, share, len(job.weights), job.weights[0].dtype
+    few = job.launch(matvec_dp4a, first.writes, share, grid=grid, threads=threads, when=job.when_few, kin=kin)
+    return reachable(first, few, shape.launch(job, matmul_mma_int8, first.writes))
