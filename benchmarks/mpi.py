@@ -1,6 +1,6 @@
 """Compares a model on two other ranks with the same model in one process, with one thread in each.
 
-    python -m benchmarks.mpi [--model FILE] [--prompt 2048] [--pairs 5] [--shared-memory]
+    python -m benchmarks.mpi [--model FILE] [--work decode prompt] [--pairs 5] [--shared-memory]
 
 The ranks talk over TCP on this machine's loopback interface. It needs Linux and the `dev` extra; and, to make the
 default model, SmolLM2-1.7B in Q4_0, the `oracles` and `peers` extras.
@@ -23,7 +23,9 @@ from benchmarks.method import compare, print_headings, print_row
 from ggjit.backends.cpu.machine import processor_name
 from tests.mpi import launching
 
-RANKS, DECODED = 3, 16
+RANKS, PROMPT = 3, 2048
+WORK = {"decode": [1] * 16, "prompt": [PROMPT]}
+"""The tokens in each call."""
 
 
 def traffic_table(folder: Path, mode: str = "r+") -> np.ndarray:
@@ -47,12 +49,12 @@ def count_traffic(folder: Path) -> None:
     messages.encode = counting
 
 
-def serve(path: str, context: str, folder: str | None = None) -> None:
+def serve(path: str, folder: str | None = None) -> None:
     """One side of the comparison. Each line of stdin gives the sizes of some calls; the answer has their time."""
     if folder:
         count_traffic(Path(folder))
     devices = gg.start_mpi() if folder else ["cpu"]
-    model = gg.models.load(path, context=int(context), devices=devices, threads=1, balance=bool(folder))
+    model = gg.models.load(path, context=PROMPT, devices=devices, threads=1, balance=bool(folder))
     tokens = np.random.default_rng(0).integers(model.vocabulary, size=model.context).tolist()
     for line in sys.stdin:
         model.reset()
@@ -75,12 +77,12 @@ def peak_memory(process: int) -> int:
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) * 1024
 
 
-def report(spread: Side, alone: Side, traffic: np.ndarray, prompt: int, pairs: int) -> None:
+def report(spread: Side, alone: Side, traffic: np.ndarray, work: list[str], pairs: int) -> None:
     for side in (spread, alone):
         side.run([16, 1])
     print_headings("Work", "Times as fast (range)", "Two ranks", "One process", "Messages a token", "Bytes a token")
-    for name, sizes in {"Decode": [1] * DECODED, f"A prompt of {prompt:,}": [prompt]}.items():
-        before = traffic.sum(0)
+    for name in work:
+        sizes, before = WORK[name], traffic.sum(0)
         result = compare(lambda s=sizes: spread.run(s), lambda s=sizes: alone.run(s), pairs, warm_up=False)
         if not np.allclose(spread.logits, alone.logits, atol=1e-3):
             sys.exit(f"{name}: the logits differ by {np.abs(np.subtract(spread.logits, alone.logits)).max():.3g}")
@@ -97,7 +99,7 @@ def report(spread: Side, alone: Side, traffic: np.ndarray, prompt: int, pairs: i
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--model", type=Path, help="a GGUF file")
-    parser.add_argument("--prompt", type=int, default=2048, help="its length in tokens")
+    parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--pairs", type=int, default=5, help="timed turns of each side")
     parser.add_argument("--shared-memory", action="store_true", help="in place of TCP")
     arguments = parser.parse_args()
@@ -106,7 +108,7 @@ def main() -> None:
 
         path = prepare("1.7b", "q4_0")
     print(f"{processor_name()}; {path.name}")
-    program = ["-c", "import sys; from benchmarks.mpi import serve; serve(*sys.argv[1:])", path, str(arguments.prompt)]
+    program = ["-c", "import sys; from benchmarks.mpi import serve; serve(*sys.argv[1:])", path]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": None}
     with TemporaryDirectory() as folder:
         traffic = traffic_table(Path(folder), "w+")
@@ -114,7 +116,7 @@ def main() -> None:
             launching.start(RANKS, *program, folder, tcp=not arguments.shared_memory, **pipes) as job,
             subprocess.Popen([sys.executable, *program], text=True, **pipes) as single,
         ):
-            report(Side(job), Side(single), traffic, arguments.prompt, arguments.pairs)
+            report(Side(job), Side(single), traffic, arguments.work, arguments.pairs)
 
 
 if __name__ == "__main__":

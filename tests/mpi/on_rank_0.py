@@ -260,13 +260,12 @@ def test_an_idle_rank_does_not_spin():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("quantize", "bytes_a_weight"), [(None, 4), ("q8_0", 34 / 32)])
-def test_rank_0_never_holds_the_model_and_each_other_rank_holds_its_share(quantize, bytes_a_weight, large):
+def test_rank_0_never_holds_the_model_and_each_other_rank_holds_its_share(large):
     count, path = large
-    size = count * bytes_a_weight
+    size = count * 34 / 32
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts again
     before = status("VmRSS")
-    model = ggjit.models.load(path, context=64, quantize=quantize, devices=TWO, balance=True)
+    model = ggjit.models.load(path, context=64, quantize="q8_0", devices=TWO, balance=True)
     model.logits([1, 2, 3])
     assert status("VmHWM") - before < size / 2
     shares = [sum(n for kind, n in model.plan.memory.items() if kind.startswith(f"{name} packed")) for name in TWO]

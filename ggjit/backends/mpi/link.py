@@ -1,11 +1,14 @@
-"""Carries messages between ranks. One thread turns the link and makes every MPI call; any thread may send."""
+"""Carries messages between ranks. One thread turns the link and receives; any thread may send."""
 
 from __future__ import annotations
 
 import contextlib
 import queue
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from mpi4py import MPI
@@ -21,19 +24,28 @@ GRACE_SECONDS = 3
 _MESSAGE, _PAYLOAD = 0, 1  # tags
 _PIECE_BYTES = 16 << 20  # MPI counts in 32 bits, and a rank that is out of memory needs one piece to discard them
 
-# MPI's own waits spin, so the link polls. It sleeps for a share of the time since anything happened: the share
-# is the most that a wait can be lengthened by.
-_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 1 / 32, 50e-6, 5e-3
+# MPI's own waits spin, so the link polls. Polls are not free: 4,000 a second from two waiting ranks slowed a third
+# on the same machine by a tenth. So they are frequent only near the times at which messages have come before.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 50e-6, 5e-3
+_REMEMBERED_SILENCES = 4
 
 
-def _pause(since: float) -> float:
-    return min(max((time.monotonic() - since) * _PAUSE_SHARE, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+def pause_after(silence: float, usual: Iterable[float] = ()) -> float:
+    """How long to sleep, when nothing has happened for some seconds and `usual` silences have ended in a message."""
+    distance = min(abs(silence - each) for each in (0, *usual))
+    return min(max(distance / 4, silence / 128, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
 def _finish(request: MPI.Request) -> None:
     start = time.monotonic()
     while not request.Test():
-        time.sleep(_pause(start))
+        time.sleep(_transfer_pause(start))
+
+
+def _transfer_pause(start: float) -> float:
+    """Bytes move only while both ends poll."""
+    silence = time.monotonic() - start
+    return pause_after(silence, [silence])
 
 
 def _pieces(array: Array) -> Iterator[Array]:
@@ -52,48 +64,57 @@ class Link:
         self.active_at = time.monotonic()
         self.departed: set[int] = set()
         """The ranks that have closed their links."""
-        self._outgoing: queue.SimpleQueue[tuple[int, bytes, list[Array]] | None] = queue.SimpleQueue()
+        self._silences: deque[float] = deque(maxlen=_REMEMBERED_SILENCES)
+        self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._sending: list[MPI.Request] = []  # each keeps its bytes alive
+        self._is_closed, self._lock = False, threading.Lock()
         self._status = MPI.Status()
 
     def send(self, rank: int, items: Sequence[Item]) -> None:
-        self._outgoing.put((rank, *messages.encode(items)))
+        message, payloads = messages.encode(items)
+        with self._lock:
+            if not self._is_closed:
+                self._sending.append(self._comm.Isend(message, rank, _MESSAGE))
+                pieces = (piece for payload in payloads for piece in _pieces(payload))
+                self._sending += [self._comm.Isend(piece, rank, _PAYLOAD) for piece in pieces]
+        self.wake()
 
     def wake(self) -> None:
         """Ends the pause of `turn`."""
-        self._outgoing.put(None)
+        self._wakes.put(None)
 
     def turn(self, is_busy: bool = False) -> Iterator[tuple[int, Item]]:
-        """Pauses, sends, and yields what has come, with its sender. A message that cannot be read is a `Fault`.
+        """Pauses, and yields what has come, with its sender. A message that cannot be read is a `Fault`.
 
         A rank that is busy could not start new work, and looks for it seldom.
         """
-        pause = _LONGEST_PAUSE if is_busy and not self._sending else _pause(self.active_at)
+        if self._sending:
+            pause = _transfer_pause(self.active_at)
+        else:
+            pause = _LONGEST_PAUSE if is_busy else pause_after(time.monotonic() - self.active_at, self._silences)
         with contextlib.suppress(queue.Empty):
-            self._start(self._outgoing.get(timeout=pause))
+            self._wakes.get(timeout=pause)
+            self.active_at = time.monotonic()
             while True:
-                self._start(self._outgoing.get_nowait())
+                self._wakes.get_nowait()
         self._retire()
         yield from self._arrivals()
 
     def _arrivals(self) -> Iterator[tuple[int, Item]]:
-        while found := self._comm.Improbe(MPI.ANY_SOURCE, _MESSAGE, self._status):
+        probe = partial(self._comm.Improbe, MPI.ANY_SOURCE, _MESSAGE, self._status)
+        while found := probe() or probe():  # MPICH's may fetch a message from the network only after it has looked
+            if (silence := time.monotonic() - self.active_at) > _LONGEST_PAUSE:
+                self._silences.append(silence)
             rank, message = self._status.Get_source(), bytearray(self._status.Get_count())
             _finish(found.Irecv(message))
             yield from ((rank, item) for item in self._read(rank, bytes(message)))
             self.active_at = time.monotonic()
 
-    def _start(self, outgoing: tuple[int, bytes, list[Array]] | None) -> None:
-        self.active_at = time.monotonic()
-        if outgoing:
-            rank, message, payloads = outgoing
-            self._sending.append(self._comm.Isend(message, rank, _MESSAGE))
-            self._sending += [self._comm.Isend(piece, rank, _PAYLOAD) for each in payloads for piece in _pieces(each)]
-
     def _retire(self) -> None:
-        unfinished = [request for request in self._sending if not request.Test()]
-        if len(unfinished) < len(self._sending):
-            self._sending, self.active_at = unfinished, time.monotonic()
+        with self._lock:
+            unfinished = [request for request in self._sending if not request.Test()]
+            if len(unfinished) < len(self._sending):
+                self._sending, self.active_at = unfinished, time.monotonic()
 
     def _read(self, rank: int, message: bytes) -> list[Item]:
         if not message:
@@ -113,10 +134,11 @@ class Link:
     def close(self) -> None:
         """Takes leave of every rank and waits for theirs, so that MPI ends with no message on its way."""
         others = set(range(self.size)) - {self.rank}
-        for rank in others:
-            self._start((rank, b"", []))
+        with self._lock:
+            self._is_closed, self.active_at = True, time.monotonic()
+            self._sending += [self._comm.Isend(b"", rank, _MESSAGE) for rank in others]
         while self._sending or others - self.departed:
-            time.sleep(_pause(self.active_at))
+            time.sleep(_transfer_pause(self.active_at))
             self._retire()
             for _ in self._arrivals():
                 pass

@@ -1,7 +1,7 @@
 """The life of a rank other than 0: it runs each job when those before it are over, until rank 0 leaves.
 
-The main thread turns the link, a second computes, and a third moves bytes, so that transfers go on during a long
-split.
+The main thread turns the link and a second computes, so that messages move during a long split. A third does the
+transfers that may be slow: those that pack weights, or reach a device's own memory.
 """
 
 from __future__ import annotations
@@ -13,7 +13,9 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import NoReturn
 
@@ -22,6 +24,7 @@ from ggjit.backends.mpi.graphs import as_text
 from ggjit.backends.mpi.link import GRACE_SECONDS, Link, abort
 from ggjit.backends.mpi.messages import Answer, Failure, Fault, Item
 from ggjit.backends.mpi.service import Service
+from ggjit.buffers.buffer import Buffer
 from ggjit.discovery import describe
 from ggjit.errors import DeviceError, Error, OutOfMemoryError
 
@@ -77,6 +80,19 @@ def _lane(name: str) -> Callable[[Callable[[], object]], None]:
     return calls.put
 
 
+_backlog: ContextVar[deque[Callable[[], object]] | None] = ContextVar("backlog", default=None)
+
+
+def _at_once(call: Callable[[], object]) -> None:
+    """Makes a call on this thread. Those that it leads to follow it, so that a chain of any length needs no stack."""
+    if (backlog := _backlog.get()) is not None:
+        return backlog.append(call)
+    _backlog.set(backlog := deque([call]))
+    while backlog:
+        backlog.popleft()()
+    _backlog.set(None)
+
+
 class Worker:
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -109,10 +125,10 @@ class Worker:
         """Rank 0 has had the signal too. It gets a moment to end the job itself."""
 
         def end() -> None:
+            self._give_up("it was interrupted")
             time.sleep(GRACE_SECONDS)
             abort(_INTERRUPTED)
 
-        self._give_up("it was interrupted")
         threading.Thread(target=end, daemon=True).start()
 
     def _give_up(self, reason: str) -> None:
@@ -129,8 +145,7 @@ class Worker:
             case messages.Run(number, task, uses, after):
                 used, earlier = [*map(self._find, uses)], [*map(self._find, (*after, *uses))]
                 job = self._jobs[number] = _Job()
-                lane = self._moving if isinstance(task, messages.Transfer) else self._computing
-                _after(earlier, partial(lane, lambda: job.finish(self._outcome(task, used, earlier))))
+                _after(earlier, partial(self._start, job, task, used, earlier))
             case messages.Tell(number, listener):
                 if listener >= self._link.size:
                     raise DeviceError(f"there is no rank {listener} to answer")
@@ -148,6 +163,14 @@ class Worker:
     def _heard(self, ticket: int) -> _Job:
         return self._half_heard.pop(ticket, None) or self._half_heard.setdefault(ticket, _Job())
 
+    def _start(self, job: _Job, task: messages.Task, used: Sequence[_Job], earlier: Sequence[_Job]) -> None:
+        """A copy within host memory is quicker than waking a thread for it."""
+        lane = self._computing
+        if isinstance(task, messages.Transfer):
+            is_plain = used and isinstance(buffer := used[0].outcome, Buffer) and buffer.type.is_host
+            lane = _at_once if is_plain else self._moving
+        lane(lambda: job.finish(self._outcome(task, used, earlier)))
+
     def _outcome(self, task: messages.Task, used: Sequence[_Job], earlier: Sequence[_Job]) -> object:
         for job in earlier:
             if isinstance(job.outcome, Failure):
@@ -161,7 +184,6 @@ class Worker:
         finally:
             if is_split:
                 self._is_computing = False
-                self._link.wake()
 
     def _failure(self, error: BaseException) -> Failure:
         kind = OutOfMemoryError if isinstance(error, MemoryError) else type(error)
