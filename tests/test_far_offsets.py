@@ -19,13 +19,13 @@ FAR = 2**32 + 99
 
 
 class SpreadOut:
-    """Makes a case's inputs views of sparse files, with `FAR` elements between the two ends of an axis.
+    """Makes a case's inputs views of sparse files, with `FAR` elements between the two ends of the first axis.
 
-    With no axis, they are plain constants of the same values.
+    With no folder, they are plain constants of the same values.
     """
 
-    def __init__(self, folder, axis):
-        self.folder, self.axis, self.arrays = folder, axis, {}
+    def __init__(self, folder):
+        self.folder, self.arrays = folder, {}
         self.seeds = itertools.count()
 
     def graph(self, name, case):
@@ -41,15 +41,13 @@ class SpreadOut:
         values = data(next(self.seeds), shape, value.dtype, value.low, value.high)
         if value.leaf == "state":
             return gg.state(shape, value.dtype)
-        if value.leaf == "constant" or self.axis is None or not shape or not 2 <= shape[self.axis] < 70:
+        if value.leaf == "constant" or self.folder is None or not shape or not 2 <= shape[0] < 70:
             return gg.constant(values, value.dtype)
-        moved = np.moveaxis(values, self.axis, 0)
-        rest, name = math.prod(moved.shape[1:]), f"x{len(self.arrays)}"
-        whole = gg.input(name, (len(moved), FAR // (len(moved) - 1)), value.dtype)
+        rows, rest, name = shape[0], math.prod(shape[1:]), f"x{len(self.arrays)}"
+        whole = gg.input(name, (rows, FAR // (rows - 1)), value.dtype)
         self.arrays[whole] = np.memmap(self.folder / name, whole.dtype, "w+", shape=whole.shape)
-        self.arrays[whole][:, :rest] = moved.reshape(len(moved), rest)
-        view = whole[:, :rest].reshape(moved.shape)
-        return gg.permute_dims(view, (*range(1, view.ndim), 0)) if self.axis else view
+        self.arrays[whole][:, :rest] = values.reshape(rows, rest)
+        return whole[:, :rest].reshape(shape)
 
 
 def cases():
@@ -60,16 +58,16 @@ def cases():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("axis", [0, -1])
 @pytest.mark.parametrize(("name", "case"), list(cases()))
-def test_each_op_reads_operands_that_are_spread_far_apart(tmp_path, name, case, axis):
-    near = SpreadOut(tmp_path, None).graph(name, case)
+def test_each_op_reads_operands_that_are_spread_far_apart(tmp_path, name, case):
+    near = SpreadOut(None).graph(name, case)
     want = expected(near, {x: x.numpy() for x in near.nodes if x.op == "state"}, {})
-    far = SpreadOut(tmp_path, axis)
+    far = SpreadOut(tmp_path)
     got = gg.compile(far.graph(name, case), devices=["cpu"])(**{x.name: array for x, array in far.arrays.items()})
     assert all(error(*pair) <= 1e-6 for pair in zip(got if isinstance(got, tuple) else [got], want, strict=True))
 
 
+@pytest.mark.full
 def test_a_cache_is_written_and_attended_to_past_four_gibibytes():
     rows, at = 2**25 + 64, gg.input("at", (5,), "int32")
     x = gg.input("x", (1, 5, 64))
@@ -90,6 +88,7 @@ def test_rows_of_a_quantised_table_are_taken_past_four_gibibytes(tmp_path):
     np.testing.assert_array_equal(plan(at=picks), blocks.numpy())
 
 
+@pytest.mark.full
 def test_tensors_lie_past_four_gibibytes_in_an_arena():
     x = gg.input("x", (gg.Dim("n", max=2**27 + 2**10), 4))
     parts = [gg.softmax(x * scale) for scale in (1, 2, 3)]

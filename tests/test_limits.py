@@ -38,6 +38,7 @@ def test_an_array_larger_than_memory_is_refused_with_its_bytes(use):
         use()
 
 
+@pytest.mark.full
 def test_memory_that_runs_out_later_is_a_clear_error_and_the_plan_still_works(run_python, tmp_path):
     script = f"""
 import resource, pytest
@@ -109,6 +110,7 @@ def test_an_infinite_scale_decodes_without_a_warning(recwarn):
     assert not recwarn
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("vast", [2**32 + 1, 2**64 + 1, 10**400], ids=["32 bits", "64 bits", "no float"])
 def test_a_vast_step_start_or_window_does_not_wrap_round(vast):
     x = gg.input("x", (1, 4, 1))

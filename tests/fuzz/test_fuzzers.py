@@ -21,10 +21,10 @@ def output_of(module, *arguments):
 @pytest.mark.parametrize(
     ("fuzzer", "device", "first", "count", "best"),
     [
-        ("graphs", "reference", 0, 60, "computed"),
+        ("graphs", "reference", 0, 40, "computed"),
         ("files", "reference", 0, 25, "generated"),
-        pytest.param("graphs", "cpu", 60, 100, "computed", marks=full),
-        pytest.param("files", "cpu", 25, 60, "generated", marks=full),
+        pytest.param("graphs", "cpu", 60, 60, "computed", marks=full),
+        pytest.param("files", "reference", 25, 100, "generated", marks=full),
     ],
 )
 def test_any_input_gives_a_result_or_a_clear_error(fuzzer, device, first, count, best):

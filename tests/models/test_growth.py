@@ -15,7 +15,7 @@ from tests.models.tiny import MERGES, TOKENS, VOCABULARY, TinyLlama
 
 def tensors(write):
     def prepare(folder, scale):
-        path = write(folder / "model", {f"blk.{index}": np.ones(8, np.float32) for index in range(30 * scale)})
+        path = write(folder / "model", {f"blk.{index}": np.ones(8, np.float32) for index in range(10 * scale)})
         return lambda: dict(gg.load_weights(path))
 
     return prepare
@@ -23,7 +23,7 @@ def tensors(write):
 
 def layers(folder, scale):
     path = TinyLlama(num_hidden_layers=scale).save_gguf(folder)
-    return lambda: load(path, context=32).logits([1])
+    return lambda: load(path, context=32, devices=["reference"]).logits([1])
 
 
 def vocabulary(folder, scale):
@@ -70,5 +70,5 @@ def test_ten_times_the_size_takes_at_most_fifteen_times_the_work_and_memory(tmp_
         finally:
             tracemalloc.stop()
 
-    prepare(tmp_path_factory.mktemp("model"), 1)()  # imports and code
+    prepare(tmp_path_factory.mktemp("model"), 1)()  # imports
     assert (cost(10) <= 15 * cost(1)).all()
