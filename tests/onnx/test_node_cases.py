@@ -1,0 +1,20 @@
+"""Each of ONNX's own node cases passes or is clearly refused."""
+
+import re
+
+import pytest
+
+from tests.onnx import node_cases
+
+# These repeat the kernels of other cases in long graphs, and would take most of the time to compile.
+COMPOSITE = re.compile("attention|causal_conv|grouped|loss|sce|rotary|window|grid|(norm|softmax|cumsumexp).*expanded")
+
+
+@pytest.mark.full
+def test_no_case_is_wrong_and_hundreds_pass_on_the_cpu():
+    passed = {"cpu": 0, "reference": 0}
+    for case in node_cases.collect():
+        device = "reference" if COMPOSITE.search(case.name) else "cpu"
+        passed[device] += node_cases.refusal(case, device) is None
+    assert passed["cpu"] >= 600
+    assert passed["reference"] >= 500
