@@ -22,9 +22,8 @@ def output_of(module, *arguments):
     ("fuzzer", "device", "first", "count", "best"),
     [
         ("graphs", "reference", 0, 40, "computed"),
-        ("files", "reference", 0, 25, "generated"),
         pytest.param("graphs", "cpu", 60, 60, "computed", marks=full),
-        pytest.param("files", "reference", 25, 100, "generated", marks=full),
+        pytest.param("files", "reference", 0, 125, "generated", marks=full),
     ],
 )
 def test_any_input_gives_a_result_or_a_clear_error(fuzzer, device, first, count, best):
