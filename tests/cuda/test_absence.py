@@ -20,7 +20,7 @@ assert "cuda" not in table.getvalue()
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("setup", "reason"), [("sys.modules['cuda'] = None", 'pip install "cuda-bindings>=12.9"'), ("", "NVIDIA driver")]
+    ("setup", "reason"), [("sys.modules['cuda'] = None", 'pip install "cuda-bindings>=12.9.1"'), ("", "NVIDIA driver")]
 )
 def test_the_command_says_what_is_missing(run_python, setup, reason):
     lines = run_python(LISTING.format(setup), CUDA_VISIBLE_DEVICES="").splitlines()

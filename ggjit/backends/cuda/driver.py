@@ -49,7 +49,7 @@ def count_devices() -> int:
     try:
         api()
     except ImportError as error:
-        raise UnavailableError(f'it needs cuda-bindings: pip install "cuda-bindings>=12.9" ({error})') from error
+        raise UnavailableError(f'it needs cuda-bindings: pip install "cuda-bindings>=12.9.1" ({error})') from error
     try:
         call("the NVIDIA driver", "cuInit", 0)
         version, count = (

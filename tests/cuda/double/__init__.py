@@ -39,6 +39,7 @@ class Double:
         self._message = ctypes.create_string_buffer(1024)
         signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, *[ctypes.c_uint64] * 4)
         self._lookup = signature(self._cuGetProcAddress)
+        self._functions["cuGetProcAddress"] = self._lookup  # bindings 12 ask it for itself
         ours = library.load("libcuda.so.1", {"cuGetProcAddress_v2": self._lookup})
         self.is_first = ours._handle == ctypes.CDLL("libcuda.so.1")._handle
 
