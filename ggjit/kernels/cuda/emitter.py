@@ -104,8 +104,6 @@ class _Emitter:
 
     def _declare(self, memory: Memory) -> Term:
         array = f"[{memory.length} x {_TYPES[memory.type]}]"
-        if memory.space == "private":
-            return self.compute("ptr", f"alloca {array}, align 16")
         if memory.space == "table":
             contents = ", ".join(str(_constant(memory.type, number)) for number in memory.contents)
             self.declarations[f"@table{memory.number} = private constant {array} [{contents}], align 16"] = None

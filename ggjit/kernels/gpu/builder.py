@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ggjit.kernels.gpu.ir import BOOL, F32, I32, U32, Cell, Constant, Instruction, Memory, Register, Space, Type
+from ggjit.kernels.gpu.ir import BOOL, F32, I32, U32, Cell, Constant, Instruction, Memory, Register, Type
 from ggjit.kernels.gpu.target import Target
 from ggjit.kernels.gpu.values import Array, Index, Number, Value, Variable, alignment
 
@@ -84,7 +84,7 @@ class Builder:
         if array := next(spare, None):
             self._spare.remove(array)
             return array
-        self._declared.append(self._array("shared", type, length))
+        self._declared.append(self._new_shared(type, length))
         return self._declared[-1]
 
     @contextmanager
@@ -94,16 +94,12 @@ class Builder:
         yield
         self._spare, self._declared = [], []
 
-    def private(self, type: Type, length: int) -> Array:
-        """Memory of the thread's own. Lists of variables are faster, but cannot be indexed at run time."""
-        return self._array("private", type, length)
-
     def table(self, type: Type, numbers: Sequence[float]) -> Array:
         """Finite numbers that never change."""
         return Array(self, Memory("table", next(self._numbers), type, len(numbers), tuple(numbers)), read_only=True)
 
-    def _array(self, space: Space, type: Type, length: int) -> Array:
-        return Array(self, Memory(space, next(self._numbers), type, -(-max(length, 1) // 4) * 4))
+    def _new_shared(self, type: Type, length: int) -> Array:
+        return Array(self, Memory("shared", next(self._numbers), type, -(-max(length, 1) // 4) * 4))
 
     @contextmanager
     def _nested(self, op: str, *operands: Value) -> Iterator[None]:
@@ -197,7 +193,7 @@ class Builder:
         """Through shared memory, combines the values of `ways` neighbouring runs of threads that already agree."""
         kind = values[0].type, len(values)
         if kind not in self._exchanges:
-            self._exchanges[kind] = self._array("shared", values[0].type, self.threads * len(values))
+            self._exchanges[kind] = self._new_shared(values[0].type, self.threads * len(values))
         exchange, run = self._exchanges[kind], self.thread // agreeing
         with self.when(agreeing == 1 or self.thread % agreeing == 0):
             exchange.store(run * len(values), values)

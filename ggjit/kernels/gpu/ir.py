@@ -66,7 +66,7 @@ class Constant(NamedTuple):
 
 
 Operand: TypeAlias = Register | Constant
-Space: TypeAlias = Literal["global", "sizes", "status", "shared", "private", "table"]
+Space: TypeAlias = Literal["global", "sizes", "status", "shared", "table"]
 
 
 @dataclass(eq=False)
@@ -82,7 +82,7 @@ class Memory:
     """An array that starts on a multiple of 16 bytes.
 
     Global memory is the words of the launch's window number `number`. `sizes` holds the live values of the launch's
-    Dims, and `status` the first bad index. Shared and private memory start with nothing in particular.
+    Dims, and `status` the first bad index. Shared memory starts with nothing in particular.
     """
 
     space: Space

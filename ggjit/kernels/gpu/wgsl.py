@@ -127,8 +127,8 @@ class _Array:
             numbers = (float(x) if memory.type.is_float else int(x) for x in memory.contents)
             contents = ", ".join(_text(Constant(memory.type, number)) for number in numbers)
             yield f"var<private> {self.name} = {sized}({contents});"
-        elif space in ("shared", "private"):
-            yield f"var<{'workgroup' if space == 'shared' else space}> {self.name}: {sized};"
+        elif space == "shared":
+            yield f"var<workgroup> {self.name}: {sized};"
         else:
             kind, type = ("uniform", sized) if space == "sizes" else ("storage, read_write", f"array<{element}>")
             for start, name in zip(range(0, self.size, self.piece_bytes), self._names(), strict=True):

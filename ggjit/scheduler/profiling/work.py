@@ -27,7 +27,7 @@ def work_of(step: Step, trace: Trace) -> Work:
     for node in step.nodes:
         flops[node], touched = _node_work(node, trace)
         traffic |= touched
-    passed_on = set(step.nodes[:-1])
+    passed_on = set(step.nodes[:-1]) - set(step.outputs)
     moved = sum(size for tensor, size in traffic.items() if tensor not in passed_on)
     return Work(sum(flops.values()), moved, max(flops, key=flops.__getitem__).op)
 

@@ -58,9 +58,8 @@ def attend_tiled(k: KernelBuilder, out: View, inputs: Sequence[View | None], opt
             queries.fill_from(problem.q.at(head), corner[0], dimension)
             keys_tile.fill_from(keys, start, dimension)
             dots.add_products(queries, [keys_tile])
-        weights = softmax.weights(
-            [[*scores(dots, row, start)] for row in range(tiling.rows)], results.cells, tiling.across
-        )
+        scored = [[*scores(dots, row, start)] for row in range(tiling.rows)]
+        weights = softmax.weights(scored, results.cells, tiling.across)
 
         # The threads' first weights are those of neighbouring keys, and fill a tile; then come their second ones.
         queues = [[k.variable(F32, weight) for weight in row] for row in weights]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from ggjit.graph.dims import Shape, product, upper
 from ggjit.graph.windows import Slide, output_sizes, slides_of
@@ -105,21 +105,19 @@ def convolve_tiled(
             return [read(term) for term in terms]
         return [(term < inner).select(read(term.at_most(inner - 1)), 0) for term in terms]
 
-    def filters(row: Value, first: Value, length: int) -> list[Value]:
+    def filters(start: Value, row: Value, ahead: Value, length: int) -> list[Value]:
         source = weight.at(group * count + clamped(k, corner[0] + row, count, tiling.height))
         if (flat := source.layout.reshaped((inner,))) is not None:
-            return load_padded(source.laid_out(flat), start + first, length, depth)
-        return padded(lambda term: source.flat(term, len(window) + 1)[()], start + first, length)
+            return load_padded(source.laid_out(flat), start + ahead, length, depth)
+        return padded(lambda term: source.flat(term, len(window) + 1)[()], start + ahead, length)
 
-    def windows(column: Value, first: Value, length: int) -> list[Value]:
+    def windows(start: Value, column: Value, ahead: Value, length: int) -> list[Value]:
         image, *place = k.unravel(clamped(k, corner[1] + column, product(places), tiling.width), places)
-        return padded(
-            lambda term: _tap(_of_group(x.at(image), group, weight), window, place, term), start + first, length
-        )
+        return padded(partial(_tap, _of_group(x.at(image), group, weight), window, place), start + ahead, length)
 
-    for start in summing(k, sums.all, 0, inner, depth, terms=depth):  # noqa: B007  # the fetchers read it
-        left.fill(filters)
-        right.fill(windows, transposed=True)
+    for start in summing(k, sums.all, 0, inner, depth, terms=depth):
+        left.fill(partial(filters, start))
+        right.fill(partial(windows, start), transposed=True)
         sums.add_products(left, [right])
     for row, column, values in sums.drain(corner, (count, product(places))):
         image, *place = k.unravel(column, places)
