@@ -184,7 +184,7 @@ def random_layer(random):
     groups, (channels, count) = int(random.integers(1, 4)), random.integers(1, 70, 2)
     padding = tuple(map(int, random.integers(0, 3, 2)))
     if kind == "winograd":
-        taps, stride, dilation, groups, channels, count = (3, 3), 1, 1, 1, channels + 40, count + 40
+        taps, stride, dilation, groups, channels, count = (3, 3), 2 - stride[0] % 2, 1, 1, channels + 90, count + 90
     elif kind == "depthwise":
         groups, channels, count = int(channels), 1, 1
     elif kind == "pointwise":

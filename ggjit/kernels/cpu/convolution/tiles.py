@@ -86,7 +86,8 @@ def multiply_tile(k: KernelBuilder, sums: View, rows: Sequence[View], panel: Vie
     """`sums[r] = rows[r] · panel`. The rows have one layout, and the panel has a step for each of their elements."""
     runs = [(int(size), stride) for size, stride in rows[0].layout.runs()] or [(1, 1)]
     steps, width = prod(size for size, _ in runs), int(panel.shape[-1])
-    layout, inner = Layout(*zip(*runs, strict=True)), runs[-1][0]
+    sizes, strides = zip(*runs, strict=True)
+    layout, inner = Layout(sizes, strides), sizes[-1]
     whole = 0 if inner <= _UNROLLED_WHOLE else inner - inner % _UNROLLED
     vectors = [Lanes(start, k.lanes) for start in range(0, width, k.lanes)]
     weights = panel.laid_out(Layout.dense((steps, width)))
