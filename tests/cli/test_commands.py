@@ -4,6 +4,8 @@ import re
 from importlib.metadata import version
 from types import SimpleNamespace
 
+import pytest
+
 import ggjit as gg
 
 
@@ -30,6 +32,7 @@ def test_device_names_and_problems_stay_text(ggjit, monkeypatch):
     assert err == "plug did not load: no\\x07\\ndriver\n"
 
 
+@pytest.mark.full
 def test_bench_reports_prompt_and_decode_speed(ggjit, model_path):
     status, out, _ = ggjit("bench", model_path, "--prompt-tokens", 600, "--decode-tokens", 4, "--repeats", 2)
     assert status == 0

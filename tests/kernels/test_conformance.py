@@ -22,13 +22,13 @@ def is_quick(trial, isa):
     weights = {getattr(argument, "dtype", None) for argument in trial.case.args}
     if trial.op == "linear" and weights & {dtype.name for dtype in QUANTIZED}:  # these compile slowly
         if weights & {"q8_0", "q4_0"}:
-            return isa == NATIVE[0] or not is_variant
+            return isa == NATIVE[0] or (isa in NATIVE and not is_variant)
         return isa == NATIVE[0] and not is_variant
     if trial.op in ("conv1d", "conv2d"):
         return isa == NATIVE[0] and not is_variant
     if is_variant and OPS[trial.op].elementwise:  # one generator walks the strides for all of these
         return isa == NATIVE[0] and trial.op in ("add", "where", "astype", "copy", "assign")
-    return isa == NATIVE[0] or (isa in NATIVE and not is_variant)
+    return isa == NATIVE[0] or (isa in NATIVE and not is_variant and trial.case is OPS[trial.op].cases[0])
 
 
 def shows_something_new(trial, name):
