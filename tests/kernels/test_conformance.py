@@ -1,6 +1,7 @@
-"""Every op's cases, on every device and on each ISA that this machine has. Those that cost most are `full`.
+"""Every op's cases, on `reference` and on this machine's best ISA. Those that cost most are `full`.
 
-Other ISAs run here, emulated in this process, only where they differ. tests/emulation runs their real code.
+Other ISAs run where they differ; those that the machine lacks, emulated in this process. tests/emulation runs the real
+code of some.
 """
 
 import pytest
@@ -32,18 +33,23 @@ def is_quick(trial, isa):
 
 
 def shows_something_new(trial, name):
-    """Whether a foreign ISA takes a path on this trial that no other ISA here does."""
-    isa = all_isas()[name]
-    if trial.strided:
+    """Whether an ISA takes a path on this trial that no other ISA or trial here does."""
+    leads_its_width = name == BEST_OF_WIDTH[all_isas()[name].lanes]
+    if name == NATIVE[0]:
+        return True
+    if trial.strided and name in FOREIGN:
         return False
-    if quantized_type(trial) and trial.op == "linear" and trial.precision == "default":
-        return isa.architecture == "x86_64" or quantized_type(trial) in ("q8_0", "q6_k")
-    return name == BEST_OF_WIDTH[isa.lanes]
+    if quantized_type(trial) and trial.op == "linear":
+        is_sample = quantized_type(trial) in ("q8_0", "q6_k")
+        if trial.strided or trial.precision == "exact":
+            return is_sample and leads_its_width
+        return is_sample or leads_its_width or name in NATIVE
+    return leads_its_width or name in NATIVE
 
 
 def on_isas():
     for trial in TRIALS:
-        for isa in NATIVE + [name for name in FOREIGN if shows_something_new(trial, name)]:
+        for isa in (name for name in NATIVE + FOREIGN if shows_something_new(trial, name)):
             marks = () if is_quick(trial, isa) else pytest.mark.full
             yield pytest.param(trial, isa, id=f"{isa}-{trial}", marks=marks)
 

@@ -60,8 +60,9 @@ def test_the_largest_codes_and_activations_do_not_saturate(isa, dtype):
     weights = gg.from_blocks(codes + scale if dtype == "q6_k" else scale + codes, dtype, (1, block.block_size))
     patterns = [[1] * 4, [-1] * 4, [1, 1, 0, 0], [0, 0, -1, -1], [1, 1, -1, 0], [1, 0, 1, 0]]
     x = np.tile(np.array(patterns, np.float32), block.block_size // 4)
-    plan = gg.compile(gg.linear(gg.input("x", x.shape), weights), devices=[device_for(isa)])
-    np.testing.assert_allclose(plan(x=x), x @ weights.numpy().T, rtol=1e-6)
+    plan = gg.compile(gg.linear(gg.input("x", x[:2].shape), weights), devices=[device_for(isa)])
+    got = np.concatenate([plan(x=pair) for pair in np.split(x, 3)])
+    np.testing.assert_allclose(got, x @ weights.numpy().T, rtol=1e-6)
 
 
 def test_the_best_isa_is_the_default_and_any_that_is_present_can_be_forced(monkeypatch):

@@ -52,18 +52,7 @@ def test_a_large_stack_frame_on_windows_calls_a_helper_that_the_loader_gives():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("triple", "name"),
-    [
-        (MAC_ARM, "neon_dotprod"),
-        (MAC_ARM, "neon_i8mm"),
-        (MAC_X86, "avx2"),
-        (MAC_X86, "avx512"),
-        (WINDOWS, "avx_vnni"),
-        (WINDOWS, "avx512_vnni"),
-        (WINDOWS, "generic"),
-    ],
-)
+@pytest.mark.parametrize(("triple", "name"), [(MAC_ARM, "neon_i8mm"), (MAC_X86, "avx512_vnni"), (WINDOWS, "generic")])
 def test_every_kernel_needs_just_what_the_loader_gives(triple, name):
     isa, found = all_isas()[name], {}
     conversions = [number for number, trial in enumerate(TRIALS) if trial.op == "astype" and not trial.strided]

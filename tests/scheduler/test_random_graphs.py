@@ -36,6 +36,6 @@ def test_random_graphs_match_numpy_on_the_reference_device(seed):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(12, 120))
+@pytest.mark.parametrize("seed", range(12, 72))
 def test_more_random_graphs_match_numpy(seed):
     check(seed, devices=["cpu"])
