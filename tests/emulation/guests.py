@@ -97,7 +97,7 @@ def _wheels(python):
 
     def make(folder, work):
         platforms = [f"--platform=manylinux{tag}_aarch64" for tag in ("2014", "_2_27", "_2_28")]
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:"]
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--compile", "--no-deps", "--only-binary=:all:"]
         pins = [f"{name}=={version(name)}" for name in _WHEELS]
         subprocess.run([*pip, *platforms, "--python-version", python, "--target", folder, *pins], check=True)
 
