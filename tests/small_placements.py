@@ -59,7 +59,7 @@ class SmallProblem:
         """What the scheduler makes of it, by its own account."""
         [variant] = Schedule(gg.Graph(self.outputs), Options(devices=self.devices)).variants
         copies = sum(len(split.copies) for split in variant.splits)
-        placement = {node.original: split.device for split in variant.splits for node in split.nodes}
+        placement = {node._original: split.device for split in variant.splits for node in split.nodes}
         return placement, Outcome(variant.estimate, copies, len(variant.splits))
 
     def by_priority(self):

@@ -67,7 +67,7 @@ class Backend(ABC):
     def graph_plan_compute(self, plan: Any) -> None:
         self.graph_compute(plan.graph, plan.bindings, plan.sizes)
 
-    def graph_plan_profile(self, plan: Any, spans: Log) -> None:
+    def _graph_plan_profile(self, plan: Any, spans: Log) -> None:
         """Computes as `graph_plan_compute` does, and appends what it timed by the next `synchronize`."""
         start = time.monotonic_ns()
         self.graph_plan_compute(plan)

@@ -88,9 +88,9 @@ class Device(ABC):
     def offload_op(self, node: Tensor, sizes: Sizes) -> bool:
         """Whether to consider uploading a node's weights in each call, when the device does not keep them."""
         weights = sum(upper(product(x.base.shape)) for x in node.inputs if isinstance(x.base, Constant))
-        return bool(evaluate(node.flops, sizes) >= 2 * _LARGE_BATCH * weights)
+        return bool(evaluate(node._flops, sizes) >= 2 * _LARGE_BATCH * weights)
 
-    def step_code(self, step: Step, language: str) -> str:
+    def _step_code(self, step: Step, language: str) -> str:
         """The code that it generates for a step."""
         raise DeviceError(f"{self.name} generates no code for {step.kernel}")
 

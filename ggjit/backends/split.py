@@ -52,7 +52,7 @@ class Step:
 
     def code(self, language: str = "ir") -> str:
         """The step's generated code, as "ir" or "assembly"."""
-        return self.device.step_code(self, language)
+        return self.device._step_code(self, language)
 
 
 class Split:
@@ -65,9 +65,9 @@ class Split:
         self.nodes = tuple(nodes)
         self.outputs = tuple(outputs)
         """The nodes that something outside the split needs."""
-        self.viewed = frozenset(viewed)
+        self._viewed = frozenset(viewed)
         """The outputs that only the split's own nodes need, which read them through views."""
-        self.kept_until: list[tuple[Tensor, Tensor]] = []
+        self._kept_until: list[tuple[Tensor, Tensor]] = []
         self.copies: tuple[Copy, ...] = ()
         """What is brought to its device for it, and then the results that are sent from it to the host."""
         self.steps = [
@@ -86,9 +86,9 @@ class Split:
 
         It is for `graph_optimize`, where a backend runs steps side by side or reads ahead.
         """
-        self.kept_until.append((tensor, until))
+        self._kept_until.append((tensor, until))
 
-    def only(self, step: Step) -> Split:
+    def _only(self, step: Step) -> Split:
         split = Split(self.device, step.nodes, step.outputs)
         split.steps = [step]
         return split

@@ -26,6 +26,10 @@ class Slot:
     offset: int = 0
 
 
+class _UnboundError(ArgumentError, KeyError):
+    __str__ = Exception.__str__  # KeyError's would put the message in quotes
+
+
 class Bindings(Mapping[Tensor, Slot]):
     """A slot for each tensor that has memory of its own. A view is found through the tensor that holds it.
 
@@ -36,18 +40,15 @@ class Bindings(Mapping[Tensor, Slot]):
         self._slots = dict(slots)
 
     def __getitem__(self, tensor: Tensor) -> Slot:
-        return self._slots[tensor.home]
+        if tensor._home not in self._slots:
+            raise _UnboundError(f"{tensor} has no memory in these bindings")
+        return self._slots[tensor._home]
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self._slots)
 
     def __len__(self) -> int:
         return len(self._slots)
-
-    def slot(self, tensor: Tensor) -> Slot:
-        if tensor.home not in self._slots:
-            raise ArgumentError(f"{tensor} has no memory in these bindings")
-        return self[tensor]
 
     def set(self, tensor: Tensor, value: Any, sizes: Sizes | None = None) -> None:
         """Stores an array in a tensor that is not a view."""
@@ -56,22 +57,22 @@ class Bindings(Mapping[Tensor, Slot]):
         array = convert(f"set {tensor}", value, tensor.dtype)
         if array.shape != (shape := resolve(tensor.shape, checked_sizes([tensor.shape], sizes))):
             raise ShapeError(f"set {tensor}: expected shape {shape}, got {array.shape}")
-        slot = self.slot(tensor)
+        slot = self[tensor]
         slot.buffer.set_tensor(tensor, raw_bytes(array), slot.offset)
 
     def get(self, tensor: Tensor, sizes: Sizes | None = None) -> Array:  # type: ignore[override]
         """A copy of a tensor's values, dequantised."""
-        sizes = checked_sizes([tensor.layout, tensor.home.shape], sizes)
-        slot = self.slot(tensor)
-        flat = slot.buffer.get_tensor(tensor.home, live_bytes(tensor.home, sizes), slot.offset)
+        sizes = checked_sizes([tensor.layout, tensor._home.shape], sizes)
+        slot = self[tensor]
+        flat = slot.buffer.get_tensor(tensor._home, live_bytes(tensor._home, sizes), slot.offset)
         return strided(flat, tensor.layout, sizes).copy()
 
     def array(self, tensor: Tensor, sizes: Sizes) -> Array:
         """A tensor in a host buffer as an array over its memory; or, if it is quantised, over its values."""
-        slot = self.slot(tensor)
+        slot = self[tensor]
         if not isinstance(slot.buffer, HostBuffer) or not slot.buffer.type.is_host:
             raise ArgumentError(f"{tensor} lies in {slot.buffer}, which the host cannot read in place")
-        raw = slot.buffer.memory[slot.offset : slot.offset + live_bytes(tensor.home, sizes)]
+        raw = slot.buffer.memory[slot.offset : slot.offset + live_bytes(tensor._home, sizes)]
         return strided(decode(raw, tensor.dtype), tensor.layout, sizes)
 
 
@@ -88,7 +89,7 @@ def checked_sizes(needed: Iterable[object], sizes: Sizes | None) -> Sizes:
         if dim.name not in sizes:
             raise ShapeError(f"no size is given for Dim {dim.name!r}")
         if not dim.min <= sizes[dim.name] <= dim.max:
-            raise ShapeError(f"Dim {dim.name!r} is {sizes[dim.name]}, outside its bounds {dim.bounds}")
+            raise ShapeError(f"Dim {dim.name!r} is {sizes[dim.name]}, outside its bounds {dim._bounds}")
     return sizes
 
 
@@ -123,11 +124,11 @@ def alloc_tensors(tensors: Graph | Iterable[Tensor], buffer_type: BufferType) ->
     nodes = list(tensors.nodes if isinstance(tensors, Graph) else tensors)
     for node in nodes:
         require_type("alloc_tensors", "each of the tensors", node, Tensor, "a tensor")
-    homes = list(dict.fromkeys(node.home for node in nodes))
+    homes = list(dict.fromkeys(node._home for node in nodes))
     slots = dict(zip(homes, lay_out(homes, buffer_type), strict=True))
     for tensor, slot in slots.items():
         if isinstance(tensor, Constant):
-            slot.buffer.set_tensor(tensor, tensor.source.memory, slot.offset)
+            slot.buffer.set_tensor(tensor, tensor._source.memory, slot.offset)
         elif isinstance(tensor, State):
             slot.buffer.set_tensor(tensor, raw_bytes(tensor.numpy()), slot.offset)
     return Bindings(slots)

@@ -32,7 +32,7 @@ def chat(
     sampling = asdict(Sampler(temperature, top_k, top_p, min_p, seed))
     model = options.load_model(name, context, quantize, devices, threads)
     messages = [] if system is None else [{"role": "system", "content": system}]
-    model.tokenizer.chat_template.render([*messages, {"role": "user", "content": "Hi"}])  # fails before any typing
+    model.tokenizer._chat_template.render([*messages, {"role": "user", "content": "Hi"}])  # fails before any typing
     for line in _typed_lines() if sys.stdin.isatty() else _piped_lines():
         if line.strip():
             messages.append({"role": "user", "content": line})

@@ -23,12 +23,12 @@ class _Node(Tensor):
     """Keeps its own definition, as the name may be defined again: in a notebook, or by a factory."""
 
     def __init__(self, definition: Op, /, *arguments: Any, **attrs: Any) -> None:
-        self._definition = definition
+        self._own_definition = definition
         super().__init__(definition.name, *arguments, **attrs)
 
     @property
-    def definition(self) -> Op:
-        return self._definition
+    def _definition(self) -> Op:
+        return self._own_definition
 
 
 class _BundleNode(_Node, Bundle):

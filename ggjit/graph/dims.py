@@ -67,7 +67,7 @@ def _comparison(symbol: str, holds: Callable[[int, int], bool]) -> Any:
 
 
 def _terms(size: Size) -> _Terms:
-    return size.terms if isinstance(size, Expr) else {(): size} if size else {}
+    return size._polynomial if isinstance(size, Expr) else {(): size} if size else {}
 
 
 def _normal(terms: _Terms) -> Size:
@@ -132,8 +132,8 @@ class Expr:
     __array_ufunc__ = None
 
     def __init__(self, terms: _Terms) -> None:
-        self.terms = terms
-        self.key = "+".join("*".join([str(f), *(v.key for v in m)]) for m, f in terms.items())
+        self._polynomial = terms
+        self._key = "+".join("*".join([str(f), *(v.key for v in m)]) for m, f in terms.items())
 
     __add__, __radd__ = _arithmetic("add", _add)
     __sub__, __rsub__ = _arithmetic("subtract", lambda a, b: _add(a, _multiply(b, -1)))
@@ -159,30 +159,30 @@ class Expr:
         raise ShapeError(f"{self} changes from call to call, so it has no one value as an int")
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return hash(self._key)
 
     def __repr__(self) -> str:
         def term(monomial: tuple[_Variable, ...], factor: int) -> str:
             names = [variable.text for variable in monomial]
             return " * ".join(names if names and abs(factor) == 1 else [str(abs(factor)), *names])
 
-        text = " ".join(f"{'-' if f < 0 else '+'} {term(m, f)}" for m, f in self.terms.items())
+        text = " ".join(f"{'-' if f < 0 else '+'} {term(m, f)}" for m, f in self._polynomial.items())
         return text[2:] if text[0] == "+" else "-" + text[2:]
 
     @cached_property
-    def bounds(self) -> tuple[int, int]:
+    def _bounds(self) -> tuple[int, int]:
         if bends := _bends(self):
             dim, points = bends
             corners = [evaluate(self, {dim.name: point}) for point in points]
             return min(corners), max(corners)
         low = high = 0
-        for monomial, factor in self.terms.items():
+        for monomial, factor in self._polynomial.items():
             corners = [factor]
             for variable in monomial:
                 corners = [c * end for c in corners for end in (variable.low, variable.high)]
             low, high = low + min(corners), high + max(corners)
-        variables = [variable for monomial in self.terms for variable in monomial]
-        increasing = all(f > 0 for m, f in self.terms.items() if m) and not any(v.operands for v in variables)
+        variables = [variable for monomial in self._polynomial for variable in monomial]
+        increasing = all(f > 0 for m, f in self._polynomial.items() if m) and not any(v.operands for v in variables)
         dims = dims_in([self])
         combinations = math.prod(dim.max - dim.min + 1 for dim in dims)
         if len(variables) == 1 or increasing or combinations > _ENUMERATION_LIMIT or _is_vast(self, low, high):
@@ -222,7 +222,7 @@ def key(value: Any) -> Any:
     """A stand-in that is safe to compare and hash, for a size or nested tuples that hold sizes."""
     if isinstance(value, tuple):
         return tuple(map(key, value))
-    return value.key if isinstance(value, Expr) else value
+    return value._key if isinstance(value, Expr) else value
 
 
 def same(a: Size | Shape, b: Size | Shape) -> bool:
@@ -231,7 +231,7 @@ def same(a: Size | Shape, b: Size | Shape) -> bool:
 
 
 def bounds(size: Size) -> tuple[int, int]:
-    return size.bounds if isinstance(size, Expr) else (size, size)
+    return size._bounds if isinstance(size, Expr) else (size, size)
 
 
 def lower(size: Size) -> int:
@@ -342,10 +342,12 @@ def dims_in(values: Iterable[object]) -> list[Dim]:
             pending.extend(value)
         elif isinstance(value, Dim):
             known = found.setdefault(value.name, value)
-            if known.key != value.key:
-                raise ShapeError(f"Dim {value.name!r} is declared twice, with bounds {known.bounds} and {value.bounds}")
+            if known._key != value._key:
+                raise ShapeError(
+                    f"Dim {value.name!r} is declared twice, with bounds {known._bounds} and {value._bounds}"
+                )
         elif isinstance(value, Expr):
-            variables = {variable for monomial in value.terms for variable in monomial}
+            variables = {variable for monomial in value._polynomial for variable in monomial}
             pending.extend(v.operands or _normal({(v,): 1}) for v in variables)
     return sorted(found.values(), key=lambda dim: dim.name)
 
@@ -355,7 +357,7 @@ def evaluate(size: Size, sizes: Mapping[str, Any], positive: Any = lambda x: x *
     if not isinstance(size, Expr):
         return size
     total = 0
-    for monomial, factor in size.terms.items():
+    for monomial, factor in size._polynomial.items():
         term = factor
         for variable in monomial:
             match [evaluate(operand, sizes, positive) for operand in variable.operands]:

@@ -39,14 +39,14 @@ class Source:
 class Constant(Tensor):
     def __init__(self, source: Source, shape: Shape, dtype: DType) -> None:
         super().__init__("constant", (), shape, dtype)
-        self.source = source
+        self._source = source
 
-    def values(self) -> Array:
+    def _values(self) -> Array:
         """The values, read-only and dequantised."""
-        return decode(self.source.memory, self.dtype).reshape(tuple(map(upper, self.shape)))
+        return decode(self._source.memory, self.dtype).reshape(tuple(map(upper, self.shape)))
 
     def numpy(self) -> Array:
-        values = self.values()
+        values = self._values()
         with allocating(f"{self}.numpy", values.nbytes):
             return values.copy()
 
@@ -85,7 +85,7 @@ def quantize(array: Any, dtype: DTypeLike) -> Tensor:
     target = stored_dtype(dtype)
     if not target.is_quantized:
         return constant(array, target)
-    values = convert("quantize", array.values() if isinstance(array, Constant) else array, FLOAT32)
+    values = convert("quantize", array._values() if isinstance(array, Constant) else array, FLOAT32)
     _require_whole_blocks("quantize", values.shape, target)
     with allocating("quantize", values.nbytes), np.errstate(over="raise", invalid="raise"):
         try:
@@ -98,7 +98,7 @@ def quantize(array: Any, dtype: DTypeLike) -> Tensor:
                 "whose block scales are finite float16"
             ) from None
     if isinstance(array, Constant):
-        array.source.release()
+        array._source.release()
     return from_source(Source(raw), target, values.shape, getattr(array, "name", None))
 
 

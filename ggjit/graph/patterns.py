@@ -26,13 +26,13 @@ class Uses:
         self.position = {node: position for position, node in enumerate(nodes)}
         self.ops = {node.op for node in nodes}
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
-        self.kept = {*kept, *(earlier for node in nodes for earlier in node.after)}
+        self.kept = {*kept, *(earlier for node in nodes for earlier in node._after)}
         self._may_fuse = may_fuse
         self._viewers: dict[Tensor, list[Tensor]] = {node: [] for node in viewed}
         for node in nodes:
             for operand in node.inputs:
                 self.users[operand].append(node)
-            for operand in node.inputs + node.after if self._viewers else ():
+            for operand in node.inputs + node._after if self._viewers else ():
                 self._viewers.get(operand.base, []).append(node)
 
     def is_viewed_only_by(self, node: Tensor, reader: Tensor) -> bool:
@@ -93,7 +93,7 @@ class Region:
     is_source: Callable[[Tensor], bool] = lambda _: False
 
     def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...]:
-        shape = root.shape if root.definition.elementwise else root.inputs[0].shape
+        shape = root.shape if root._definition.elementwise else root.inputs[0].shape
         group, sealed = {root: None}, set[Tensor]()
         frontier: list[tuple[int, Tensor]] = []
         queued: set[Tensor] = set()

@@ -38,43 +38,43 @@ class State(Tensor):
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
         super().__init__("state", (), shape, dtype)
-        self.lock = Lock()
-        self.storage: Storage | None = None
-        self.writes: list[WriteRecord] = []
+        self._lock = Lock()
+        self._storage: Storage | None = None
+        self._writes: list[WriteRecord] = []
         self._pending: Array | None = None
         self._sizes = tuple(map(upper, shape))
 
-    def attach(self, storage: Storage) -> None:
+    def _attach(self, storage: Storage) -> None:
         """Moves the state into zeroed storage."""
-        with self.lock:
+        with self._lock:
             if self._pending is not None:
                 storage.set(self._pending)
-            self.storage, self._pending = storage, None
+            self._storage, self._pending = storage, None
 
     def set(self, value: Any) -> None:
         array = convert(f"{self}.set", value, self.dtype)
         require_broadcasts(f"{self}.set", "a value", array.shape, self.shape)
         with allocating(f"{self}.set", self.max_bytes):
             data = raw_bytes(np.broadcast_to(array, self._sizes).copy())
-        with self.lock:
-            if self.storage is None:
+        with self._lock:
+            if self._storage is None:
                 self._pending = data
             else:
-                self.storage.set(data)
+                self._storage.set(data)
 
     def numpy(self) -> Array:
-        with self.lock, allocating(f"{self}.numpy", self.max_bytes):
-            if self.storage is not None:
-                data = self.storage.get(0, self.max_bytes)
+        with self._lock, allocating(f"{self}.numpy", self.max_bytes):
+            if self._storage is not None:
+                data = self._storage.get(0, self.max_bytes)
             else:
                 data = np.zeros(self.max_bytes, np.uint8) if self._pending is None else self._pending.copy()
         return decode(data, self.dtype).reshape(self._sizes)
 
     def reset(self) -> None:
-        with self.lock:
+        with self._lock:
             self._pending = None
-            if self.storage is not None:
-                self.storage.clear()
+            if self._storage is not None:
+                self._storage.clear()
 
 
 class Write(Tensor):
@@ -82,9 +82,9 @@ class Write(Tensor):
 
     def __init__(self, op: str, version: State | Write, *operands: Tensor, **attrs: Any) -> None:
         super().__init__(op, (version, *operands), version.shape, version.dtype, **attrs)
-        self.state: State = version if isinstance(version, State) else version.state
-        self.record = WriteRecord(op)
-        self.state.writes.append(self.record)
+        self._state: State = version if isinstance(version, State) else version._state
+        self._record = WriteRecord(op)
+        self._state._writes.append(self._record)
 
 
 @op(flops=per_element(0))

@@ -48,25 +48,25 @@ class Tensor:
         self.attrs: Mapping[str, Any] = MappingProxyType(attrs)
         self.name: str | None = None
         self.scope = current_scope.get()
-        self.pin = current_pin.get()
-        self.after: tuple[Tensor, ...] = ()
+        self._pin = current_pin.get()
+        self._after: tuple[Tensor, ...] = ()
         """Nodes that must run before this one, although it does not read them."""
-        self._original: Tensor | None = None
+        self._stands_for: Tensor | None = None
         self._locate()
 
     def _locate(self) -> None:
         self._view: Layout | None = None
         self._base: Tensor | None = None
-        self._home: Tensor | None = None
-        definition = self.definition
+        self._holder: Tensor | None = None
+        definition = self._definition
         if definition.view:
             self._view = definition.view(self.inputs[0].layout, **self.attrs)
             self._base = self.inputs[0].base
         if definition.view or definition.in_place:
-            self._home = self.inputs[0].home
+            self._holder = self.inputs[0]._home
 
     @property
-    def definition(self) -> Op:
+    def _definition(self) -> Op:
         return OPS[self.op]
 
     @property
@@ -79,7 +79,7 @@ class Tensor:
 
     @property
     def layout(self) -> Layout:
-        return self._view or Layout.dense(self.shape)
+        return self._view or Layout._dense(self.shape)
 
     @property
     def base(self) -> Tensor:
@@ -87,39 +87,39 @@ class Tensor:
         return self if self._base is None else self._base
 
     @property
-    def home(self) -> Tensor:
+    def _home(self) -> Tensor:
         """The tensor whose memory holds this one: its base, or the state that its base writes into."""
-        return self if self._home is None else self._home
+        return self if self._holder is None else self._holder
 
     @property
-    def original(self) -> Tensor:
+    def _original(self) -> Tensor:
         """The user's tensor that a rewrite made this one from, or itself."""
-        return self if self._original is None else self._original
+        return self if self._stands_for is None else self._stands_for
 
     @cached_property
     def max_bytes(self) -> int:
         return self.dtype.nbytes(upper(product(self.shape)))
 
     @cached_property
-    def flops(self) -> Size:
-        return self.definition.flops(self)
+    def _flops(self) -> Size:
+        return self._definition.flops(self)
 
-    def with_inputs(self, inputs: Sequence[Tensor], after: Sequence[Tensor] = ()) -> Self:
+    def _with_inputs(self, inputs: Sequence[Tensor], after: Sequence[Tensor] = ()) -> Self:
         """A new node like this one, on other inputs of the same shapes."""
         clone = copy.copy(self)
-        clone.inputs, clone.after = tuple(inputs), tuple(after)
+        clone.inputs, clone._after = tuple(inputs), tuple(after)
         clone._locate()
-        return clone.standing_for(self)
+        return clone._standing_for(self)
 
-    def twin(self, inputs: Sequence[Tensor], after: Sequence[Tensor], layout: Layout) -> Self:
+    def _twin(self, inputs: Sequence[Tensor], after: Sequence[Tensor], layout: Layout) -> Self:
         """For a backend: the same node in the same memory, which it fills in another order."""
-        twin = self.with_inputs(inputs, after)
-        twin._view, twin._home = layout, self.home
+        twin = self._with_inputs(inputs, after)
+        twin._view, twin._holder = layout, self._home
         return twin
 
-    def standing_for(self, other: Tensor) -> Self:
+    def _standing_for(self, other: Tensor) -> Self:
         """Marks this new node as the one that now gives `other`'s value, and returns it."""
-        self._original, self.name = other.original, other.name
+        self._stands_for, self.name = other._original, other.name
         return self
 
     @property

@@ -105,8 +105,8 @@ def window_guards(node: Tensor) -> Iterator[Guard]:
 
 def checked(node: Tensor) -> Tensor:
     """The node, unless one of its guards fails at every size."""
-    assert node.definition.guards
-    for guard in node.definition.guards(node):
+    assert node._definition.guards
+    for guard in node._definition.guards(node):
         if upper(guard.margin) < 0:
             raise guard.error(guard.message)
     return node

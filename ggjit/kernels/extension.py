@@ -75,7 +75,7 @@ def _declares(attrs: Collection[str], match: Match) -> Support:
     """The registry checks the attributes that have defaults."""
     for node in match.nodes:
         for name in node.attrs:
-            if name not in attrs and name not in node.definition.defaults:
+            if name not in attrs and name not in node._definition.defaults:
                 return no(f"it does not declare the attribute {name} of {node.op}")
     return YES
 

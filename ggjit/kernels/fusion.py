@@ -45,7 +45,7 @@ def _attrs(node: Tensor) -> tuple[tuple[str, Any], ...]:
 
 
 def _flops_per_element(node: Tensor) -> int:
-    return upper(node.definition.flops(node)) // max(1, upper(product(node.shape)))
+    return upper(node._definition.flops(node)) // max(1, upper(product(node.shape)))
 
 
 def overwritable(out: Tensor, same_index: Sequence[Tensor], others: Sequence[Tensor] = ()) -> list[Tensor]:
@@ -53,9 +53,9 @@ def overwritable(out: Tensor, same_index: Sequence[Tensor], others: Sequence[Ten
 
     def matches(tensor: Tensor) -> bool:
         layout = tensor.layout
-        in_step = key((*layout.runs(),)) == key((*out.layout.runs(),)) and same(layout.offset, 0)
+        in_step = key((*layout._runs(),)) == key((*out.layout._runs(),)) and same(layout.offset, 0)
         lines_up = same(tensor.shape, out.shape) and in_step
         return lines_up and tensor.dtype.block_bytes == out.dtype.block_bytes
 
-    barred = {tensor.home for tensor in (*others, *(t for t in same_index if not matches(t)))}
-    return [tensor.home for tensor in same_index if tensor.home not in barred]
+    barred = {tensor._home for tensor in (*others, *(t for t in same_index if not matches(t)))}
+    return [tensor._home for tensor in same_index if tensor._home not in barred]

@@ -84,7 +84,7 @@ class Model:
         check_integer("max_tokens", max_tokens, minimum=0)
         sampler = Sampler(temperature, top_k, top_p, min_p, seed)
         is_text = isinstance(prompt, str)
-        text = prompt if isinstance(prompt, str) else self.tokenizer.chat_template.render(prompt)
+        text = prompt if isinstance(prompt, str) else self.tokenizer._chat_template.render(prompt)
         ids = self.tokenizer.encode(text, add_special=is_text)  # a template spells its start token out
         if not ids:
             raise ArgumentError("generate: the prompt is empty, and this model adds no token to start from")
@@ -92,7 +92,7 @@ class Model:
             raise self._full(f"the {'prompt' if is_text else 'conversation'} has {len(ids)}")
         if is_text:
             self.reset()
-        return self.tokenizer.stream(self._continuation(list(ids), sampler, max_tokens), after=ids)
+        return self.tokenizer._stream(self._continuation(list(ids), sampler, max_tokens), after=ids)
 
     def _continuation(self, tokens: list[int], sampler: Sampler, max_tokens: int) -> Iterator[int]:
         for _ in range(max_tokens):

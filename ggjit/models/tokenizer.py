@@ -19,7 +19,7 @@ class Tokenizer(ABC):
         self._size = size
 
     @cached_property
-    def chat_template(self) -> ChatTemplate:
+    def _chat_template(self) -> ChatTemplate:
         if template := self._find_chat_template():
             return template
         raise NotFoundError("this model has no chat template, so it only continues text, as `ggjit run` does")
@@ -40,7 +40,7 @@ class Tokenizer(ABC):
         """Special tokens are spelled out, and bytes that make no whole character become U+FFFD."""
         return self._text(token_list("decode", ids, self._size))
 
-    def stream(self, ids: Iterable[int], after: list[int]) -> Iterator[str]:
+    def _stream(self, ids: Iterable[int], after: list[int]) -> Iterator[str]:
         """Yields the text that `ids` add to the tokens `after`, as soon as its characters are whole."""
         pending: list[int] = []
         text = ""

@@ -51,15 +51,15 @@ class Needs:
             if buffer_type not in self._per_call:
                 self._per_call[buffer_type] = _Item(buffer_type, _pool(cell), self.arena_sizes[buffer_type])
         elif isinstance(tensor, State):
-            is_new = tensor.storage is None or buffer_type.is_host
+            is_new = tensor._storage is None or buffer_type.is_host
             self._lasting[cell.tensor] = _Item(buffer_type, _pool(cell), buffer_type.alloc_size(tensor), is_new)
         elif isinstance(tensor, Constant) and cell.kind == "weights":
             key, size = weights.key(tensor, buffer_type), buffer_type.alloc_size(tensor)
             is_new = _pool(cell) is HOST or not weights.is_held(key)
             self._lasting[key] = _Item(buffer_type, _pool(cell), aligned(size, buffer_type.alignment), is_new)
         elif isinstance(tensor, Constant):
-            held_in = buffer_over(tensor.source).type
-            self._lasting[tensor.source] = _Item(held_in, HOST, tensor.source.memory.size, held_in is not MAPPED)
+            held_in = buffer_over(tensor._source).type
+            self._lasting[tensor._source] = _Item(held_in, HOST, tensor._source.memory.size, held_in is not MAPPED)
         elif tensor.op != "input":
             self._per_call[tensor] = _Item(HOST, HOST, tensor.max_bytes)
 
@@ -88,11 +88,11 @@ class Needs:
         slots = _constant_slots(cells)
         for cell in cells:
             if isinstance(state := cell.tensor, State) and cell.kind == "state":
-                with state.lock:
-                    if state.storage is None:
-                        state.attach(cell.buffer_type.alloc_buffer(cell.buffer_type.alloc_size(state)))
-                assert isinstance(state.storage, Buffer)
-                slots[cell] = Slot(state.storage)
+                with state._lock:
+                    if state._storage is None:
+                        state._attach(cell.buffer_type.alloc_buffer(cell.buffer_type.alloc_size(state)))
+                assert isinstance(state._storage, Buffer)
+                slots[cell] = Slot(state._storage)
         return slots
 
     def allocate_arenas(self) -> dict[BufferType, list[Buffer]]:
@@ -112,9 +112,9 @@ def _constant_slots(cells: Iterable[Cell]) -> dict[Cell, Slot]:
         if not isinstance(constant := cell.tensor, Constant) or cell.kind == "arena":
             continue
         if cell.device is None:
-            slots[cell] = Slot(buffer_over(constant.source))
+            slots[cell] = Slot(buffer_over(constant._source))
         elif cell.buffer_type == cell.device.buffer_type and (
-            wrapped := cell.device.buffer_from_host(constant.source.memory)
+            wrapped := cell.device.buffer_from_host(constant._source.memory)
         ):
             slots[cell] = Slot(wrapped)
         else:

@@ -42,7 +42,7 @@ def operands(node: Tensor) -> list[Tensor]:
 
 def footprint(node: Tensor, buffer_type: BufferType) -> list[int]:
     """The bytes of each tensor that must be in memory for a node to run."""
-    return [buffer_type.alloc_size(x) for x in dict.fromkeys(x.home for x in (node, *node.inputs))]
+    return [buffer_type.alloc_size(x) for x in dict.fromkeys(x._home for x in (node, *node.inputs))]
 
 
 def settled_homes(nodes: Iterable[Tensor], fleet: Fleet) -> Homes:
@@ -51,8 +51,8 @@ def settled_homes(nodes: Iterable[Tensor], fleet: Fleet) -> Homes:
     for state in nodes:
         if isinstance(state, State):
             pinned = fleet.pin_of(state)
-            if isinstance(state.storage, Buffer):
-                homes[state] = state.storage.type
+            if isinstance(state._storage, Buffer):
+                homes[state] = state._storage.type
             elif pinned:
                 homes[state] = pinned.buffer_type
     return homes
@@ -75,7 +75,7 @@ def _choice(node: Tensor, fleet: Fleet, homes: Homes) -> Choice:
     choice = Choice(tuple(device for device in offered if device not in refusals), refusals)
     if pinned:
         choice = choice.narrowed(lambda device: device is pinned, f"the node is pinned to {pinned.name}")
-    if isinstance(node, Write) and (home := homes.get(node.state)):
+    if isinstance(node, Write) and (home := homes.get(node._state)):
         if pinned and not pinned.supports_buffer_type(home):
             raise DeviceError(f"{node} is pinned to {pinned.name}, but its state lives in {home.name} memory")
         choice = at_home(choice, home)
@@ -130,7 +130,7 @@ def report_slow_nodes(choices: Choices, fleet: Fleet, strict: bool) -> None:
         node
         for node, choice in choices.items()
         if len(choice.refusals) >= len(fleet.fast)
-        and node.pin is None
+        and node._pin is None
         and all(device in choice.refusals for device in fleet.fast)
     ]
     if slow:

@@ -44,9 +44,9 @@ def _location(plan: Plan | Variant, step: Step) -> Record:
     """Where a step's result lies."""
     result = step.nodes[-1]
     slot = plan._slot(result, step)
-    if result.home.op == "state":
+    if result._home.op == "state":
         role = "state"
-    elif any(result.home in arena.block_of for arena in plan._memory.arenas.values()):
+    elif any(result._home in arena.block_of for arena in plan._memory.arenas.values()):
         role = "arena"
     else:
         role = "output"

@@ -91,7 +91,7 @@ class CopyStage(Stage):
         tensor, source, target = self.work.tensor, self._source, self._target
         size = live_bytes(tensor, self.sizes)
         if isinstance(tensor, Constant):
-            self.backend.set_tensor_async(tensor, target, tensor.source.memory)
+            self.backend.set_tensor_async(tensor, target, tensor._source.memory)
         elif (data := _host_bytes(source, size)) is not None:
             self.backend.set_tensor_async(tensor, target, data)
         elif (out := _host_bytes(target, size)) is not None:

@@ -36,8 +36,8 @@ class Fleet:
         """The devices that may take any node, by priority."""
         self._pins: dict[Pin, Device] = {}
         for node in nodes:
-            if node.pin is not None and node.pin not in self._pins and not node.is_view and node.op != "input":
-                self._pins[node.pin] = self._find(node, open_ended=asked is None)
+            if node._pin is not None and node._pin not in self._pins and not node.is_view and node.op != "input":
+                self._pins[node._pin] = self._find(node, open_ended=asked is None)
         self.devices = list(dict.fromkeys([*self.general, *self._pins.values()]))
         self.fast = fastest(self.general)
         ranked = sorted(self.devices, key=lambda device: (device.type != "accelerator", device.speed))
@@ -49,7 +49,7 @@ class Fleet:
         self.room.setdefault(HOST, total_memory())
 
     def _find(self, node: Tensor, open_ended: bool) -> Device:
-        pin = node.pin
+        pin = node._pin
         assert isinstance(pin, str | Device)
         for device in self.general:
             if device is pin or device.name == pin:
@@ -63,7 +63,7 @@ class Fleet:
         raise DeviceError(f"{node} is pinned to {name}, which is not among the plan's devices {names}")
 
     def pin_of(self, node: Tensor) -> Device | None:
-        return self._pins.get(node.pin)
+        return self._pins.get(node._pin)
 
 
 def _resolved(asked: Devices) -> list[Device]:

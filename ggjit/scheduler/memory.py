@@ -63,13 +63,13 @@ class MemoryPlan:
         cells, steps = task.cells, task.split.steps
         for time, step in enumerate(steps, start):
             for tensor in (*step.inputs, *step.outputs):
-                self._note(cells[tensor.home], time)
+                self._note(cells[tensor._home], time)
             if step.overwrites and (result := cells.get(step.nodes[-1])):
                 self._donors[result] = [cells[x] for x in step.overwrites if x in cells]
-        if task.split.kept_until:
+        if task.split._kept_until:
             time_of = {x: time for time, step in enumerate(steps, start) for x in _computed_by(step)}
-            for tensor, until in task.split.kept_until:
-                if cell := cells.get(tensor.home):
+            for tensor, until in task.split._kept_until:
+                if cell := cells.get(tensor._home):
                     self._note(cell, time_of.get(until.base, start + len(steps) - 1))
                     self._donors.pop(cells.get(until.base, cell), None)
 

@@ -59,14 +59,14 @@ class Placer:
             "its memory is taken by other layers",
         )
         for memory in self._kept.keys() & map(pool, choice.devices):
-            self._kept[memory].update(x.source for x in operands(node) if isinstance(x, Constant))
+            self._kept[memory].update(x._source for x in operands(node) if isinstance(x, Constant))
 
     def keeps(self, device: Device, constant: Constant) -> bool:
         """Whether the device reads the constant in place or from a lasting copy, with no upload in each call."""
         if device.supports_buffer_type(HOST):
             return True
         kept = self._kept.get(pool(device))
-        return may_keep(device, constant, self._fleet) and (kept is None or constant.source in kept)
+        return may_keep(device, constant, self._fleet) and (kept is None or constant._source in kept)
 
     @property
     def has_alternatives(self) -> bool:
@@ -111,8 +111,8 @@ class Placer:
             lent = [d for d in self._all_choices[node].devices if d not in choice.devices and can_offload(d)]
             exclusions = {device: reason for device, reason in choice.exclusions.items() if device not in lent}
             choice = Choice((*choice.devices, *lent), choice.refusals, exclusions)
-        if isinstance(node, Write) and node.state in self.homes:
-            choice = at_home(choice, self.homes[node.state])
+        if isinstance(node, Write) and node._state in self.homes:
+            choice = at_home(choice, self.homes[node._state])
         return choice.narrowed(
             lambda device: not self.uploads(device, node) or can_offload(device),
             "the weights live elsewhere, and are not offloaded",

@@ -62,7 +62,7 @@ class Plan:
         self._memory, self._sizes, self._slot = shown._memory, shown._sizes, shown._slot
 
         states = sorted((node for node in nodes if isinstance(node, State)), key=id)
-        self._locks = [Lock(), *(state.lock for state in states)]  # one order for all plans, so no deadlock
+        self._locks = [Lock(), *(state._lock for state in states)]  # one order for all plans, so no deadlock
         self._is_watched = bool(options.callback or options.after_step)
         self._latest: tuple[Live | None, Runner] = None, self._frames[0].runners[self._variants[0]]
         self._pipeline: Pipeline | None = None
@@ -126,7 +126,7 @@ class Plan:
         finally:
             for native in held:
                 native.release()
-        return self.graph.shaped_like_outputs(results)
+        return self.graph._shaped_like_outputs(results)
 
     def submit(self, inputs: Mapping[str, Any]) -> Future[Any]:
         """Starts a call on a snapshot of the inputs, and gives a future of its outputs.
@@ -145,7 +145,7 @@ class Plan:
             [array.copy() for array in arrays] + results,
             live,
             self._watcher() if self._is_watched else None,
-            self.graph.shaped_like_outputs(results),
+            self.graph._shaped_like_outputs(results),
         )
         with self._submitting:
             if self._pipeline is None or self._pipeline.process != os.getpid():

@@ -32,9 +32,9 @@ class Prepared:
 
 
 def prepare(graph: Graph, fleet: Fleet, simplify: bool) -> Prepared:
-    last_versions: dict[State, Tensor] = {node.state: node for node in graph.nodes if isinstance(node, Write)}
-    count = len(graph.results)
-    roots = [*map(plain, graph.results), *last_versions.values()]
+    last_versions: dict[State, Tensor] = {node._state: node for node in graph.nodes if isinstance(node, Write)}
+    count = len(graph._results)
+    roots = [*map(plain, graph._results), *last_versions.values()]
     roots = _decomposed(rewrites.simplify(roots, is_claimed) if simplify else _with_one_input_a_name(roots), fleet)
     taken: set[Tensor] = set()
     for position, result in enumerate(roots[:count]):
@@ -62,7 +62,7 @@ def _decomposed(roots: list[Tensor], fleet: Fleet) -> list[Tensor]:
     devices: list[Device] = []
     while slower := [device for device in fleet.general if device not in devices]:
         devices += fastest(slower)
-        if all(is_supported(devices, node) for node in ordered(roots) if node.definition.decompose):
+        if all(is_supported(devices, node) for node in ordered(roots) if node._definition.decompose):
             break
         roots = rewrites.decompose(roots, partial(is_supported, devices))
     return roots

@@ -31,7 +31,7 @@ def record_reason(step: Step, placement: Placement) -> None:
         for device, (name, estimate, reason) in zip(_rivals(step, placement), step.candidates, strict=True)
         if device.speed > step.device.speed or device.priority > step.device.priority
     ]
-    if any(node.pin is not None for node in step.nodes):
+    if any(node._pin is not None for node in step.nodes):
         reasons = [f"pinned to {step.device.name}"]
     step.reason = "; ".join(filter(None, [*(reasons or ["the best device"]), step.reason]))
 

@@ -53,7 +53,7 @@ class Transfer:
 class Computation:
     split: Split
     cells: dict[Tensor, Cell] = field(default_factory=dict)
-    """By `tensor.home`. No split sees two versions of a state in different cells: a write elsewhere parts them."""
+    """By `tensor._home`. No split sees two versions of a state in different cells: a write elsewhere parts them."""
 
     @property
     def device(self) -> Device:
@@ -94,15 +94,15 @@ class Route:
         computation = Computation(split)
         for step in split.steps:
             for tensor in step.inputs:
-                computation.cells[tensor.home] = self._reach(tensor.base, number)
+                computation.cells[tensor._home] = self._reach(tensor.base, number)
             for tensor in step.outputs:
-                computation.cells[tensor.home] = self._make(tensor.base, number)
+                computation.cells[tensor._home] = self._make(tensor.base, number)
         return computation
 
     def _make(self, tensor: Tensor, number: int) -> Cell:
         if tensor not in self._cells:
             device, is_result = self._splits[number].device, tensor in self._results
-            if tensor.definition.in_place:
+            if tensor._definition.in_place:
                 cell = self._reach(tensor.inputs[0], number)
             elif is_result and device.supports_buffer_type(HOST):
                 cell = Cell(tensor, "caller", HOST, None)

@@ -98,7 +98,7 @@ class Schedule:
         message = f"the plan needs {room + excess:,} bytes {where} with every Dim at its bound"
         message += f", and there are {room:,}"
         if len(owners) > 1:
-            pins = " that its pins allow" * any(node.pin is not None for node in self.prepared.nodes)
+            pins = " that its pins allow" * any(node._pin is not None for node in self.prepared.nodes)
             message += f"; no split over the devices{pins} was found to fit"
         return OutOfMemoryError(message)
 
@@ -164,7 +164,7 @@ class Schedule:
                 record_estimates(step, placement, sizes)
                 record_reason(step, placement)
         if options.after_step:
-            splits = [split.only(step) for split in splits for step in split.steps]
+            splits = [split._only(step) for split in splits for step in split.steps]
         route = Route(splits, self.prepared, self._placer, self.fleet, sizes, prefetch=staging is not None)
         memory = MemoryPlan(route, options.reuse_memory)
         return Variant(self._graph, self.prepared, placement, splits, route, memory, sizes)

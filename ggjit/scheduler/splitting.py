@@ -17,7 +17,7 @@ _WORTH_OVERLAPPING = 200e-6  # seconds: a few times what it takes to wake a thre
 
 
 def _needs(node: Tensor) -> list[Tensor]:
-    return [x.base for x in node.inputs + node.after]
+    return [x.base for x in node.inputs + node._after]
 
 
 def runs_of(devices: Mapping[Tensor, Device], sizes: Sizes) -> list[Run]:
@@ -105,8 +105,8 @@ def splits_of(runs: Sequence[Run], devices: Mapping[Tensor, Device], roots: Iter
     run_of = {node: number for number, run in enumerate(runs) for node in run}
     needed = {root.base for root in roots}
     for node, number in run_of.items():
-        needed.update(x.base for x in node.inputs + node.after if run_of.get(x.base) != number)
+        needed.update(x.base for x in node.inputs + node._after if run_of.get(x.base) != number)
     # Kernels reach a view through memory, so what it looks at is always kept.
-    viewed = {x.base for node in run_of for x in node.inputs + node.after if x.is_view} - needed
+    viewed = {x.base for node in run_of for x in node.inputs + node._after if x.is_view} - needed
     needed |= viewed
     return [Split(devices[run[0]], run, filter(needed.__contains__, run), viewed.intersection(run)) for run in runs]

@@ -87,7 +87,7 @@ class Variant:
 
     def _slot(self, tensor: Tensor, step: Step) -> Slot:
         """Where a step reads or writes a tensor, in an ordinary call."""
-        return self._slots[self._cells_by_step[step][tensor.home]]
+        return self._slots[self._cells_by_step[step][tensor._home]]
 
     def __repr__(self) -> str:
         devices = ", ".join(dict.fromkeys(split.device.name for split in self.splits))

@@ -35,7 +35,7 @@ def show_node(callback: Callback, stage: SplitStage) -> None:
         return stage.guarded(partial(stage.bindings.get, node, stage.sizes))
 
     try:
-        callback(node.original, read)
+        callback(node._original, read)
     finally:
         is_current = False
 
@@ -49,7 +49,7 @@ class Stopwatch:
 
     def __call__(self, stage: Stage) -> None:
         if isinstance(stage, SplitStage):
-            stage.guarded(partial(stage.backend.graph_plan_profile, stage.graph_plan, self.spans[stage.work]))
+            stage.guarded(partial(stage.backend._graph_plan_profile, stage.graph_plan, self.spans[stage.work]))
         elif isinstance(stage.work, Copy):
             stage.guarded(stage.backend.synchronize)
             start = time.monotonic_ns()

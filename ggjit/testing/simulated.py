@@ -150,13 +150,13 @@ class SimulatedBackend(Backend):
         self.graph_plan_compute(plan)
 
     def graph_plan_compute(self, plan: GraphPlan) -> None:
-        self.graph_plan_profile(plan, [])
+        self._graph_plan_profile(plan, [])
 
-    def graph_plan_profile(self, plan: GraphPlan, spans: Log) -> None:
+    def _graph_plan_profile(self, plan: GraphPlan, spans: Log) -> None:
         device, now = self.device, GraphPlan(plan.graph, plan.bindings, plan.sizes)
         nodes = (node for node in now.graph.nodes if not (node.is_leaf or node.is_view))
         seconds = device.latency + sum(device.estimate(node, now.sizes) for node in nodes)
-        self._put("compute", seconds, lambda: self._kernels.graph_plan_profile(now, spans))
+        self._put("compute", seconds, lambda: self._kernels._graph_plan_profile(now, spans))
 
     def set_tensor_async(self, tensor: Tensor, slot: Slot, data: Array) -> None:
         own = self._memory.revealed(tensor, slot)

@@ -54,7 +54,7 @@ class SimulatedMemory(BufferType):
         return Slot(slot.buffer._hidden, slot.offset)
 
     def revealed_all(self, tensors: list[Tensor], bindings: Bindings) -> Bindings:
-        return Bindings({tensor.home: self.revealed(tensor, bindings.slot(tensor)) for tensor in tensors})
+        return Bindings({tensor._home: self.revealed(tensor, bindings[tensor]) for tensor in tensors})
 
 
 class PinnedMemory(HostBufferType):

@@ -33,10 +33,10 @@ class Subject:
 
         self.plan = None if isinstance(shown, Graph) else shown
         graph: Graph = shown if isinstance(shown, Graph) else shown.graph
-        computed = self.plan._prepared if self.plan else graph
-        self.nodes: Sequence[Tensor] = computed.nodes
+        self.nodes: Sequence[Tensor] = self.plan._prepared.nodes if self.plan else graph.nodes
         """For a plan, the nodes as they are after rewriting."""
-        self.outputs: list[tuple[str, Tensor]] = list(zip(_output_names(graph), computed.results, strict=True))
+        results = self.plan._prepared.results if self.plan else graph._results
+        self.outputs: list[tuple[str, Tensor]] = list(zip(_output_names(graph), results, strict=True))
         self.splits: Sequence[Split] = self.plan.splits if self.plan else ()
         self.steps = [(step, number) for number, split in enumerate(self.splits) for step in split.steps]
         """Each with the number of its split."""

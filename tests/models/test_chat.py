@@ -88,7 +88,7 @@ def test_each_place_where_a_checkpoint_keeps_its_template_is_read(tmp_path, conf
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(TOKEN_NAMES | {"chat_template": config}))
     if file:
         (tmp_path / "chat_template.jinja").write_text(file, newline="\r\n")
-    assert load_tokenizer(tmp_path).chat_template.render(HELLO) == RENDERED
+    assert load_tokenizer(tmp_path)._chat_template.render(HELLO) == RENDERED
 
 
 def test_a_model_without_a_template_says_so(tmp_path, form):

@@ -52,7 +52,7 @@ def test_the_best_score_merges_first_and_each_stretch_of_text_starts_with_a_spac
 @given(st.lists(st.sampled_from([*"abc \né🦙", "<s>", "<|end|>"]), max_size=10).map("".join))
 def test_ids_decode_and_stream_to_their_text(tokenizer, text):
     ids = tokenizer.encode(text, add_special=False)
-    assert tokenizer.decode(ids) == "".join(tokenizer.stream(ids, after=[])) == text
+    assert tokenizer.decode(ids) == "".join(tokenizer._stream(ids, after=[])) == text
 
 
 def test_a_file_can_turn_the_leading_space_off(tmp_path):

@@ -62,7 +62,7 @@ class Program:
     def _arguments(self, launch: Launch) -> list[tuple[int, int]]:
         owners: list[tuple[HostBuffer | str, int]] = []
         for tensor, offset in zip(launch.tensors, launch.offsets, strict=True):
-            slot = self._slot(tensor.home)
+            slot = self._slot(tensor._home)
             if not isinstance(slot.buffer, HostBuffer):
                 raise DeviceError(f"cpu cannot reach {tensor}, which lies in {slot.buffer}")
             owners.append((slot.buffer, slot.offset + offset))
@@ -71,7 +71,7 @@ class Program:
 
     def _slot(self, tensor: Tensor) -> Slot:
         if tensor.op != "temporary" or tensor in self._bindings:
-            return self._bindings.slot(tensor)
+            return self._bindings[tensor]
         if tensor not in self._work_memory:  # the graph was not optimised, so nobody planned for it
             self._work_memory[tensor] = Slot(HOST.alloc_buffer(tensor.max_bytes))
         return self._work_memory[tensor]

@@ -27,7 +27,7 @@ class GpuBackend(Backend):
         self.target, self._fuse = target, fuse
 
     def graph_optimize(self, split: Split) -> None:
-        split.steps = self._covered(split.nodes, split.outputs, split.viewed)
+        split.steps = self._covered(split.nodes, split.outputs, split._viewed)
 
     def _covered(self, nodes: Sequence[Tensor], kept: Iterable[Tensor], viewed: Iterable[Tensor] = ()) -> list[Step]:
         steps = cover(Selection(nodes, kept, self.device.kind, self.target, self._fuse, viewed), self.device)

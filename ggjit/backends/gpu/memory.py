@@ -58,12 +58,12 @@ class Addresses:
         self._temporaries: dict[Tensor, Slot] = {}
 
     def slot(self, tensor: Tensor) -> Slot:
-        home = tensor.home
+        home = tensor._home
         if home.op == "temporary" and home not in self._bindings:
             if home not in self._temporaries:
                 self._temporaries[home] = Slot(self._type.alloc_buffer(self._type.alloc_size(home)))
             return self._temporaries[home]
-        slot = self._bindings.slot(home)
+        slot = self._bindings[home]
         if slot.buffer.type is not self._type:
             raise DeviceError(f"{self._type.name} cannot reach {home}, which lies in {slot.buffer}")
         return slot

@@ -72,7 +72,7 @@ class RemoteDevice(Device):
         """A model's layers are alike, so most answers are remembered ones."""
         if node.is_leaf or node.is_view:
             return YES
-        if node.definition.function and self._custom_ops.get(node.op) is not node.definition:
+        if node._definition.function and self._custom_ops.get(node.op) is not node._definition:
             return no(f"{node.op} was defined after start_mpi, so the other ranks do not have it")
         try:
             nodes = graphs.Writer([node], names=False).nodes
@@ -94,7 +94,7 @@ class RemoteDevice(Device):
         """Never: weights cross the network once."""
         return False
 
-    def step_code(self, step: Step, language: str) -> str:
+    def _step_code(self, step: Step, language: str) -> str:
         graph, number = step.work
         return self.run(messages.Listing(number, graphs.as_text(str(language))), graph.job).answer(str)
 

@@ -67,7 +67,7 @@ class _Plan:
         log: Log = []
         start = time.monotonic_ns()
         try:
-            backend.graph_plan_profile(self.native, log) if timed else backend.graph_plan_compute(self.native)
+            backend._graph_plan_profile(self.native, log) if timed else backend.graph_plan_compute(self.native)
         finally:
             backend.synchronize()
         return self._timings(log, start, time.monotonic_ns()) if timed else None
@@ -111,7 +111,7 @@ class Service:
             case messages.Optimize(outputs), _Graph() as graph, _Stream(backend):
                 return _unless_values_are_needed(partial(self._optimize, graph, outputs, backend))
             case messages.Listing(step, language), _Graph(_, Split() as split):
-                return self._device.step_code(split.steps[step], language)
+                return self._device._step_code(split.steps[step], language)
             case messages.Prepare() as order, _Graph() as graph, _Stream() as stream, *buffers:
                 return self._prepare(order, graph, stream, buffers)
             case messages.Compute(sizes, timed), _Plan() as plan:
@@ -153,12 +153,12 @@ class Service:
         graph.split = split = Split(self._device, graph.computed, [tensors[number] for number in outputs])
         backend.graph_optimize(split)
         numbers = {tensor: number for number, tensor in enumerate(tensors)}
-        sources = {tensor.source: number for tensor, number in numbers.items() if isinstance(tensor, Constant)}
+        sources = {tensor._source: number for tensor, number in numbers.items() if isinstance(tensor, Constant)}
         added = []
 
         def numbered(some: Iterable[Tensor]) -> tuple[int, ...]:
             """Of a view or a write that the backend added, rank 0 needs only the memory."""
-            known = [x if x in numbers else x.base if x.base in numbers else x.home for x in some]
+            known = [x if x in numbers else x.base if x.base in numbers else x._home for x in some]
             for tensor in known:
                 if numbers.setdefault(tensor, len(tensors)) == len(tensors):
                     tensors.append(tensor)
@@ -177,7 +177,7 @@ class Service:
             )
             for step in split.steps
         ]
-        kept_until = [(tensor, until) for tensor, until in map(numbered, split.kept_until)]
+        kept_until = [(tensor, until) for tensor, until in map(numbered, split._kept_until)]
         return messages.Optimized(added, steps, kept_until)
 
     def _packing(self, weights: Constant, sources: Mapping[Source, int]) -> messages.Packing:
@@ -186,7 +186,7 @@ class Service:
             memory, layout = weights.buffer_type, weights.origin.layout
         if memory not in self._memories:
             self._memories.append(memory)
-        place = sources.get(weights.source), tuple(map(upper, layout.strides)), upper(layout.offset)
+        place = sources.get(weights._source), tuple(map(upper, layout.strides)), upper(layout.offset)
         return messages.Packing(*place, self._memories.index(memory), memory.name, memory.alloc_size(weights))
 
     def _prepare(self, order: messages.Prepare, graph: _Graph, stream: _Stream, buffers: Sequence[object]) -> _Plan:
@@ -196,7 +196,7 @@ class Service:
             if not isinstance(buffer, Buffer):
                 raise _misfit(order)
             buffer.span(offset, buffer.type.alloc_size(tensor))
-            slots[tensor.home] = Slot(buffer, offset)
+            slots[tensor._home] = Slot(buffer, offset)
         if order.steps is None or graph.split is None:
             split = Split(self._device, graph.computed, graph.computed)
         elif order.steps == tuple(range(len(graph.split.steps))):
@@ -220,7 +220,7 @@ def _transfer(task: messages.Task, buffer: Buffer, others: Sequence[object]) -> 
         case messages.Write(offset, data, int(number)), _Graph(tensors):
             tensor, plain = tensors[number], data.array
             if isinstance(tensor, Constant) and not plain.size and tensor.max_bytes:  # the backend made it here
-                plain = tensor.source.memory
+                plain = tensor._source.memory
             elif isinstance(tensor, PackedWeights) and plain.size != tensor.origin.base.max_bytes:
                 raise DeviceError(f"{tensor} cannot be packed from {plain.size:,} bytes")
             buffer.set_tensor(tensor, plain, offset)

@@ -57,9 +57,9 @@ class WebGpuBackend(GpuBackend):
     def graph_plan_compute(self, plan: Program) -> None:
         self._note(plan.run())
 
-    def graph_plan_profile(self, plan: Program, spans: Log) -> None:
+    def _graph_plan_profile(self, plan: Program, spans: Log) -> None:
         if "timestamp-query" not in self.device.connection.adapter.native.features:
-            return super().graph_plan_profile(plan, spans)
+            return super()._graph_plan_profile(plan, spans)
         outcome, timed = plan.profile()
         self._note(outcome)
         spans.append(timed)

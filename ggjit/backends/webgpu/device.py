@@ -49,7 +49,7 @@ class WebGpuDevice(GpuDevice):
             raise ArgumentError(f"{self.name} has no feature {lacking[0]!r}; give 'none', or some of {offered}")
         return WebGpuDevice(self.connection, features, memory)
 
-    def step_code(self, step: Step, language: str) -> str:
+    def _step_code(self, step: Step, language: str) -> str:
         if language != "ir":
             raise DeviceError(f"{self.name} has WGSL, as 'ir'; its driver does not show {language}")
         return "\n".join(

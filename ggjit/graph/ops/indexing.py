@@ -43,7 +43,7 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
     if axis is None:
         x, axis = reshape(x, -1), 0
     axis = as_axis("take", axis, x.shape)
-    if axis == x.ndim - 1 or not x.layout.has_whole_blocks(x.dtype.block_size):
+    if axis == x.ndim - 1 or not x.layout._has_whole_blocks(x.dtype.block_size):
         x = plain(x)
     return Tensor("take", (x, indices), replaced(x.shape, axis, *indices.shape), promote(x.dtype), axis=axis)
 

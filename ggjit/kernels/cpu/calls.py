@@ -28,7 +28,7 @@ def _operands(match: Match) -> list[Tensor]:
     """What a chain reads from outside itself. An elementwise one's operands are given the result's shape."""
     first, *rest = match.nodes
     operands = [*first.inputs, *(operand for node in rest for operand in node.inputs[1:])]
-    if all(node.definition.elementwise for node in match.nodes):
+    if all(node._definition.elementwise for node in match.nodes):
         return [broadcast_to(operand, match.root.shape) for operand in operands]
     return operands
 
@@ -68,7 +68,7 @@ def caller(
     """The generator for a kernel that calls `function`, or else the function that defines the node's op."""
 
     def generate(match: Match, selection: Selection) -> list[Launch]:
-        called = function or match.root.definition.function
+        called = function or match.root._definition.function
         assert called is not None
         return [Call(selection.share(called, lambda: NativeFunction(called, options)), match)]
 
@@ -79,7 +79,7 @@ def _seen(layout: Layout, batch: Shape, part: Shape) -> Layout:
     """The layout with the axes of the batch, then those that one call sees."""
     if not part:
         layout = Layout((*layout.shape, 1), (*layout.strides, 1))
-    return layout.broadcast_to((*batch, *(part or (1,))))
+    return layout._broadcast_to((*batch, *(part or (1,))))
 
 
 def _type(value: Any) -> Any:
@@ -99,7 +99,7 @@ class Call(Launch):
         flops = max(map(product, calls.parts), key=upper) * function.flops
         super().__init__(call_function, root, operands, results, starts, calls, values, flops)
         self._code, self._op = code, root.op
-        layouts = [*(operand.layout for operand in operands), *(Layout.dense(each.shape) for each in results)]
+        layouts = [*(operand.layout for operand in operands), *(Layout._dense(each.shape) for each in results)]
         self._types: list[Any] = []
         for number, each in enumerate(_arrays(match)):
             shape, strides, _ = _seen(layouts[number], calls.batch, calls.parts[number])
@@ -132,7 +132,7 @@ def call_function(
 ) -> None:
     views = list(inputs)
     for (shape, dtype), start in zip(results, starts, strict=True):
-        views.append(View(k, out.pointer.offset(k.size(start)), dtype, shape, Layout.dense(shape).strides))
+        views.append(View(k, out.pointer.offset(k.size(start)), dtype, shape, Layout._dense(shape).strides))
     views = [x.laid_out(_seen(x.layout, calls.batch, part)) for x, part in zip(views, calls.parts, strict=True)]
     returned, exception = k.stack_cell(I64), k.stack_cell(I64)
     for index in k.parallel(*calls.batch, flops=flops):
@@ -151,7 +151,7 @@ def _null(k: KernelBuilder) -> Value:
 def _array_words(k: KernelBuilder, view: View) -> list[Value]:
     """numba's array: no owner, no Python object, count, item size, data, shape and strides in bytes."""
     item, layout = view.dtype.block_bytes, view.layout
-    strides = Layout.dense(view.shape).strides if layout.is_dense else view.strides
+    strides = Layout._dense(view.shape).strides if layout.is_dense else view.strides
     count, *geometry = (k.index(k.size(x)) for x in (product(view.shape), *view.shape, *(s * item for s in strides)))
     return [_null(k), _null(k), count, k.index(item), view.pointer, *geometry]
 

@@ -21,7 +21,7 @@ _FOLLOWERS = (OPS - {"assign"}) | {"max_pool2d", "avg_pool2d", "interpolate", "p
 
 def _channels_last(node: Tensor) -> Layout:
     batch, channels, *sizes = node.shape
-    return Layout.dense((batch, *sizes, channels)).permuted((0, node.ndim - 1, *range(1, node.ndim - 1)))
+    return Layout._dense((batch, *sizes, channels))._permuted((0, node.ndim - 1, *range(1, node.ndim - 1)))
 
 
 def _views_to(tensor: Tensor) -> list[Tensor]:
@@ -37,8 +37,8 @@ def _needs_dense_base(tensor: Tensor) -> bool:
     """Whether strides could not express this view if its base had its channels last."""
     layout: Layout | None = _channels_last(tensor.base)
     for view in _views_to(tensor):
-        assert view.definition.view
-        layout = layout and view.definition.view(layout, **view.attrs)
+        assert view._definition.view
+        layout = layout and view._definition.view(layout, **view.attrs)
     return layout is None
 
 
@@ -55,7 +55,7 @@ def twins_of(nodes: Sequence[Tensor], leaving: Iterable[Tensor]) -> dict[Tensor,
     def twin_of(tensor: Tensor) -> Tensor:
         for view in _views_to(tensor):
             if view not in twins and view.inputs[0] in twins:
-                twins[view] = view.with_inputs([twins[view.inputs[0]]])
+                twins[view] = view._with_inputs([twins[view.inputs[0]]])
         return twins.get(tensor, tensor)
 
     def passes_it_on(x: Tensor, node: Tensor) -> bool:
@@ -65,7 +65,7 @@ def twins_of(nodes: Sequence[Tensor], leaving: Iterable[Tensor]) -> dict[Tensor,
         follows = node.op in _FOLLOWERS and any(passes_it_on(x, node) for x in node.inputs)
         if (follows or node.op in CONVOLUTIONS) and node not in dense:
             by_pixel.add(node)
-        if node in by_pixel or any(x.base in twins for x in node.inputs + node.after):
-            inputs, after = ([*map(twin_of, each)] for each in (node.inputs, node.after))
-            twins[node] = node.twin(inputs, after, _channels_last(node) if node in by_pixel else node.layout)
+        if node in by_pixel or any(x.base in twins for x in node.inputs + node._after):
+            inputs, after = ([*map(twin_of, each)] for each in (node.inputs, node._after))
+            twins[node] = node._twin(inputs, after, _channels_last(node) if node in by_pixel else node.layout)
     return twins

@@ -65,10 +65,10 @@ class View:
         return replace(self.advanced(self.k.size(layout.offset)), shape=layout.shape, strides=layout.strides)
 
     def broadcast_to(self, shape: Shape) -> View:
-        return self.laid_out(self.layout.broadcast_to(shape))
+        return self.laid_out(self.layout._broadcast_to(shape))
 
     def permuted(self, axes: tuple[int, ...]) -> View:
-        return self.laid_out(self.layout.permuted(axes))
+        return self.laid_out(self.layout._permuted(axes))
 
     def advanced(self, elements: Index) -> View:
         return replace(self, offset=self.offset + elements)
@@ -80,7 +80,7 @@ class View:
 
     def flat(self, index: Index, axes: int) -> View:
         """With its first `axes` axes fixed, at the combination that comes `index`th."""
-        runs = Layout(self.shape[:axes], self.strides[:axes]).runs()
+        runs = Layout(self.shape[:axes], self.strides[:axes])._runs()
         sizes, strides = (tuple(run[part] for run in runs) for part in (0, 1))
         merged = self.laid_out(Layout(sizes + self.shape[axes:], strides + self.strides[axes:]))
         return merged.at(*self.k.unravel(index, sizes))

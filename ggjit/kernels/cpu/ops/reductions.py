@@ -112,7 +112,7 @@ class Reduction(NamedTuple):
 
     def align(self, out: View, leaves: Sequence[View]) -> tuple[list[View], int]:
         """`out` and the leaves as views of (*kept axes, *reduced axes), and the number of kept ones."""
-        dense = Layout.dense(tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape)))
+        dense = Layout._dense(tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape)))
         views = [view.broadcast_to(self.shape) for view in (out.laid_out(dense), *leaves)]
         reduced = self.axes if self.fold.finds_position else in_memory_order(views[1:] or views, self.axes)
         views, (rank, _) = merged_axes(views, [in_memory_order(views[1:] or views, self.kept), reduced])
@@ -196,7 +196,7 @@ def reduce_across(k: KernelBuilder, out: View, job: Reduction, leaves: Sequence[
 
 
 def _launch(out: Tensor, job: Reduction, leaves: Sequence[Tensor]) -> Launch:
-    layouts = [leaf.layout.broadcast_to(job.shape) for leaf in leaves] or [Layout.dense(job.shape)]
+    layouts = [leaf.layout._broadcast_to(job.shape) for leaf in leaves] or [Layout._dense(job.shape)]
     order = in_memory_order(layouts, range(len(job.shape)))
     across = order and order[-1] not in job.axes
     return Launch(reduce_across if across else reduce_along, out, job, leaves)

@@ -42,7 +42,7 @@ def reads_blocks(match: Match) -> Support | bool:
     x = match.root.inputs[0]
     if not x.dtype.is_quantized:
         return no("it reads only quantised tensors")
-    return decodable(x) if x.layout.has_whole_blocks(x.dtype.block_size) else no("the view cuts through blocks")
+    return decodable(x) if x.layout._has_whole_blocks(x.dtype.block_size) else no("the view cuts through blocks")
 
 
 @gpu_kernel("astype", "take", name="dequantize", priority=10, supports=reads_blocks)

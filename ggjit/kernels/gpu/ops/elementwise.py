@@ -72,7 +72,7 @@ def _turned(out: Tensor, leaves: Sequence[Tensor]) -> tuple[int, int] | None:
     """A leaf whose neighbours in memory lie along an earlier axis, and that axis, if tiles would be half full."""
     long = [axis for axis, size in enumerate(out.shape) if upper(size) >= _TILE // 2]
     for number, leaf in enumerate(leaves if out.ndim - 1 in long else ()):
-        strides = leaf.layout.broadcast_to(out.shape).strides
+        strides = leaf.layout._broadcast_to(out.shape).strides
         if leaf.dtype.block_bytes <= 4 and upper(strides[-1]) > 1:
             for axis in (axis for axis in long if same(strides[axis], 1)):
                 return number, axis
