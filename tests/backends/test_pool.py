@@ -35,6 +35,40 @@ def test_the_thread_count_does_not_change_a_bit():
         assert all(same(first, other) for other in others)
 
 
+def test_a_thread_may_lose_its_cpu_while_it_deals_out_a_row(run_python, tmp_path):
+    # The dealer sleeps before it deals an empty range. The other threads are slow and, like ones that are late from
+    # the row before, do not wait for its signal. So they can end a row of two chunks, and deal out the next.
+    script = """
+import ctypes, faulthandler
+from ggjit.backends.cpu import loop
+from ggjit.kernels.jit.values import I32
+
+store, replace, imports = loop._Record.__setitem__, loop._Record.replace, loop._imports()
+def store_late(record, field, value):
+    if field is loop.Seat.RANGE:
+        record._b.call("nap", I32, ((value & 0xFFFFFFFF) == value >> 32).select(3000, 0).to(I32))
+    store(record, field, value)
+def claim_slowly(record, *arguments):
+    claimed = replace(record, *arguments)
+    record._b.call("nap", I32, record._b.constant(I32, 1000))
+    return claimed
+def _wait(b, thread, epoch, deadline):
+    b.call("nap", I32, b.constant(I32, 20))
+loop._imports = lambda: imports | {"nap": ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p).value}
+loop._Record.__setitem__, loop._Record.replace = store_late, claim_slowly
+loop._PARTS[loop._PARTS.index(loop._wait)] = _wait
+
+y = gg.input("x", (2, 32768))
+for _ in range(8):
+    y = gg.softmax(gg.softmax(y).reshape(16, -1)).reshape(2, -1)
+x = np.random.default_rng(0).standard_normal(y.shape, np.float32)
+alone, team = (gg.compile(y, devices=["cpu"], threads=threads) for threads in (1, 3))
+faulthandler.dump_traceback_later(60, exit=True)
+assert np.array_equal(team(x=x), alone(x=x))
+"""
+    run_python(script, GGJIT_CACHE_DIR=str(tmp_path))
+
+
 def test_python_threads_share_one_plan_or_use_their_own():
     shared, own = make(threads=2), [make(threads=2) for _ in range(4)]
     want = {rows: shared(x=X[:rows]) for rows in (1, 50, 256)}

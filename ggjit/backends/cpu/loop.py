@@ -204,7 +204,8 @@ def _advance(b: _Function, thread: Value, first: Value, deadline: Value) -> None
             team[Team.ROW], team[Team.UNFINISHED] = number, chunks
             for each in b.range(threads):
                 start, stop = ((chunks * share + threads - 1) / threads for share in (each, each + 1))
-                b.seat(each)[Seat.RANGE] = start | stop << 32
+                with b.when(start < stop):  # a last, empty range could land after the row has ended, on the next's
+                    b.seat(each)[Seat.RANGE] = start | stop << 32
             b.ret(b.invoke("signal", threads))
         with b.when(chunks == 1):
             _stamp(b, thread, number, Entry.START)
