@@ -1,4 +1,7 @@
-"""The mathematics behind elementary functions, which every target's kernels evaluate in their own way."""
+"""The mathematics behind elementary functions, which every target's kernels share.
+
+Each polynomial is fitted when the kernel is generated, to the function and range that stand beside its use.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,12 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
+from typing import Any, TypeAlias
 
 import numpy as np
+
+Value: TypeAlias = Any
+"""Of any target."""
 
 LN2 = math.log(2)
 LN2_HIGH = round(LN2 * 2**12) / 2**12
@@ -17,16 +24,49 @@ LOWEST = float(np.finfo(np.float32).min)
 """A running maximum starts here, not at −inf, so that a row of −inf gives weights of 0 and not NaN."""
 
 
-def polynomial(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
-    """The coefficients of a close fit over a range, the highest power's first."""
+def _fitted(x: Value, function: Callable[[float], float], low: float, high: float, degree: int) -> Value:
     fit = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
-    return [float(coefficient) for coefficient in fit.convert(kind=np.polynomial.Polynomial).coef.real[::-1]]
+    leading, *others = map(float, fit.convert(kind=np.polynomial.Polynomial).coef.real[::-1])
+    total = x.like(leading)
+    for coefficient in others:
+        total = total.fma(x, coefficient)
+    return total
 
 
-def erfc_excess(u: float) -> float:
-    """The g for which log(erfc(a)) = −a · (a + g). It is smooth in u = 2 / (2 + a) − 0.5."""
-    a = 2 / (u + 0.5) - 2
-    return -math.log(math.erfc(a)) / a - a
+def expm1_near_zero(x: Value, degree: int) -> Value:
+    """Within log 2 / 2 of it."""
+    return x * _fitted(x, lambda r: math.expm1(r) / r, -LN2 / 2, LN2 / 2, degree)
+
+
+def log_near_one(m: Value, degree: int) -> Value:
+    """From √½ to √2."""
+    s = (m - 1) / (m + 1)
+    return s * _fitted(s * s, lambda z: 2 * math.atanh(z**0.5) / z**0.5, 0, 0.03, degree)
+
+
+def log_erfc(x: Value) -> Value:
+    """log(erfc(a)) for a = |x|, as −a · (a + g). The excess g is smooth in u = 2 / (2 + a) − 0.5."""
+
+    def excess(u: float) -> float:
+        a = 2 / (u + 0.5) - 2
+        return -math.log(math.erfc(a)) / a - a
+
+    a = abs(x).at_most(10)
+    return -a * (a + _fitted(2 / (2 + a) - 0.5, excess, 2 / 12 - 0.5, 0.5, 9))
+
+
+def sin_cos_near_zero(angle: Value) -> tuple[Value, Value]:
+    """Within π / 4 of it."""
+    square, limit = angle * angle, (math.pi / 4) ** 2
+    sine = angle * _fitted(square, lambda z: math.sin(z**0.5) / z**0.5, 0, limit, 4)
+    return sine, _fitted(square, lambda z: math.cos(z**0.5), 0, limit, 4)
+
+
+def turned(sine: Value, cosine: Value, quadrant: Value) -> tuple[Value, Value]:
+    """By so many quarters of a turn."""
+    swapped = (quadrant & 1) != 0
+    sine, cosine = swapped.select(cosine, sine), swapped.select(sine, cosine)
+    return ((quadrant & 2) != 0).select(-sine, sine), (((quadrant + 1) & 2) != 0).select(-cosine, cosine)
 
 
 @cache

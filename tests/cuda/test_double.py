@@ -129,27 +129,31 @@ LAYOUTS = {
 }
 
 
-def multiplies(k, out, left, right, element, type):
-    operands = ([word.to(U32) for word in x.load(k.thread * count, count)] for x, count in ((left, 4), (right, 2)))
-    sums = instructions.multiply(element, *operands, [k.constant(type, number) for number in range(4)])
+def multiplies(k, out, left, right, element):
+    operands = (x.load(k.thread * (x.shape[0] // 32), x.shape[0] // 32) for x in (left, right))
+    starts = [k.constant(I32 if element == "s8" else F32, number) for number in range(4)]
+    sums = instructions.multiply(element, *([word.to(U32) for word in words] for words in operands), starts)
     out.store(k.thread * 4, [each.to(I32) for each in sums])
 
 
 def multiplies_s8(k, out, left, right):
-    multiplies(k, out, left, right, "s8", I32)
+    multiplies(k, out, left, right, "s8")
 
 
 def multiplies_f16(k, out, left, right):
-    multiplies(k, out, left, right, "f16", F32)
+    multiplies(k, out, left, right, "f16")
 
 
 @pytest.mark.parametrize("name", ["cuda:0", "cuda:1"])
+@pytest.mark.parametrize("slices", [1, 2])
 @pytest.mark.parametrize(
-    ("generator", "element", "dtype", "depth"), [(multiplies_s8, "s8", "i1", 32), (multiplies_f16, "f16", "f2", 16)]
+    ("generator", "element", "dtype", "depth"), [(multiplies_s8, "s8", "i1", 16), (multiplies_f16, "f16", "f2", 8)]
 )
-def test_fragments_lie_as_cutlass_has_them(double, name, generator, element, dtype, depth):
-    left, right = (np.random.default_rng(rows).integers(-100, 100, (rows, depth)) for rows in (16, 8))
-    operands = (spread(x.astype(dtype), *modes) for x, modes in zip((left, right), LAYOUTS[element], strict=True))
+def test_fragments_lie_as_cutlass_has_them(double, name, slices, generator, element, dtype, depth):
+    """The layouts of one slice are those of two without their last mode."""
+    left, right = (np.random.default_rng(rows).integers(-100, 100, (rows, slices * depth)) for rows in (16, 8))
+    layouts = [modes if slices == 2 else modes[:-1] for modes in LAYOUTS[element]]
+    operands = (spread(x.astype(dtype), *modes) for x, modes in zip((left, right), layouts, strict=True))
     got = run(gg.device(name), generator, 128, *operands).reshape(32, 4)
     assert np.array_equal(got, spread(left @ right.T, *SUMS) + np.arange(4))
 

@@ -1,7 +1,4 @@
-"""Elementary functions on vectors, with no call to a C library.
-
-Each polynomial is fitted when the kernel is generated, to the function and range that stand beside its use.
-"""
+"""Elementary functions on vectors, with no call to a C library."""
 
 from __future__ import annotations
 
@@ -10,9 +7,12 @@ from collections.abc import Callable
 from fractions import Fraction
 from math import inf, nan, pi
 
+from ggjit.graph.dtypes import DType
+from ggjit.kernels import series
+from ggjit.kernels.cpu.memory import register_type
 from ggjit.kernels.jit.builder import Variable
-from ggjit.kernels.jit.values import F32, F64, I32, I64, Type, Value
-from ggjit.kernels.series import LN2, LN2_HIGH, erfc_excess, polynomial, turns_per_radian
+from ggjit.kernels.jit.values import BIT, F32, F64, I32, I64, Type, Value, suffix, vector
+from ggjit.kernels.series import LN2, LN2_HIGH, turns_per_radian
 
 
 def _format(x: Value) -> tuple[Type, int, int]:
@@ -20,12 +20,28 @@ def _format(x: Value) -> tuple[Type, int, int]:
     return (I32, 23, 127) if x.element == F32 else (I64, 52, 1023)
 
 
-def _fitted(x: Value, function: Callable[[float], float], low: float, high: float, degree: int) -> Value:
-    leading, *others = polynomial(function, low, high, degree)
-    total = x.like(leading)
-    for coefficient in others:
-        total = total.fma(x, coefficient)
-    return total
+def is_bool(x: Value) -> bool:
+    return bool(x.element == BIT)
+
+
+def compared(compare: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
+    return compare(a, b)
+
+
+def select(condition: Value, a: Value, b: Value) -> Value:
+    return condition.select(a, b)
+
+
+def converted(x: Value, dtype: DType) -> Value:
+    """As `astype` does it, but for the rounding of narrow floats."""
+    if x.is_float and dtype.kind == "int":
+        result = vector(register_type(dtype), x.lanes)
+        return x.builder.call(f"llvm.fptosi.sat.{suffix(result)}.{suffix(x.ir.type)}", result, x)
+    return x.to(register_type(dtype))
+
+
+def sqrt(x: Value) -> Value:
+    return x.intrinsic("sqrt")
 
 
 def nearest(x: Value, factor: float | Value = 1) -> tuple[Value, Value]:
@@ -55,8 +71,7 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
     """n and p such that exp(x) = 2^n · (1 + p)."""
     whole, exponent = nearest(x, 1 / LN2)
     rest = whole.fma(LN2_HIGH - LN2, whole.fma(-LN2_HIGH, x))
-    degree = 5 if x.element == F32 else 9
-    return exponent, rest * _fitted(rest, lambda r: math.expm1(r) / r, -LN2 / 2, LN2 / 2, degree)
+    return exponent, series.expm1_near_zero(rest, 5 if x.element == F32 else 9)
 
 
 def quick_exp(x: Value) -> Value:
@@ -86,9 +101,7 @@ def log(x: Value) -> Value:
     shifted = bits + (x.like(1).bitcast(integer) - root)  # x = 2^exponent · m, with m from √½ to √2
     exponent = ((shifted >> mantissa).to(I32) - bias).to(x.element) - tiny.select(x.like(mantissa), 0)
     m = ((shifted & (2**mantissa - 1)) + root).bitcast(x.element)
-    s = (m - 1) / (m + 1)
-    series = _fitted(s * s, lambda z: 2 * math.atanh(z**0.5) / z**0.5, 0, 0.03, 3 if x.element == F32 else 6)
-    result = exponent.fma(LN2, s * series)
+    result = exponent.fma(LN2, series.log_near_one(m, 3 if x.element == F32 else 6))
     return ((x > 0) & (x < inf)).select(result, (x == 0).select(-inf, (x < 0).select(nan, x)))
 
 
@@ -106,23 +119,21 @@ def sigmoid(x: Value) -> Value:
     return 1 / (1 + quick_exp(-x))
 
 
+def silu(x: Value) -> Value:
+    return x / (1 + quick_exp(-x))
+
+
 def tanh(x: Value) -> Value:
     grown = _expm1((2 * abs(x)).at_most(20))
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
-def _log_erfc(x: Value) -> Value:
-    """log(erfc(|x|))."""
-    a = abs(x).at_most(10)
-    return -a * (a + _fitted(2 / (2 + a) - 0.5, erfc_excess, 2 / 12 - 0.5, 0.5, 9))
-
-
 def erf(x: Value) -> Value:
-    return _expm1(_log_erfc(x).at_least(-30)).intrinsic("copysign", x)
+    return _expm1(series.log_erfc(x).at_least(-30)).intrinsic("copysign", x)
 
 
 def normal_cdf(x: Value) -> Value:
-    tail = quick_exp(_log_erfc(x * math.sqrt(0.5))) * 0.5
+    tail = quick_exp(series.log_erfc(x * math.sqrt(0.5))) * 0.5
     return (x < 0).select(tail, 1 - tail)
 
 
@@ -130,13 +141,7 @@ def sin_cos_of_turns(turns: Value) -> tuple[Value, Value]:
     """The float32 sine and cosine of a float64 count of whole turns."""
     quarters, quadrant = nearest(turns, 4)
     angle = (turns.fma(4, -quarters) * (pi / 2)).to(F32)
-    square, limit = angle * angle, (pi / 4) ** 2
-    sine = angle * _fitted(square, lambda z: math.sin(z**0.5) / z**0.5, 0, limit, 4)
-    cosine = _fitted(square, lambda z: math.cos(z**0.5), 0, limit, 4)
-    quadrant = quadrant.to(I32)
-    swapped = (quadrant & 1) != 0
-    sine, cosine = swapped.select(cosine, sine), swapped.select(sine, cosine)
-    return ((quadrant & 2) != 0).select(-sine, sine), (((quadrant + 1) & 2) != 0).select(-cosine, cosine)
+    return series.turned(*series.sin_cos_near_zero(angle), quadrant.to(I32))
 
 
 def _turns_of_powers_of_two() -> list[int]:

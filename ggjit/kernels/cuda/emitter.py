@@ -44,16 +44,15 @@ _OPERATORS = {
     "shr": ("ashr", "lshr", ""),
 }
 _INTRINSICS = {
-    **{op: ("", "", op) for op in ("fma", "sqrt", "floor", "ceil", "trunc")},
+    **{op: ("", "", op) for op in ("fma", "sqrt", "floor")},
     "round": ("", "", "roundeven"),
     "min": ("smin", "umin", "minnum"),
     "max": ("smax", "umax", "maxnum"),
 }
-# LLVM's own exp2, sin and the like become library calls, on which NVPTX ends the process.
+# LLVM's own exp2 becomes a library call, on which NVPTX ends the process.
 _INSTRUCTIONS = {
     "exp2": Assembly("ex2.approx.ftz.f32 $0, $1;", is_pure=True),
-    "log2": Assembly("lg2.approx.f32 $0, $1;", is_pure=True),
-    **{op: Assembly(f"{op}.approx.f32 $0, $1;", is_pure=True) for op in ("rsqrt", "sin", "cos")},
+    "rsqrt": Assembly("rsqrt.approx.f32 $0, $1;", is_pure=True),
     "dot4": Assembly("dp4a.s32.s32 $0, $1, $2, $3;", is_pure=True),
 }
 _SHUFFLE = Assembly("shfl.sync.bfly.b32 $0, $1, $2, 31, -1;")

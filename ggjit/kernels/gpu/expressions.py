@@ -2,120 +2,26 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ggjit.graph import dtypes
 from ggjit.graph.dims import Expr, bounds, split_constant
 from ggjit.graph.dtypes import DType
-from ggjit.graph.ops.unary import GELU_TANH_CUBIC, GELU_TANH_SCALE
 from ggjit.graph.patterns import Pattern, Region, Uses
 from ggjit.graph.tensor import Tensor
+from ggjit.kernels.elementwise import ATTRS as ATTRS
+from ggjit.kernels.elementwise import LONGEST as LONGEST
+from ggjit.kernels.elementwise import emitters
 from ggjit.kernels.fusion import Formula
 from ggjit.kernels.gpu import functions
-from ggjit.kernels.gpu.ir import BOOL, I32
 from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import from_bits, to_bits
-from ggjit.kernels.gpu.wide import Element, Wide, converted, number, select
+from ggjit.kernels.gpu.wide import Element, Wide, number
 from ggjit.kernels.registry import YES, Support, no
 
-LONGEST = 32
-"""The most nodes in one expression: enough to hide memory traffic, and still quick to compile."""
-
-ATTRS = ("approximate",)
-
-
-def _is_bool(x: Element) -> bool:
-    return isinstance(x, Value) and x.type is BOOL
-
-
-def _comparison(compare: Callable[[Any, Any], Value]) -> Callable[[Any, Any], Value]:
-    """False beside a NaN, even if the shader's compiler assumes that there are none."""
-
-    def emit(a: Any, b: Any) -> Value:
-        holds = compare(a.to(I32), b.to(I32)) if _is_bool(a) else compare(a, b)
-        ordered: Value = holds & ~(a.is_nan() | b.is_nan()) if a.is_float else holds
-        return ordered
-
-    return emit
-
-
-equal, less, less_equal = map(_comparison, (operator.eq, operator.lt, operator.le))
-
-
-def _extreme(a: Any, b: Any, takes_b: Value) -> Any:
-    return select(takes_b | b.is_nan() if a.is_float else takes_b, b, a)
-
-
-def maximum(a: Any, b: Any) -> Any:
-    return _extreme(a, b, less(a, b))
-
-
-def minimum(a: Any, b: Any) -> Any:
-    return _extreme(a, b, less(b, a))
-
-
-def _relu(x: Any) -> Any:
-    return maximum(x, x - x if isinstance(x, Wide) else x.builder.constant(x.type, 0))
-
-
-def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
-    return functions.float_divmod(a, b) if a.is_float else functions.integer_divmod(a, b)
-
-
-def _gelu(x: Value, approximate: str) -> Value:
-    if approximate == "tanh":
-        return x * functions.sigmoid((x * x).fma(GELU_TANH_CUBIC, 1) * x * (2 * GELU_TANH_SCALE))
-    return x * functions.normal_cdf(x)
-
-
-def _on_floats(op: str) -> Callable[[Value], Value]:
-    return lambda x: x.apply(op) if x.is_float else x
-
-
-EMITTERS: dict[str, Callable[..., Any]] = {
-    "add": lambda a, b: a | b if _is_bool(a) else a + b,
-    "subtract": operator.sub,
-    "multiply": lambda a, b: a & b if _is_bool(a) else a * b,
-    "divide": operator.truediv,
-    "floor_divide": lambda a, b: _divmod(a, b)[0],
-    "remainder": lambda a, b: _divmod(a, b)[1],
-    "pow": lambda a, b: functions.power(a, b) if a.is_float else functions.integer_power(a, b),
-    "maximum": maximum,
-    "minimum": minimum,
-    "clip": lambda x, low, high: minimum(maximum(x, low), high),
-    "equal": equal,
-    "not_equal": lambda a, b: ~equal(a, b),
-    "less": less,
-    "less_equal": less_equal,
-    "greater": lambda a, b: less(b, a),
-    "greater_equal": lambda a, b: less_equal(b, a),
-    **dict.fromkeys(("logical_and", "bitwise_and"), operator.and_),
-    **dict.fromkeys(("logical_or", "bitwise_or"), operator.or_),
-    **dict.fromkeys(("logical_xor", "bitwise_xor"), operator.xor),
-    **dict.fromkeys(("logical_not", "bitwise_invert"), operator.invert),
-    "where": select,
-    "negative": operator.neg,
-    "abs": abs,
-    **{op: _on_floats(op) for op in ("floor", "ceil", "round")},
-    "relu": _relu,
-    "sqrt": functions.sqrt,
-    "rsqrt": lambda x: 1 / functions.sqrt(x),
-    "exp": functions.exp,
-    "log": functions.log,
-    "sin": lambda x: functions.sin_cos(x)[0],
-    "cos": lambda x: functions.sin_cos(x)[1],
-    "tanh": functions.tanh,
-    "erf": functions.erf,
-    "sigmoid": functions.sigmoid,
-    "silu": lambda x: x * functions.sigmoid(x),
-    "gelu": _gelu,
-    "astype": lambda x, dtype: converted(x, dtypes.as_dtype(dtype)),
-    **dict.fromkeys(("copy", "assign"), lambda x: x),
-}
+EMITTERS = emitters(functions)
 OPS = frozenset((*EMITTERS, "full"))
 _NARROW_ONLY = ("floor_divide", "remainder", "pow")
 

@@ -9,21 +9,35 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from math import inf, nan, pi
+from typing import Any
 
-from ggjit.kernels.gpu.ir import F32, I32, U32
+from ggjit.kernels import series
+from ggjit.kernels.gpu.ir import BOOL, F32, I32, U32
 from ggjit.kernels.gpu.values import Value
-from ggjit.kernels.gpu.wide import high_product
-from ggjit.kernels.series import LN2, LN2_HIGH, erfc_excess, polynomial, turns_per_radian
+from ggjit.kernels.gpu.wide import Element, high_product
+from ggjit.kernels.gpu.wide import converted as converted
+from ggjit.kernels.gpu.wide import select as select
+from ggjit.kernels.series import LN2, LN2_HIGH, turns_per_radian
 
 _SIGN, _INFINITY, _LEAST_NORMAL, _ONE = 0x80000000, 0x7F800000, 0x00800000, 0x3F800000
 
 
-def _fitted(x: Value, function: Callable[[float], float], low: float, high: float, degree: int) -> Value:
-    leading, *others = polynomial(function, low, high, degree)
-    total = x.builder.constant(F32, leading)
-    for coefficient in others:
-        total = total.fma(x, coefficient)
-    return total
+def is_bool(x: Element) -> bool:
+    return isinstance(x, Value) and x.type is BOOL
+
+
+def compared(compare: Callable[[Any, Any], Value], a: Any, b: Any) -> Value:
+    """False beside a NaN, even if the shader's compiler assumes that there are none."""
+    holds = compare(a.to(I32), b.to(I32)) if is_bool(a) else compare(a, b)
+    return holds & ~(a.is_nan() | b.is_nan()) if a.is_float else holds
+
+
+def floor(x: Value) -> Value:
+    return x.apply("floor")
+
+
+def rounded(x: Value) -> Value:
+    return x.apply("round")
 
 
 def _magnitude(x: Value) -> Value:
@@ -80,8 +94,7 @@ def exp(x: Value) -> Value:
 
 
 def _expm1(x: Value) -> Value:
-    small = x * _fitted(x, lambda r: math.expm1(r) / r, -0.35, 0.35, 5)
-    return (abs(x) < 0.35).select(small, quick_exp(x) - 1)
+    return (abs(x) < LN2 / 2).select(series.expm1_near_zero(x, 5), quick_exp(x) - 1)
 
 
 def _log_parts(x: Value) -> tuple[Value, Value]:
@@ -90,9 +103,7 @@ def _log_parts(x: Value) -> tuple[Value, Value]:
     root = 0x3F3504F3  # √½
     shifted = _magnitude(normal) + (_ONE - root)
     m = ((shifted & _LEAST_NORMAL - 1) + root).bitcast(F32)
-    s = (m - 1) / (m + 1)
-    series = _fitted(s * s, lambda z: 2 * math.atanh(z**0.5) / z**0.5, 0, 0.03, 3)
-    return ((shifted >> 23).to(I32) - is_tiny.select(277, 127)).to(F32), s * series
+    return ((shifted >> 23).to(I32) - is_tiny.select(277, 127)).to(F32), series.log_near_one(m, 3)
 
 
 def log(x: Value) -> Value:
@@ -128,29 +139,22 @@ def sigmoid(x: Value) -> Value:
     return (x < 0).select(small, 1) / (1 + small)
 
 
+def silu(x: Value) -> Value:
+    return x * sigmoid(x)
+
+
 def tanh(x: Value) -> Value:
     grown = _expm1((2 * abs(x)).at_most(20))
     return _keeping_nan(x, _with_sign(grown / (grown + 2), x))
 
 
-def _log_erfc(x: Value) -> Value:
-    a = abs(x).at_most(10)
-    return -a * (a + _fitted(2 / (2 + a) - 0.5, erfc_excess, 2 / 12 - 0.5, 0.5, 9))
-
-
 def erf(x: Value) -> Value:
-    return _keeping_nan(x, _with_sign(_expm1(_log_erfc(x)), x))
+    return _keeping_nan(x, _with_sign(_expm1(series.log_erfc(x)), x))
 
 
 def normal_cdf(x: Value) -> Value:
-    tail = (abs(x) > 13).select(0, quick_exp(_log_erfc(x * math.sqrt(0.5))) * 0.5)
+    tail = (abs(x) > 13).select(0, quick_exp(series.log_erfc(x * math.sqrt(0.5))) * 0.5)
     return (x < 0).select(tail, 1 - tail)
-
-
-def _sin_cos_near_zero(angle: Value) -> tuple[Value, Value]:
-    square, limit = angle * angle, (pi / 4) ** 2
-    sine = angle * _fitted(square, lambda z: math.sin(z**0.5) / z**0.5, 0, limit, 3)
-    return sine, _fitted(square, lambda z: math.cos(z**0.5), 0, limit, 4)
 
 
 def _quadrant_and_rest(turn: Value) -> tuple[Value, Value]:
@@ -158,16 +162,10 @@ def _quadrant_and_rest(turn: Value) -> tuple[Value, Value]:
     return quadrant, (turn - (quadrant << 30)).to(I32).to(F32) * (math.tau / 2**32)
 
 
-def _turned(quadrant: Value, angle: Value) -> tuple[Value, Value]:
-    sine, cosine = _sin_cos_near_zero(angle)
-    swapped = quadrant & 1 != 0
-    sine, cosine = swapped.select(cosine, sine), swapped.select(sine, cosine)
-    return (quadrant & 2 != 0).select(-sine, sine), (quadrant + 1 & 2 != 0).select(-cosine, cosine)
-
-
 def sin_cos_of_turn(turn: Value) -> tuple[Value, Value]:
     """Of a U32 that counts 2^-32ths of a turn."""
-    return _turned(*_quadrant_and_rest(turn))
+    quadrant, angle = _quadrant_and_rest(turn)
+    return series.turned(*series.sin_cos_near_zero(angle), quadrant)
 
 
 def sin_cos(x: Value) -> tuple[Value, Value]:
@@ -181,7 +179,9 @@ def sin_cos(x: Value) -> tuple[Value, Value]:
     m = bits & _LEAST_NORMAL - 1 | _LEAST_NORMAL
     quadrant, angle = _quadrant_and_rest(m * high + high_product(m, low))
     is_small = abs(x) < pi / 4
-    sine, cosine = _turned(is_small.select(0, quadrant), is_small.select(abs(x), angle))
+    sine, cosine = series.turned(
+        *series.sin_cos_near_zero(is_small.select(abs(x), angle)), is_small.select(0, quadrant)
+    )
     is_finite = bits < _INFINITY
     return is_finite.select(_is_negative(x).select(-sine, sine), nan), is_finite.select(cosine, nan)
 

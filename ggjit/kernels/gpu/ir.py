@@ -9,8 +9,8 @@ Each value is assigned once, and is visible to the end of the body that holds it
     eq ne lt le gt ge                       numbers                 of floats, `ne` is the negation of `eq`
     select                                  BOOL, if true, if false
     copy bitcast convert                    a value                 floats become integers by truncating, saturated
-    sqrt rsqrt exp2 log2 sin cos            F32                     as accurate as the hardware makes them
-    floor ceil round trunc                  F32                     `round` takes ties to even
+    sqrt rsqrt exp2                         F32                     as accurate as the hardware makes them
+    floor round                             F32                     `round` takes ties to even
     from_half                               U32                     the F32 of the float16 in its low bits
     to_half                                 F32                     the bits of the nearest float16, ties to even
     dot4                                    U32, U32, I32           adds the products of four signed bytes

@@ -26,7 +26,7 @@ def _operator(op: str, result: Type | None = None) -> Callable[[Value, Any], Val
 
 
 def _reflected(method: Callable[[Value, Any], Value]) -> Callable[[Value, float], Value]:
-    return lambda b, a: method(b.builder.constant(b.type, a), b)
+    return lambda b, a: method(b.like(a), b)
 
 
 class Value:
@@ -52,6 +52,9 @@ class Value:
     @property
     def is_float(self) -> bool:
         return self.type.is_float
+
+    def like(self, number: float) -> Value:
+        return self.builder.constant(self.type, number)
 
     def __add__(self, other: Number) -> Value:
         a, b = self.builder.alike(self, other)

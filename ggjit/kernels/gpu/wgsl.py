@@ -27,7 +27,7 @@ _SYMBOLS = {
     "gt": ">",
     "ge": ">=",
 }
-_CALLS = ("min", "max", "abs", "fma", "sqrt", "exp2", "log2", "sin", "cos", "floor", "ceil", "round", "trunc")
+_CALLS = ("min", "max", "abs", "fma", "sqrt", "exp2", "floor", "round")
 _EXPRESSIONS = {
     **{op: f"{{0}} {symbol} {{1}}" for op, symbol in _SYMBOLS.items()},
     **{op: f"{op}({{all}})" for op in (*_CALLS, "to_half", "dot4")},

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from ggjit.graph import dtypes
 from ggjit.graph.dims import Expr, Size, split_constant
 from ggjit.graph.dtypes import DType
+from ggjit.kernels.gpu.builder import Builder
 from ggjit.kernels.gpu.ir import BOOL, F32, I32, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.values import Index, Value
@@ -44,6 +45,9 @@ class Wide:
     @classmethod
     def select(cls, condition: Value, a: Wide, b: Wide) -> Wide:
         return cls(condition.select(a.low, b.low), condition.select(a.high, b.high))
+
+    def like(self, number: int) -> Wide:
+        return _constant(self.low.builder, number)
 
     def __add__(self, other: Wide) -> Wide:
         low = self.low + other.low
@@ -125,7 +129,7 @@ def number(k: KernelBuilder, value: Size | float, dtype: DType) -> Element:
     return _constant(k, int(value)) if dtype is dtypes.INT64 else k.constant(register_type(dtype), value)
 
 
-def _constant(k: KernelBuilder, value: int) -> Wide:
+def _constant(k: Builder, value: int) -> Wide:
     return Wide(k.constant(U32, value), k.constant(U32, value >> 32))
 
 

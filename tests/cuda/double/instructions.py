@@ -3,14 +3,12 @@
 A function is named by its opcode, takes the source operands in the manual's order, and returns the destinations.
 """
 
-import math
-
 from llvmlite import ir
 
 from ggjit.kernels.jit.values import F16, F32, I8, I16, I32, I64, VOID
 from tests.cuda.double.fibers import AT_BARRIER, DIVERGED, EXCHANGED, IN_WARP, PENDING, TOO_MANY_COPIES, WARP, Function
 
-IMPORTS = ("exp2f", "log2f", "sinf", "cosf")
+IMPORTS = ("exp2f",)
 PRODUCTS = {  # m, n, k and the operands' type
     "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32": (8, 8, 16, "s8"),
     "mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32": (16, 8, 16, "s8"),
@@ -30,11 +28,10 @@ def define(module):
     _define_arithmetic(module)
     _define_approximations(module)
     _define_copies(module)
-    for mode, source in (("bfly", lambda lane, b: lane ^ b), ("idx", lambda lane, b: b)):
-        with Function(module, f"ptx.shfl.sync.{mode}.b32", I32, [I32] * 4) as f:
-            value, b, clamp, members = f.parameters
-            f.require((clamp == 31) & (members == -1), DIVERGED)
-            f.ret(_exchange(f, [value])(source(_lane(f), b.to(I64)) & 31, 0).to(I32))
+    with Function(module, "ptx.shfl.sync.bfly.b32", I32, [I32] * 4) as f:
+        value, distance, clamp, members = f.parameters
+        f.require((clamp == 31) & (members == -1), DIVERGED)
+        f.ret(_exchange(f, [value])((_lane(f) ^ distance.to(I64)) & 31, 0).to(I32))
     for transposed in (False, True):
         _define_ldmatrix(module, transposed)
     for opcode, (m, n, k, kind) in PRODUCTS.items():
@@ -67,21 +64,10 @@ def _define_arithmetic(module):
     with Function(module, "ptx.dp4a.s32.s32", I32, [I32] * 3) as f:
         a, b, c = f.parameters
         f.ret((a.bitcast(I8).to(I32) * b.bitcast(I8).to(I32)).total() + c)
-    with Function(module, "ptx.prmt.b32", I32, [I32] * 3) as f:
-        a, b, selectors = (x.to(I64, unsigned=True) for x in f.parameters)
-        result = f.index(0)
-        for place in range(4):  # three bits pick a byte, and the fourth spreads its sign
-            selector = selectors >> 4 * place
-            byte = (a | b << 32) >> (selector & 7) * 8 & 255
-            result |= ((selector & 8) != 0).select((byte >> 7) * 255, byte) << 8 * place
-        f.ret(result)
 
 
 def _define_approximations(module):
     """Each is about as wrong as the manual allows, so that no kernel comes to rely on the host's accuracy."""
-
-    def coarse(x, step):
-        return (x / step).intrinsic("roundeven") * step
 
     def without_last_bit(x):
         return (x.bitcast(I32) & -2).bitcast(F32)
@@ -91,13 +77,6 @@ def _define_approximations(module):
         f.ret((power < 2.0**-126).select(0, power))
     with Function(module, "ptx.rsqrt.approx.f32", F32, [F32]) as f:
         f.ret(without_last_bit(1 / f.parameters[0].intrinsic("sqrt")))
-    for opcode, function, step in (("lg2", "log2f", 2.0**-22), ("sin", "sinf", 2.0**-20), ("cos", "cosf", 2.0**-20)):
-        with Function(module, f"ptx.{opcode}.approx.f32", F32, [F32]) as f:
-            x = f.parameters[0]
-            if opcode != "lg2":  # the hardware takes turns, not radians, and rounds them to float32
-                turns = x * (0.5 / math.pi)
-                x = (turns - turns.intrinsic("roundeven")) * (2 * math.pi)
-            f.ret(coarse(f.call(function, F32, x), step))
 
 
 def _define_copies(module):

@@ -8,7 +8,7 @@ from math import inf
 from ggjit.graph.dims import bounds, maximum, product, upper
 from ggjit.graph.ops.resizing import Coordinates
 from ggjit.graph.windows import Slide, slides_of
-from ggjit.kernels.gpu import expressions
+from ggjit.kernels.gpu.expressions import EMITTERS
 from ggjit.kernels.gpu.ir import F32, I32
 from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.launch import Launch
@@ -36,7 +36,7 @@ def pool_pixels(k: KernelBuilder, out: View, x: View, window: Sequence[Slide], i
             count.value += is_counted.to(I32)
             with k.when(is_inside):
                 value = plane[row, column]
-                result.value = result.value + value if is_mean else expressions.maximum(result.value, value)
+                result.value = result.value + value if is_mean else EMITTERS["maximum"](result.value, value)
     out[(image, channel, *place)] = result.value / count.value.to(F32) if is_mean else result.value
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ggjit.graph.dims import Shape, Size, product, same, upper
 from ggjit.graph.dtypes import BOOL, FLOAT32, INT32, INT64, DType, promote
 from ggjit.kernels.gpu import expressions, wide
-from ggjit.kernels.gpu.expressions import EMITTERS, Expression, equal, less
+from ggjit.kernels.gpu.expressions import EMITTERS, Expression
 from ggjit.kernels.gpu.ir import F32, I32
 from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.launch import Launch
@@ -79,7 +79,7 @@ class Fold(NamedTuple):
         x, y = self.value(a), self.value(b)
         if not self.finds_position:
             return self.partial(EMITTERS[_COMBINERS[self.op]](x, y), a[-1])
-        wins, ties = less(x, y) if self.op == "argmax" else less(y, x), equal(x, y)
+        wins, ties = EMITTERS["less" if self.op == "argmax" else "greater"](x, y), EMITTERS["equal"](x, y)
         if x.is_float:  # as in NumPy, the first NaN wins
             wins, ties = wins | y.is_nan() & ~x.is_nan(), ties | x.is_nan() & y.is_nan()
         return list(map((wins | ties & (b[-1] < a[-1])).select, b, a))
