@@ -30,6 +30,12 @@ TYPE_NAMES = {
 }  # fmt: skip
 
 
+class _Description(NamedTuple):
+    type_name: str
+    shape: tuple[int, ...]
+    offset: int  # within the data
+
+
 class _Header(NamedTuple):
     metadata: dict[str, Any]
     entries: list[Entry]
@@ -38,13 +44,15 @@ class _Header(NamedTuple):
 def read_gguf(path: Path, folder: Folder) -> Weights:
     metadata, entries = _read_header(path)
     count = metadata.get("split.count", 1)
+    if type(count) is not int or count < 0:
+        raise FormatError(f"{path}: split.count is {count!r}; it must be a number of shards")
     if count in (0, 1):  # llama.cpp writes 0 when it merges shards
         return Weights(path, entries, metadata)
     paths = shard_paths(path, folder)
     if len(paths) != count:
         raise FormatError(
             f"{path}: this is one of {count} shards, but its name does not lead to the others; "
-            f"it should end like -00001-of-{count!s:0>5}.gguf"
+            f"it should end like -00001-of-{count:05}.gguf"
         )
     shards = [_Header(metadata, entries) if other == path else _read_header(other) for other in paths]
     return _join(paths, shards)
@@ -57,7 +65,7 @@ def _join(paths: list[Path], shards: list[_Header]) -> Weights:
         for key, value in (expected | {"split.no": number}).items():
             if shard.metadata.get(key, value) != value:
                 raise FormatError(
-                    f"{path}: the shards do not belong together: {key} is {shard.metadata[key]}, not {value}"
+                    f"{path}: the shards do not belong together: {key} is {shard.metadata[key]!r}, not {value}"
                 )
     return Weights(paths[0], entries, shards[0].metadata)
 
@@ -71,11 +79,12 @@ def _read_header(path: Path) -> _Header:
     _check_version(path, version)
     tensor_count, key_count = reader.count("tensors"), reader.count("keys")
     metadata = _read_metadata(path, reader, key_count)
-    descriptions = _read_descriptions(path, reader, tensor_count)
-    start = reader.offset + -reader.offset % _alignment(path, metadata)
+    alignment = _alignment(path, metadata)
+    descriptions = _read_descriptions(path, reader, tensor_count, alignment)
+    start = reader.offset + -reader.offset % alignment
     entries = [
         Entry(path, file, name, type_name, shape, start + offset)
-        for name, (shape, type_name, offset) in descriptions.items()
+        for name, (type_name, shape, offset) in descriptions.items()
     ]
     return _Header(metadata, entries)
 
@@ -97,8 +106,7 @@ def _read_metadata(path: Path, reader: ValueReader, count: int) -> dict[str, Any
     return metadata
 
 
-def _read_descriptions(path: Path, reader: ValueReader, count: int) -> dict[str, tuple[tuple[int, ...], str, int]]:
-    """Each tensor's shape, type and offset within the data, by name."""
+def _read_descriptions(path: Path, reader: ValueReader, count: int, alignment: int) -> dict[str, _Description]:
     descriptions = {}
     for _ in range(count):
         name, rank = reader.string(), reader.uint32()
@@ -107,8 +115,13 @@ def _read_descriptions(path: Path, reader: ValueReader, count: int) -> dict[str,
         if rank > MAX_RANK:
             raise FormatError(f"{path}: tensor {name!r} has {rank:,} axes; the limit is {MAX_RANK}")
         shape = reader.numbers("Q", rank)[::-1]  # GGUF lists the innermost axis first
-        code = reader.uint32()
-        descriptions[name] = shape, TYPE_NAMES.get(code, f"GGUF type {code}"), reader.uint64()
+        code, offset = reader.uint32(), reader.uint64()
+        if offset % alignment:
+            raise FormatError(
+                f"{path}: tensor {name!r} has the offset {offset:,}, which is no multiple of {alignment}: "
+                "the file is damaged"
+            )
+        descriptions[name] = _Description(TYPE_NAMES.get(code, f"GGUF type {code}"), shape, offset)
     return descriptions
 
 

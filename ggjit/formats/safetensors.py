@@ -47,7 +47,7 @@ def read_index(path: Path, folder: Folder) -> Weights:
     weights = _join(path, [fetch_shard(shard, folder, path) for shard in sorted(set(shard_of.values()))])
     for name, shard in shard_of.items():
         if name not in weights:
-            raise FormatError(f"{path}: the index puts tensor {name!r} in {shard}, which lacks it")
+            raise FormatError(f"{path}: the index puts tensor {name!r} in {shard!r}, which lacks it")
     return weights
 
 

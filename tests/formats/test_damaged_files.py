@@ -66,6 +66,8 @@ REFUSALS = {
     "rank": (header(tensors=1) + string(b"w") + struct.pack("<I", 2**31), "axes; the limit is 16"),
     "shape": (header(tensors=1) + tensor([2**32, 2**32]), "tensor 'w' would end"),
     "offset": (header(tensors=1) + tensor([1], offset=2**64 - 32), "tensor 'w' would end"),
+    "unaligned offset": (header(tensors=1) + tensor([1], offset=4), "offset 4, which is no multiple of 32"),
+    "shard count": (header(keys=1) + key(STRING, string(b"\x1b[2J"), b"split.count"), r"is '\\x1b\[2J'; it must be"),
     "partial block": (header(tensors=1) + tensor([16, 2], kind=8), "rows of 16, but q8_0 comes in blocks of 32"),
     "repeated tensor": (header(tensors=2) + 2 * tensor([1]), "two tensors named 'w'"),
     "header length": (struct.pack("<Q", 2**50) + b"{}", "the header would end"),

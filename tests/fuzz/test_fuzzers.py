@@ -22,6 +22,7 @@ def output_of(module, *arguments):
     ("fuzzer", "device", "first", "count", "best"),
     [
         ("graphs", "reference", 0, 40, "computed"),
+        ("headers", "reference", 0, 500, "opened though damaged"),
         pytest.param("graphs", "cpu", 60, 60, "computed", marks=full),
         pytest.param("files", "reference", 0, 125, "generated", marks=full),
     ],
