@@ -12,6 +12,7 @@ import pytest
 import ggjit as gg
 import ggjit.models
 from ggjit.backends.mpi import messages
+from ggjit.backends.mpi.cluster import Cluster
 from ggjit.backends.mpi.link import Link
 from ggjit.scheduler.compiler import build_plan
 from ggjit.scheduler.options import Options
@@ -173,6 +174,24 @@ def test_what_is_dropped_here_is_freed_there():
     for _ in range(4):
         gc.collect()
         gg.compile(gg.tanh(gg.input("x", (SIMULATED_MEMORY // 12,))), devices=["mpi:3"])
+
+
+def test_the_thread_that_takes_answers_can_collect_garbage_while_another_waits_for_one(monkeypatch):
+    device = gg.device("mpi:1")
+    garbage, backend, x = [device.buffer_type.alloc_buffer(8)], device.init_backend(), gg.input("x", (2,))
+    slot = gg.alloc_tensors([x], device.buffer_type)[x]
+    gc.collect()
+    free, settle = device.free_memory, Cluster._settle
+
+    def collecting(cluster, *answer):
+        garbage.clear()
+        backend.close()  # as the finaliser of an interrupted plan does
+        settle(cluster, *answer)
+
+    backend.set_tensor_async(x, slot, np.zeros(8, np.uint8))
+    monkeypatch.setattr(Cluster, "_settle", collecting)
+    kept = device.buffer_type.alloc_buffer(3)
+    assert device.free_memory == free + 8 - kept.size
 
 
 def test_a_bad_option_is_the_ranks_error():

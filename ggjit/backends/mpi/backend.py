@@ -65,7 +65,7 @@ class RemoteEvent(Event):
 
 
 class RemoteBackend(Backend):
-    """Dropping a plan or closing an idle backend waits for nothing: the garbage collector does so on any thread."""
+    """Dropping a plan waits for nothing: the garbage collector does so on any thread."""
 
     device: RemoteDevice
 
@@ -195,6 +195,11 @@ class RemoteBackend(Backend):
                 self._latest = RemoteEvent()
                 raise
             self._latest = RemoteEvent()
+
+    def close(self) -> None:
+        """The collector may call this on the thread that takes the answers, which must not wait for one."""
+        if not self._cluster.is_current_thread():
+            self.synchronize()
 
     def _queued(self, job: Job, is_download: bool = False) -> Job:
         self._follow([job], [*self._latest.downloads, *[job] * is_download])

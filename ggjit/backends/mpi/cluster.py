@@ -116,6 +116,9 @@ class Cluster:
             self._due = time.monotonic() + _GATHERING_SECONDS
             self._link.wake()
 
+    def is_current_thread(self) -> bool:
+        return threading.current_thread() is self._thread
+
     def hurry(self) -> None:
         self._due = 0
         self._link.wake()

@@ -37,7 +37,7 @@ class RemoteDevice(Device):
         self.cluster, self.rank, self.served = cluster, rank, served
         self.name, self.type, self.label = f"mpi:{rank}", served.type, f"rank {rank} on {served.machine}"
         self.description = f"{served.name} on {served.machine}: {served.description}"
-        self.memory, self.ledger = served.memory // shares, Ledger(served.free_memory // shares)
+        self.memory, self.ledger = served.memory // shares, Ledger(self.label, served.free_memory // shares)
         self.speed = served.speed * served.threads / own_threads
         self.buffer_type = RemoteMemory(self, 0, self.name)
         self._memories = {0: self.buffer_type}

@@ -51,14 +51,22 @@ class RemoteWeights(PackedWeights):
 
 
 class Ledger:
-    """The bytes in all the buffers of one rank."""
+    """The bytes that one rank has left for buffers.
 
-    def __init__(self, free: int) -> None:
-        self.free = free
-        self.lock = Lock()
+    Nobody waits for a rank with the lock held: a buffer may be collected on the thread that takes the answers.
+    """
+
+    def __init__(self, label: str, free: int) -> None:
+        self.free, self._label, self._lock = free, label, Lock()
+
+    def take(self, size: int) -> None:
+        with self._lock:
+            if size > self.free:
+                raise OutOfMemoryError(f"{self._label} has {self.free:,} bytes free, and cannot give {size:,}")
+            self.free -= size
 
     def give_back(self, size: int) -> None:
-        with self.lock:
+        with self._lock:
             self.free += size
 
 
@@ -71,13 +79,14 @@ class RemoteMemory(BufferType):
         self._twins: dict[object, Twin] = {}
 
     def alloc_buffer(self, size: int) -> RemoteBuffer:
-        device, ledger = self.device, self.device.ledger
-        with ledger.lock:
-            if size > ledger.free:
-                raise OutOfMemoryError(f"{device.label} has {ledger.free:,} bytes free, and cannot give {size:,}")
-            (job := device.run(messages.Allocate(self.number, size))).wait()
-            buffer = RemoteBuffer(self, size, job)
-            ledger.free -= size
+        ledger = self.device.ledger
+        ledger.take(size)
+        try:
+            (job := self.device.run(messages.Allocate(self.number, size))).wait()
+        except BaseException:
+            ledger.give_back(size)
+            raise
+        buffer = RemoteBuffer(self, size, job)
         weakref.finalize(buffer, ledger.give_back, size)
         return buffer
 
