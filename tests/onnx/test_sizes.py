@@ -47,6 +47,17 @@ def test_one_plan_serves_every_size(nodes):
     check(proto, *({"x": normal(1, 2, size)} for size in (1, 2, 7, 8)), dims={"T": 8})
 
 
+@pytest.mark.parametrize("opset", [11, 18])
+def test_pixels_move_to_and_from_channels_in_opsets_that_do_not_spell_that_out(opset):
+    proto = model(
+        """g (float[1, 8, H, 3] x) => (float[?] y, float[?] z) {
+        y = DepthToSpace<blocksize = 2>(x)  shuffled = DepthToSpace<blocksize = 2, mode = "CRD">(x)
+        z = SpaceToDepth<blocksize = 2>(shuffled) }""",
+        opset,
+    )
+    check(proto, {"x": normal(1, 8, 1, 3)}, {"x": normal(1, 8, 4, 3)}, dims={"H": 4})
+
+
 def test_every_missing_bound_is_named():
     with pytest.raises(gg.ArgumentError, match=r"'batch'.*'rows'") as caught:
         gg.load_onnx(PAIR, {"n": 3})

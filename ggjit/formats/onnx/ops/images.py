@@ -1,4 +1,4 @@
-"""ONNX's convolution, pooling and resizing."""
+"""ONNX's convolution, pooling and resizing, and its moves between pixels and channels."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ggjit.graph.ops.convolution import conv1d, conv2d
 from ggjit.graph.ops.padding import pad
 from ggjit.graph.ops.pooling import avg_pool2d, max_pool2d
 from ggjit.graph.ops.resizing import Coordinates, as_fraction, resample
-from ggjit.graph.ops.views import expand_dims, squeeze
+from ggjit.graph.ops.views import expand_dims, permute_dims, squeeze
 from ggjit.graph.shapes import as_axes, as_shape, replaced
 from ggjit.graph.tensor import Tensor
 
@@ -121,6 +121,26 @@ def _rounds_up(ceil_mode: int, auto_pad: AutoPad) -> bool:
 
 converts("GlobalAveragePool")(lambda x: reductions.mean(x, range(2, x.ndim), keepdims=True))
 converts("GlobalMaxPool")(lambda x: reductions.max(x, range(2, x.ndim), keepdims=True))
+
+
+# The standard spells these two in other ops only from opset 28 on.
+@converts("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    batch, channels, height, width = x.shape
+    block, depth = (blocksize, blocksize), channels // blocksize**2
+    parts, order = ((*block, depth), (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ((depth, *block), (0, 1, 4, 2, 5, 3))
+    blocks = permute_dims(x.reshape((batch, *parts, height, width)), order)
+    return blocks.reshape((batch, depth, height * blocksize, width * blocksize))
+
+
+@converts("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = permute_dims(x.reshape((batch, channels, rows, blocksize, columns, blocksize)), order)
+    return blocks.reshape((batch, channels * blocksize**2, rows, columns))
+
 
 Transformation: TypeAlias = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric"
