@@ -33,6 +33,7 @@ class Sampler:
             check_integer("seed", self.seed, minimum=0)
         self._random = np.random.default_rng(self.seed)
 
+    @np.errstate(over="ignore")  # a gap that overflows is −inf, which rightly has no weight
     def pick(self, logits: NDArray[np.float32]) -> int:
         best = int(logits.argmax())  # a NaN wins, so one look finds it
         if not math.isfinite(logits[best]):

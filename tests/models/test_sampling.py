@@ -78,3 +78,9 @@ def test_a_nan_logit_is_an_error_not_a_token():
 def test_a_bad_option_is_named(name, value):
     with pytest.raises(ArgumentError, match=f"{name} is {value!r}; it must be"):
         Sampler(**{name: value})
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("top_k", [0, 2])
+def test_logits_at_the_ends_of_float32_draw_no_warning(top_k):
+    assert Sampler(top_k=top_k).pick(np.array([-3e38, 3e38, 0], np.float32)) == 1
