@@ -44,7 +44,9 @@ def decode_text(data: bytes, origin: str) -> str:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    return parse_json(read_bytes(path, MAX_JSON_BYTES), str(path))
+    if len(text := read_bytes(path, MAX_JSON_BYTES + 1)) > MAX_JSON_BYTES:
+        raise FormatError(f"{path}: the JSON passes the limit of {MAX_JSON_BYTES:,} bytes")
+    return parse_json(text, str(path))
 
 
 def parse_json(text: bytes, origin: str, *, unique_keys: bool = False) -> dict[str, Any]:

@@ -45,12 +45,8 @@ class Location:
 
     @cached_property
     def model_path(self) -> Path:
-        return self.require(self.model_name)
-
-    def require(self, name: str) -> Path:
-        path = self.folder.fetch(name)
-        if path is None:
-            raise self.lacks(f"the model needs {name} beside its weights, but has none")
+        if not (path := self.folder.fetch(self.model_name)):
+            raise self.lacks(f"{self.model_name} is no longer there")
         return path
 
     def lacks(self, what: str) -> NotFoundError:
@@ -73,7 +69,9 @@ def locate(path_or_repo: str | os.PathLike[str]) -> Location:
         raise NotFoundError(f"{label}: this is a broken link, a pipe or a device, not a file or folder")
     named = _REPOSITORY.fullmatch(label) if isinstance(path_or_repo, str) else None
     if not named or named["repo"].lower().endswith(_FILE_SUFFIXES):
-        raise NotFoundError(f"{label}: there is no such file or folder")
+        is_bare = _REPOSITORY.fullmatch(f"owner/{label}") and not label.lower().endswith(_FILE_SUFFIXES)
+        hint = "; a hub repository is named as owner/name" if is_bare else ""
+        raise NotFoundError(f"{label}: there is no such file or folder{hint}")
     repository = open_repository(named["repo"])
     if not named["tag"]:
         return Location(label, repository)

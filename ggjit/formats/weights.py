@@ -92,10 +92,16 @@ class Weights(Mapping[str, Tensor]):
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._entries:
-            raise MissingTensorError(f"{self._path}: there is no tensor named {name!r}")
+            raise MissingTensorError(f"{self._path}: there is no tensor named {name!r}{self._suggestion(name)}")
         if name not in self._constants:
             self._constants.setdefault(name, self._entries[name].constant())  # of two threads, one wins
         return self._constants[name]
+
+    def _suggestion(self, name: object) -> str:
+        import difflib
+
+        nearest = difflib.get_close_matches(str(name), self._entries, n=1, cutoff=0.8)
+        return f"; the nearest is {nearest[0]!r}" if nearest else ""
 
     def __contains__(self, name: object) -> bool:
         return name in self._entries

@@ -115,5 +115,8 @@ class Checkpoint:
 
 def _quantized_dtype(name: str | None) -> DType | None:
     if name is not None and name not in ENCODABLE:
-        raise ArgumentError(f"quantize is {name!r}; it must be one of {', '.join(ENCODABLE)}")
+        raise ArgumentError(
+            f"quantize is {name!r}; it must be one of {', '.join(ENCODABLE)}. "
+            "Other formats come ready-made in GGUF files, as in owner/name-GGUF:Q4_K_M"
+        )
     return None if name is None else as_dtype(name)

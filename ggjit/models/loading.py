@@ -52,8 +52,8 @@ def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
     """Loads the tokenizer of anything that `load` accepts, or a tokenizer.json on its own."""
     location = locate(path)
     name = location.file_name or "tokenizer.json"
-    if name.lower().endswith(".json") and not name.endswith(".index.json") and location.folder.fetch(name):
-        return JsonTokenizer(location.require(name), location.folder)
+    if name.lower().endswith(".json") and not name.endswith(".index.json") and (found := location.folder.fetch(name)):
+        return JsonTokenizer(found, location.folder)
     tokenizer = _find_tokenizer(Source(location))
     if tokenizer is None:
         raise location.lacks("there is no tokenizer.json, and no vocabulary in the model")

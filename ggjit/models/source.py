@@ -32,4 +32,9 @@ class Source:
     def settings(self) -> Settings:
         if self.is_gguf:
             return Settings(self.location.label, self.weights.metadata)
-        return Settings(self.location.label, read_json(self.location.require("config.json")))
+        if not (path := self.location.folder.fetch("config.json")):
+            raise self.location.lacks(
+                "a language model needs config.json beside its weights, but this has none; "
+                "gg.load_weights reads the tensors alone"
+            )
+        return Settings(self.location.label, read_json(path))

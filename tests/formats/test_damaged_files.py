@@ -122,6 +122,13 @@ def test_a_header_past_the_limits_is_refused_though_the_file_has_room(path, star
         gg.load_weights(path)
 
 
+def test_json_past_the_limit_is_not_taken_for_cut_off(path, monkeypatch):
+    monkeypatch.setattr("ggjit.formats.files.MAX_JSON_BYTES", 10)
+    path.write_text('{"weight_map": {}}')
+    with pytest.raises(FormatError, match="passes the limit of 10 bytes"):
+        gg.load_weights(path)
+
+
 def test_big_endian_gguf_is_named(path):
     write_gguf(path, {"w": np.ones(8, np.float32)}, endianess=gguf.GGUFEndian.BIG)
     with pytest.raises(FormatError, match="big-endian"):

@@ -96,6 +96,8 @@ def test_a_missing_name_is_a_key_error_that_names_the_file(path):
     with pytest.raises(KeyError, match=r"^/.*model\.gguf: there is no tensor named 'absent'$") as caught:
         weights["absent"]
     assert isinstance(caught.value, gg.Error)
+    with pytest.raises(KeyError, match="'matrix2'; the nearest is 'matrix'"):
+        weights["matrix2"]
 
 
 @pytest.mark.parametrize("name", [name for name in TYPE_NAMES.values() if hasattr(gguf.quants, name.upper())])

@@ -58,11 +58,17 @@ def test_what_is_not_a_name_is_refused(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["modle.gguf", "modle", "models/x.GGUF", "./models/x", "a/b/c", "~/x", "a b/c", Path("models/x")]
+    "name", ["modle.gguf", "models/x.GGUF", "./models/x", "a/b/c", "~/x", "a b/c", Path("models/x")]
 )
 def test_a_mistyped_path_never_reaches_the_hub(hub, name):
     with pytest.raises(NotFoundError, match=r"there is no such file or folder$"):
         gg.load_weights(name)
+    assert not hub.listed
+
+
+def test_a_repository_without_its_owner_gets_a_hint(hub):
+    with pytest.raises(NotFoundError, match="no such file or folder; a hub repository is named as owner/name"):
+        gg.load_weights("SmolLM2-135M")
     assert not hub.listed
 
 

@@ -96,7 +96,10 @@ def open_model(path_or_proto: str | os.PathLike[str] | onnx.ModelProto) -> Model
     if isinstance(path_or_proto, onnx.ModelProto):
         return Model(path_or_proto, "load_onnx")
     if not isinstance(path_or_proto, str | os.PathLike):
-        raise ArgumentError(f"load_onnx: expected a path or a ModelProto, not a {type(path_or_proto).__name__}")
+        raise ArgumentError(
+            f"load_onnx: expected a path or a ModelProto, not a {type(path_or_proto).__name__}; "
+            "a PyTorch module becomes one through torch.onnx.export"
+        )
     label = os.fsdecode(path_or_proto)
     path = Path(os.path.expanduser(label)).absolute()
     if not os.path.isfile(path):
