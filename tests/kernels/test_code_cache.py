@@ -4,6 +4,9 @@ import sys
 
 import pytest
 
+import ggjit as gg
+from ggjit.kernels.jit import cache
+
 SCRIPT = """
 import sys
 from ggjit.kernels.jit import llvm
@@ -50,3 +53,29 @@ def test_eight_processes_fill_one_cache_at_once(run_python, tmp_path):
     assert [process.wait(120) for process in processes] == [0] * 8
     assert len(list(tmp_path.iterdir())) == 2
     assert int(run_python(SCRIPT, GGJIT_CACHE_DIR=str(tmp_path))) == 0
+
+
+def test_the_entries_used_longest_ago_are_pruned_and_no_other_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_MOST_BYTES", 3 * 4096)
+    read_lately, written_lately, old, litter = (digit * 40 for digit in "abcd")
+    times = {
+        f"{read_lately}.o": (900, 100),
+        f"{written_lately}.s": (100, 800),
+        f"{old}.o": (500, 500),
+        f"{litter}.o.x1_z.tmp": (400, 400),
+        "mine.o": (1, 1),
+    }
+    for name, read_and_written in times.items():
+        (tmp_path / name).write_bytes(b"code")
+        os.utime(tmp_path / name, read_and_written)
+    new = "0" * 40  # a name that sets off pruning
+    cache._write(tmp_path / f"{new}.o", b"code")
+    assert {path.stem for path in tmp_path.iterdir()} == {new, read_lately, written_lately, "mine"}
+
+
+def test_a_new_number_as_an_operand_needs_no_new_kernel():
+    x = gg.input("x", (3,))
+    plans = [gg.compile(x - rate * gg.clip(x, -rate, rate), devices=["cpu"]) for rate in (0.5, 0.25)]
+    first, second = (plan.steps[0].work[0].key(None) for plan in plans)
+    assert first == second
+    assert [plan(x=[1, 1, 1])[0] for plan in plans] == [0.75, 0.9375]

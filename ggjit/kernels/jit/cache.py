@@ -10,6 +10,7 @@ import collections
 import contextlib
 import hashlib
 import os
+import re
 import sys
 import tempfile
 import time
@@ -24,6 +25,8 @@ from ggjit.kernels.jit import llvm
 
 _PACKAGE = Path(__file__).parents[2]
 _CHECKSUM_BYTES = 32
+_MOST_BYTES, _BLOCK_BYTES = 128 << 20, 4096  # on disk, where a file takes whole blocks
+_OUR_FILE = re.compile(r"[0-9a-f]{40}\.[os](\.\w+\.tmp)?")  # the folder may also hold a user's
 
 _loaded: weakref.WeakValueDictionary[str, llvm.Library] = weakref.WeakValueDictionary()
 _recent: collections.deque[llvm.Library] = collections.deque(maxlen=256)  # keeps dropped plans' code loaded
@@ -55,7 +58,7 @@ def _read(path: Path) -> bytes | None:
 def _write(path: Path, code: bytes) -> None:
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, temporary = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
+        handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.", suffix=".tmp")
         try:
             with os.fdopen(handle, "wb") as file:
                 file.write(_checksum(path.name, code) + code)
@@ -63,6 +66,29 @@ def _write(path: Path, code: bytes) -> None:
         except BaseException:
             os.unlink(temporary)
             raise
+        # A name is as good as random, so this happens once for each MiB written, by whichever processes.
+        if int(path.name[:5], 16) < _on_disk(len(code)):
+            _prune(path.parent)
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
+
+
+def _prune(folder: Path) -> None:
+    """Deletes the entries that were used longest ago. It needs no lock: a reader gets a whole entry, or none."""
+    entries = []
+    with os.scandir(folder) as files:
+        for file in (file for file in files if _OUR_FILE.fullmatch(file.name)):
+            with contextlib.suppress(OSError):  # another process was quicker
+                status = file.stat()
+                entries.append((max(status.st_atime, status.st_mtime), status.st_size, file.path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += _on_disk(size)
+        if total > _MOST_BYTES:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
 
 
 def listing(source: str, machine: llvm.Machine, language: str) -> str:
