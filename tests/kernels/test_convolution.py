@@ -170,6 +170,14 @@ def test_long_sums_of_equal_terms_keep_the_bound(channels, taps):
     checked([gg.conv2d(gg.input("x", x.shape), w)], {"x": x})
 
 
+@pytest.mark.full
+def test_a_patch_that_winograd_computes_again_keeps_the_bound():
+    x = np.full((1, 2048, 18, 18), 0.7)
+    x[0, 0, ::4, ::4] = np.nan
+    y = gg.conv2d(gg.input("x", x.shape), np.broadcast_to(normal(48, 1, 1, 1), (48, 2048, 3, 3)))
+    assert kernels(checked([y], {"x": x})) == ["winograd"]
+
+
 @pytest.mark.parametrize(("batch", "channels", "count"), [(0, 2, 3), (2, 0, 3), (2, 3, 0)])
 def test_empty_axes(batch, channels, count):
     x = normal(batch, channels, 4, 4)

@@ -19,7 +19,7 @@ from ggjit.kernels.cpu.convolution.transforms import on_both_axes
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.cpu.products.blocking import even_share
-from ggjit.kernels.jit.values import F32, Index, Value
+from ggjit.kernels.jit.values import F64, Index, Value
 
 _BAND_FILTERS = 32  # on Zen 3, 16 and 64 are up to 10% slower
 
@@ -99,12 +99,12 @@ def _redo_directly(
     """The transforms spread a NaN or an infinity over a whole patch. The definition keeps it to its windows."""
     lanes, (height, width) = Lanes(0, k.lanes), map(k.size, x.shape[1:])
     for place in k.range(patches.transforms.outputs**2):
-        (i, j), total = divmod(place, patches.transforms.outputs), k.variable(F32, 0, k.lanes)
+        (i, j), total = divmod(place, patches.transforms.outputs), k.accumulator(F64)
         for tap in k.range(9):
             down, across = divmod(tap, 3)
             row, column = patches.down.source(top + i, down), patches.across.source(left + j, across)
             inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
             for channel in k.range(patches.channels):
                 value = inside.select(x[channel, inside.select(row, 0), inside.select(column, 0)], 0)
-                total.value += weights.moved_last(0).at(channel, down, across).gather(picks, lanes) * value
+                total.add(weights.moved_last(0).at(channel, down, across).gather(picks, lanes) * value, lanes)
         results[i, j, lanes] = total.value

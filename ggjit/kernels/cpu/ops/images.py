@@ -18,6 +18,8 @@ from ggjit.kernels.jit.values import F32, F64, Index, Value
 from ggjit.kernels.registry import Match, register_kernel
 from ggjit.kernels.selection import Selection
 
+_MOST_FLOAT32_TAPS = 256  # equal terms all round one way, so a longer sum in float32 could break the error bound
+
 
 def _taps(k: KernelBuilder, slide: Slide) -> Iterable[Index]:
     """A few are unrolled, so that their places are worked out once for all channels."""
@@ -41,18 +43,17 @@ def _taps_within(slide: Slide, output: Value, start: Index, stop: Index) -> Valu
 
 
 def average_pool(k: KernelBuilder, out: View, x: View, down: Slide, across: Slide, counts_padding: bool) -> None:
+    wide = F32 if down.taps * across.taps <= _MOST_FLOAT32_TAPS else F64
     for at in each_pixel(k, out, down.taps * across.taps):
-        total = k.variable(F32, 0, k.lanes)
+        total = k.accumulator(wide)
         for i in k.range(down.taps):
-            in_row = k.variable(F32, 0, k.lanes)
             for j in k.range(across.taps):
-                in_row.value += at.read_padded(x, down.source(at.row, i), across.source(at.column, j), 0)
-            total.value += in_row.value
+                total.value += at.read_padded(x, down.source(at.row, i), across.source(at.column, j), 0).to(wide)
         rows, columns = (
             _taps_within(slide, output, -slide.before * counts_padding, k.size(size + slide.after * counts_padding))
             for slide, output, size in zip((down, across), (at.row, at.column), x.shape[2:], strict=True)
         )
-        at.write(out, total.value / (rows * columns))
+        at.write(out, total.value.to(F32) / (rows * columns))
 
 
 @register_kernel("max_pool2d", "avg_pool2d", name="pool", backend="cpu", supports=no_float64)
