@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ggjit.errors import BoundsError, Error
 from ggjit.graph.cases import Case
-from ggjit.graph.dims import Size, product
+from ggjit.graph.dims import Size, product, upper
 from ggjit.graph.layout import Layout
 
 if TYPE_CHECKING:
@@ -24,6 +24,14 @@ class Guard(NamedTuple):
     margin: Size
     error: type[Error]
     message: str
+
+
+def checked(node: Tensor) -> Tensor:
+    """The node, unless one of its guards fails at every size."""
+    for guard in node._definition.guards(node) if node._definition.guards else ():
+        if upper(guard.margin) < 0:
+            raise guard.error(guard.message)
+    return node
 
 
 class IndexRange(NamedTuple):

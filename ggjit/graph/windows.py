@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ggjit.errors import ArgumentError, ShapeError
-from ggjit.graph.dims import Shape, Size, is_size, minimum, positive_part, upper
+from ggjit.graph.dims import Shape, Size, is_size, minimum, positive_part
 from ggjit.graph.op import Guard
 from ggjit.graph.tensor import Tensor
 
@@ -101,15 +101,6 @@ def window_guards(node: Tensor) -> Iterator[Guard]:
             f"{node.op}: in shape {shape}, the size {size} with its padding is less than the window's {slide.reach}"
         )
         yield Guard(slide.outputs(size, ceil_mode) - 1, ShapeError, message)
-
-
-def checked(node: Tensor) -> Tensor:
-    """The node, unless one of its guards fails at every size."""
-    assert node._definition.guards
-    for guard in node._definition.guards(node):
-        if upper(guard.margin) < 0:
-            raise guard.error(guard.message)
-    return node
 
 
 def output_sizes(sizes: Shape, window: Sequence[Slide], ceil_mode: bool = False) -> Shape:

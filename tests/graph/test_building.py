@@ -111,6 +111,8 @@ BAD_BUILDS = [
     (lambda: gg.set_rows(CACHE, [0], floats(2, 2, 4)), ValueError, "cannot be broadcast"),
     (lambda: gg.assign(gg.state((2,), "int32"), floats(2)), TypeError, "cannot store float32"),
     (lambda: bool(floats() > 0), ValueError, "no value while the graph is built"),
+    (lambda: gg.stack([np.ones((2, 3)), np.ones((3, 3))]), ValueError, r"stack: the shapes \(2, 3\) and \(3, 3\)"),
+    (lambda: gg.sum(floats(3), dtype="q4_0"), TypeError, "sum: .*q4_0"),
     (lambda: (floats(3) + 1).numpy(), ValueError, "depends on the inputs"),
     (lambda: gg.Graph([floats(3), floats(4)]), ValueError, "two different inputs have one name"),
     (lambda: gg.Graph(np.ones(3)), ValueError, "must be tensors"),

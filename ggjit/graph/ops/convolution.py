@@ -11,7 +11,7 @@ from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.cases import Case, N, floats, weights
 from ggjit.graph.dims import Size, dims_in, product, same
 from ggjit.graph.dtypes import Array, promote
-from ggjit.graph.op import op
+from ggjit.graph.op import checked, op
 from ggjit.graph.operands import TensorLike, as_floats
 from ggjit.graph.ops.indexing import stack
 from ggjit.graph.ops.padding import pad
@@ -21,7 +21,6 @@ from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import (
     Padding,
     PerAxis,
-    checked,
     margins,
     output_sizes,
     per_axis,

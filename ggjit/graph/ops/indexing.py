@@ -8,7 +8,7 @@ import numpy as np
 
 from ggjit.errors import ShapeError
 from ggjit.graph.cases import Case, N, bools, floats, ints, weights
-from ggjit.graph.dims import Size
+from ggjit.graph.dims import Size, same
 from ggjit.graph.dtypes import QUANTIZED, promote
 from ggjit.graph.op import IndexRange, op
 from ggjit.graph.operands import TensorLike, as_indices, as_tensor, plain, unify
@@ -75,7 +75,13 @@ def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0) -> Tensor:
 
 def stack(arrays: Sequence[TensorLike], /, axis: int = 0) -> Tensor:
     """Joins tensors of one shape along a new axis."""
-    return concat([expand_dims(part, axis) for part in _parts("stack", arrays)], axis)
+    parts = _parts("stack", arrays)
+    first = parts[0].shape
+    axis = as_axis("stack", axis, first, extra=1)
+    for part in parts:
+        if not same(part.shape, first):
+            raise ShapeError(f"stack: the shapes {first} and {part.shape} differ")
+    return concat([expand_dims(part, axis) for part in parts], axis)
 
 
 def _parts(op: str, arrays: Sequence[TensorLike]) -> list[Tensor]:

@@ -12,14 +12,13 @@ from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.cases import Case, N, bools, floats, ints
 from ggjit.graph.dims import Size, as_size, is_size, lower, maximum, positive_part, same, upper
 from ggjit.graph.dtypes import Array
-from ggjit.graph.op import Guard, op
+from ggjit.graph.op import Guard, checked, op
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.ops import arithmetic, unary
 from ggjit.graph.ops.creation import arange, full
 from ggjit.graph.ops.indexing import concat, take
 from ggjit.graph.shapes import replaced
 from ggjit.graph.tensor import Tensor
-from ggjit.graph.windows import checked
 
 Widths = tuple[tuple[Size, Size], ...]
 """For each axis, how much is added before it and after it."""

@@ -14,7 +14,7 @@ from ggjit.errors import ArgumentError
 from ggjit.graph.cases import Case, N, floats
 from ggjit.graph.dims import Size, product
 from ggjit.graph.dtypes import FLOAT32, Array, promote
-from ggjit.graph.op import op
+from ggjit.graph.op import checked, op
 from ggjit.graph.operands import TensorLike
 from ggjit.graph.ops import arithmetic, reductions
 from ggjit.graph.ops.convolution import as_images, batched_like
@@ -26,7 +26,6 @@ from ggjit.graph.windows import (
     Padding,
     PerAxis,
     Slide,
-    checked,
     margins,
     output_sizes,
     per_axis,

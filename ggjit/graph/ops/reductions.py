@@ -10,9 +10,9 @@ import numpy as np
 
 from ggjit.errors import ShapeError
 from ggjit.graph.cases import Case, N, bools, floats, ints
-from ggjit.graph.dims import Size, product, upper
-from ggjit.graph.dtypes import BOOL, INT64, Array, DType, floating
-from ggjit.graph.op import Guard, op
+from ggjit.graph.dims import Size, product
+from ggjit.graph.dtypes import BOOL, INT64, Array, DType, DTypeLike, floating, plain_dtype
+from ggjit.graph.op import Guard, checked, op
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.shapes import Axes, as_axes
 from ggjit.graph.tensor import Tensor
@@ -20,6 +20,12 @@ from ggjit.graph.tensor import Tensor
 
 class Reduction(Protocol):
     def __call__(self, x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor: ...
+
+
+class Total(Protocol):
+    def __call__(
+        self, x: TensorLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+    ) -> Tensor: ...
 
 
 def reduced_count(node: Tensor) -> Size:
@@ -31,27 +37,40 @@ def _not_empty(node: Tensor) -> Iterator[Guard]:
     yield Guard(reduced_count(node) - 1, ShapeError, message)
 
 
+def _node(name: str, x: Tensor, axis: Axes, keepdims: bool, dtype: DType) -> Tensor:
+    axes = tuple(sorted(as_axes(name, axis, x.shape)))
+    shape = tuple(1 if a in axes else size for a, size in enumerate(x.shape) if keepdims or a not in axes)
+    return checked(Tensor(name, [x], shape, dtype, axis=axes, keepdims=bool(keepdims)))
+
+
+def _define(build: Callable[..., Tensor], name: str, details: str = "", **definition: Any) -> None:
+    build.__name__ = build.__qualname__ = name
+    build.__doc__ = f"The `{name}` along some axes, or along all of them.{details}"
+    op(flops=lambda node: product(node.inputs[0].shape), **definition)(build)
+
+
 def _reduction(
     name: str, evaluate: Callable[..., Any], result: Callable[[DType], DType], cases: Sequence[Case], **definition: Any
 ) -> Reduction:
     def build(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         x = plain(x)
-        axes = tuple(sorted(as_axes(name, axis, x.shape)))
-        shape = tuple(1 if a in axes else size for a, size in enumerate(x.shape) if keepdims or a not in axes)
-        node = Tensor(name, [x], shape, result(x.dtype), axis=axes, keepdims=bool(keepdims))
-        for guard in definition.get("guards", lambda node: ())(node):
-            if upper(guard.margin) < 0:
-                raise guard.error(guard.message)
-        return node
+        return _node(name, x, axis, keepdims, result(x.dtype))
 
-    build.__name__ = build.__qualname__ = name
-    build.__doc__ = f"The `{name}` along some axes, or along all of them."
-    define = op(evaluate=evaluate, cases=cases, flops=lambda node: product(node.inputs[0].shape), **definition)
-    return define(build)
+    _define(build, name, evaluate=evaluate, cases=cases, **definition)
+    return build
 
 
-def _widened(dtype: DType) -> DType:
-    return dtype if dtype.kind == "float" else INT64
+def _total(name: str, evaluate: Callable[..., Any], cases: Sequence[Case]) -> Total:
+    def build(x: TensorLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tensor:
+        if dtype is not None:
+            target = plain_dtype(name, dtype)
+            return build(plain(x).astype(target), axis, keepdims=keepdims).astype(target)
+        x = plain(x)
+        return _node(name, x, axis, keepdims, x.dtype if x.dtype.kind == "float" else INT64)
+
+    details = "\n\nIntegers and booleans give int64. With a `dtype`, `x` is converted first, and the result has it."
+    _define(build, name, details, evaluate=evaluate, cases=cases)
+    return build
 
 
 def _position(find: Callable[..., Array]) -> Callable[..., Array]:
@@ -79,10 +98,9 @@ _EXTREMES = [
 ]
 _TRUTHS = [Case(bools(N, 3), -1), Case(ints(2, 37, low=0, high=2), 0)]
 
-sum = _reduction(
+sum = _total(
     "sum",
     np.sum,
-    _widened,
     [
         Case(floats(N, 67), -1),
         Case(floats(7, N, 19), (0, 1), keepdims=True),
@@ -97,7 +115,7 @@ sum = _reduction(
     ],
 )
 mean = _reduction("mean", _mean, floating, [Case(floats(N, 67), -1), Case(floats(N, 19), 0), Case(ints(5, 7))])
-prod = _reduction("prod", np.prod, _widened, [Case(floats(N, 19), -1), Case(ints(5, 19), 0)])
+prod = _total("prod", np.prod, [Case(floats(N, 19), -1), Case(ints(5, 19), 0)])
 max = _reduction("max", np.max, lambda dtype: dtype, _EXTREMES, guards=_not_empty)
 min = _reduction("min", np.min, lambda dtype: dtype, _EXTREMES[:3], guards=_not_empty)
 argmax = _reduction("argmax", _position(np.argmax), lambda dtype: INT64, _EXTREMES, guards=_not_empty)

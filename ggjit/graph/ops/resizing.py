@@ -13,14 +13,13 @@ from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.cases import Case, N, floats
 from ggjit.graph.dims import Shape, Size, maximum
 from ggjit.graph.dtypes import FLOAT32, Array, promote
-from ggjit.graph.op import Guard, op, per_element
+from ggjit.graph.op import Guard, checked, op, per_element
 from ggjit.graph.operands import TensorLike, as_float, as_floats
 from ggjit.graph.ops import arithmetic
 from ggjit.graph.ops.creation import arange
 from ggjit.graph.ops.indexing import take
 from ggjit.graph.shapes import as_shape
 from ggjit.graph.tensor import Tensor
-from ggjit.graph.windows import checked
 
 Coordinates = tuple[Size, Size, Size]
 """(step, start, scale): output `i` lies at `(i * step + start) / scale` in the input, or at the nearer end of it.

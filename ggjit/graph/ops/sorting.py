@@ -15,8 +15,8 @@ from ggjit.graph.bundles import Bundle, Result
 from ggjit.graph.cases import Case, N, floats, ints
 from ggjit.graph.custom import computed_as
 from ggjit.graph.dims import Size, as_size, is_size, lower, product, upper
-from ggjit.graph.dtypes import INT64, Array
-from ggjit.graph.op import Guard, op
+from ggjit.graph.dtypes import INT64, Array, DTypeLike, plain_dtype
+from ggjit.graph.op import Guard, checked, op
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.ops.views import permute_dims
 from ggjit.graph.shapes import as_axis
@@ -92,9 +92,7 @@ def top_k(x: TensorLike, /, k: Size, *, axis: int = -1, largest: bool = True) ->
     rows = _rows("top_k", x, axis)
     shape = (*rows.shape[:-1], k)
     node = Bundle("top_k", [rows], [Result(shape, rows.dtype), Result(shape, INT64)], k=k, largest=bool(largest))
-    for guard in _has_enough(node):
-        if upper(guard.margin) < 0:
-            raise guard.error(guard.message)
+    checked(node)
     values, indices = node.unpacked()
     return _swapped("top_k", values.astype(x.dtype), axis), _swapped("top_k", indices, axis)
 
@@ -110,8 +108,11 @@ def top_k(x: TensorLike, /, k: Size, *, axis: int = -1, largest: bool = True) ->
     ],
     flops=lambda node: 64 * product(node.shape),  # each sum waits for the last
 )
-def cumsum(x: TensorLike, /, axis: int | None = None) -> Tensor:
-    """Running sums along an axis, which only a vector may leave out. Integers and booleans give int64."""
+def cumsum(x: TensorLike, /, axis: int | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Running sums along an axis, which only a vector may leave out. For the dtype, see `sum`."""
+    if dtype is not None:
+        target = plain_dtype("cumsum", dtype)
+        return cumsum(plain(x).astype(target), axis).astype(target)
     x = plain(x)
     if axis is None and x.ndim > 1:
         raise ShapeError(f"cumsum: shape {x.shape} has several axes; say which, with axis=")
