@@ -12,6 +12,7 @@ from tests.fuzz.programs import DIMS, Program, data
 
 MOST_ELEMENTS = 1 << 19  # a graph with a larger node is compiled, but not called
 MOST_FLOPS = 1 << 26
+PRODUCTS = ("matmul", "linear", "conv1d", "conv2d")
 ROUNDING = {"float64": 2**-48, "float32": 2**-21, "float16": 2**-10, "bfloat16": 2**-7}
 
 
@@ -100,6 +101,12 @@ def _differs(got, want, slack):
         return ~(close | (got == want) | (np.isnan(got) & np.isnan(want)) | (slack == np.inf))
 
 
+def _is_near_overflow(values):
+    """A term of a product may then be infinite in float32, though it is finite in the oracle's float64."""
+    sizes = np.abs(values.astype(float))
+    return ((sizes > 1e37) & (sizes < np.inf)).any()
+
+
 def _uncertainty(graph, leaves, sizes, position, want):
     """How far rounding can move each value: some multiple of how far noise in every node's operands does.
 
@@ -121,6 +128,8 @@ def _uncertainty(graph, leaves, sizes, position, want):
                     values[node] = strided(values[node.base].reshape(-1), node.layout, sizes)
                 elif node.is_leaf:
                     values[node] = np.array(node._values() if node.op == "constant" else leaves[node], order="C")
+                elif node.op in PRODUCTS and any(_is_near_overflow(values[x]) for x in node.inputs):
+                    return np.inf
                 else:
                     try:
                         values[node] = evaluate(node, [noisy(x, values[x]) for x in node.inputs], sizes)

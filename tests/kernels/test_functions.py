@@ -66,3 +66,13 @@ def test_every_16_bit_float_converts_exactly_and_ties_round_to_even(narrow, isa)
     values = np.concatenate([wide, ties, np.nextafter(ties, 0), np.nextafter(ties, ties * 2), VALUES])
     got = compute(lambda x: x.astype(narrow), isa, values)
     np.testing.assert_array_equal(got.astype(np.float32), values.astype(narrow).astype(np.float32))
+
+
+def test_a_last_vector_with_one_element_compiles(run_python):
+    """LLVM would end the process on a shuffle that gave that one lane."""
+    script = """
+    for size in (1, 17):
+        plan = gg.compile(gg.gelu(gg.input("x", (size,))), devices=["cpu"])
+        assert np.allclose(plan(x=np.ones(size)), 0.8413447)
+    """
+    run_python(script)

@@ -151,7 +151,8 @@ class View:
         if lanes is None:
             pointer.store(stored)
         elif lanes.live and same(stride, 1):
-            pointer.store(stored.splat(lanes.count)[: lanes.live])
+            whole = stored.splat(lanes.count)
+            pointer.store(whole[0] if lanes.live == 1 else whole[: lanes.live])
         else:
             self._spread(pointer, lanes, stride).store(stored.splat(lanes.count), lanes.mask)
 

@@ -201,12 +201,14 @@ class Value:
         """A scalar in every lane. A vector stays as it is."""
         if lanes is None or self.lanes is not None:
             return self
-        empty = ir.Constant(vector(self.element, 1), ir.Undefined)
-        return self._new(self.builder.ir.insert_element(empty, self.ir, I32(0))).shuffle([0] * lanes)
+        empty = ir.Constant(vector(self.element, lanes), ir.Undefined)
+        first = self._new(self.builder.ir.insert_element(empty, self.ir, I32(0)))
+        return first if lanes == 1 else first.shuffle([0] * lanes)
 
     def shuffle(self, order: Iterable[int], other: Value | None = None) -> Value:
         """Picks lanes by number; those of `other` are numbered after this vector's."""
         picks = [I32(lane) for lane in order]
+        assert len(picks) > 1, "LLVM 22 can end the process on a shuffle that gives one lane; take a scalar"
         mask = ir.Constant(vector(I32, len(picks)), picks)
         return self._new(self.builder.ir.shuffle_vector(self.ir, (self if other is None else other).ir, mask))
 
@@ -219,15 +221,16 @@ class Value:
         return self._new(self.builder.ir.extract_element(self.ir, I32(lanes)))
 
     def halves(self) -> tuple[Value, Value]:
+        """Those of two lanes are scalars."""
         half = (self.lanes or 1) // 2
-        return self[:half], self[half:]
+        return (self[0], self[1]) if half == 1 else (self[:half], self[half:])
 
     def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
         """Combines all lanes into a scalar, as a tree. The lane count is a power of two."""
-        value = self
-        while value.lanes != 1:
+        value = self[0] if self.lanes == 1 else self
+        while value.lanes:
             value = combine(*value.halves())
-        return value[0]
+        return value
 
     def total(self) -> Value:
         return self.fold(lambda a, b: a + b)

@@ -20,6 +20,7 @@ from ggjit.kernels.cpu.expressions import Expression, is_fusable, no_float64
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.launch import Launch, temporary
 from ggjit.kernels.cpu.memory import Lanes, View, in_memory_order, merged_axes, register_type
+from ggjit.kernels.cpu.products.blocking import even_share
 from ggjit.kernels.fusion import Instruction
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.values import F64, Index, Value, bit_width
@@ -28,6 +29,8 @@ from ggjit.kernels.selection import Selection
 
 _PIECE = 1 << 14  # a long reduction with few results is cut into pieces of about this many elements
 _FEW_RESULTS = 256
+_STRIP_COLUMNS, _STRIP_ROWS = 1024, 8  # on Zen 3, 256 × 16 is a quarter slower, and 32 whole columns up to thrice
+_FEW_STRIPS, _STRIP_PIECE, _MOST_STRIP_PIECES = 8, 256, 64  # so few are cut into pieces of at least so many rows
 
 Partial = tuple[Value, ...]
 """A running result. For `argmax` and `argmin` it is the best value and its position."""
@@ -53,6 +56,11 @@ class Fold(NamedTuple):
     def finds_position(self) -> bool:
         return self.op.startswith("arg")
 
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        """Of a partial result."""
+        return (self.dtype, self.position) if self.finds_position else (self.dtype,)
+
     def start(self, k: KernelBuilder, lanes: int) -> Partial:
         element = register_type(self.dtype)
         most = inf if self.dtype.kind == "float" else 2 ** (bit_width(element) - 1) - 1
@@ -72,7 +80,7 @@ class Fold(NamedTuple):
         return wins.select(b[0], a[0]), wins.select(b[1], a[1])
 
     def across_lanes(self, partial: Partial) -> Partial:
-        while partial[0].lanes != 1:
+        while partial[0].lanes:
             low, high = zip(*(part.halves() for part in partial), strict=True)
             partial = self.combine(low, high)
         return partial
@@ -130,6 +138,11 @@ class _Running:
     def partial(self) -> Partial:
         return tuple(part.value for part in self.parts)
 
+    @partial.setter
+    def partial(self, values: Partial) -> None:
+        for part, value in zip(self.parts, values, strict=True):
+            part.value = value
+
     def absorb(self, leaves: Sequence[Value], position: Value, lanes: Lanes) -> None:
         fold = self.job.fold
         value = self.job.expression.evaluate(self.k, leaves, lanes.count).to(register_type(fold.dtype))
@@ -171,40 +184,65 @@ def reduce_along(k: KernelBuilder, out: View, job: Reduction, leaves: Sequence[V
             for lanes in k.vector_range(length, vector):
                 position = (lanes + offset).indices(k) + row * length
                 running.absorb([view[lanes + offset] for view in views], position, lanes)
-        result = running.finished(job.fold.across_lanes(running.partial))[0]
+        result = running.finished(job.fold.across_lanes(running.partial))
         target.advanced(piece * k.size(job.results))[(*index, *[0] * (1 + len(inner)))] = result
 
 
 def reduce_across(k: KernelBuilder, out: View, job: Reduction, leaves: Sequence[View]) -> None:
-    """When memory runs along a kept axis: each lane makes a result of its own."""
+    """When memory runs along a kept axis: each lane makes a result of its own.
+
+    A unit is a strip of columns. It goes across a few rows at a time, and its partial results wait in scratch.
+    """
     (target, *sources), rank = job.align(out, leaves)
     (*outer, width), (first, *inner) = target.shape[:rank], target.shape[rank:]
     vector = 4 * k.lanes if upper(width) >= 4 * k.lanes and not job.fold.finds_position else 2 * k.lanes
-    elements = product((ceil_div(first, job.pieces), *inner, vector))
+    strip = vector * even_share(upper(ceil_div(width, vector)), _STRIP_COLUMNS // vector)
+    waiting = [k.scratch(dtype, strip) for dtype in job.fold.dtypes]
+    elements = product((ceil_div(first, job.pieces), *inner, strip))
     work = {"flops": elements * (job.expression.flops + 2), "bytes": elements * 4 * len(leaves)}
     target, *sources = (view.moved_last(rank - 1) for view in (target, *sources))
-    for piece, *index, column in k.parallel(job.pieces, *outer, ceil_div(width, vector), **work):
+    for piece, *index, column in k.parallel(job.pieces, *outer, ceil_div(width, strip), **work):
         start, count = _piece(k, piece, job.pieces, first)
-        left, columns = k.span(column, vector, width)
-        rows = k.size(product(inner))
-        for lanes in k.vector_range(columns, vector):
-            running = _Running(k, job, vector)
-            for row in k.range(start * rows, (start + count) * rows):
-                running.absorb([source.at(*index).row(row)[lanes + left] for source in sources], row, lanes)
-            results = target.advanced(piece * k.size(job.results)).at(*index).row(0)
-            results[lanes + left] = running.finished(running.partial)
+        left, columns = k.span(column, strip, width)
+        first_row, last_row = (k.index(end * k.size(product(inner))) for end in (start, start + count))
+        results = target.advanced(piece * k.size(job.results)).at(*index).row(0)
+        for top in k.range(first_row, last_row.at_least(first_row + 1), _STRIP_ROWS):
+            bottom = (top + _STRIP_ROWS).at_most(last_row)
+            for lanes in k.vector_range(columns, vector):
+                running, whole = _Running(k, job, vector), Lanes(lanes.start, vector)
+                with k.when(top > first_row):
+                    running.partial = tuple(part[whole] for part in waiting)
+                for row in k.range(top, bottom):
+                    running.absorb([source.at(*index).row(row)[lanes + left] for source in sources], row, lanes)
+                with k.when(bottom < last_row):
+                    for part, value in zip(waiting, running.partial, strict=True):
+                        part[whole] = value
+                with k.when(bottom == last_row):
+                    results[lanes + left] = running.finished(running.partial)
+
+
+def _runs_across(job: Reduction, leaves: Sequence[Tensor]) -> bool:
+    layouts = [leaf.layout._broadcast_to(job.shape) for leaf in leaves] or [Layout._dense(job.shape)]
+    order = in_memory_order(layouts, range(len(job.shape)))
+    return bool(order) and order[-1] not in job.axes
+
+
+def _pieces(job: Reduction, leaves: Sequence[Tensor]) -> int:
+    """How many to cut it into, so that there are units enough for the threads."""
+    count, results = upper(product(job.shape[axis] for axis in job.axes)), upper(job.results)
+    if job.fold.finds_position:
+        return 1
+    if _runs_across(job, leaves) and results <= _FEW_STRIPS * _STRIP_COLUMNS:
+        return min(count // _STRIP_PIECE, count * results // _PIECE, _MOST_STRIP_PIECES)
+    return count // _PIECE if results <= _FEW_RESULTS else 1
 
 
 def _launch(out: Tensor, job: Reduction, leaves: Sequence[Tensor]) -> Launch:
-    layouts = [leaf.layout._broadcast_to(job.shape) for leaf in leaves] or [Layout._dense(job.shape)]
-    order = in_memory_order(layouts, range(len(job.shape)))
-    across = order and order[-1] not in job.axes
-    return Launch(reduce_across if across else reduce_along, out, job, leaves)
+    return Launch(reduce_across if _runs_across(job, leaves) else reduce_along, out, job, leaves)
 
 
 def _launches(out: Tensor, job: Reduction, leaves: Sequence[Tensor]) -> list[Launch]:
-    pieces = upper(product(job.shape[axis] for axis in job.axes)) // _PIECE
-    if pieces < 2 or upper(job.results) > _FEW_RESULTS or job.fold.finds_position:
+    if (pieces := _pieces(job, leaves)) < 2:
         return [_launch(out, job, leaves)]
     partials = temporary((pieces, job.results), job.fold.dtype)
     return [
