@@ -149,6 +149,10 @@ class Expr:
     __eq__ = _comparison("==", operator.eq)
     __ne__ = _comparison("!=", operator.ne)
 
+    def at(self, sizes: Sizes) -> int:
+        """Its value, given those of the Dims by name."""
+        return int(evaluate(self, checked_sizes([self], sizes)))
+
     def __neg__(self) -> Size:
         return _multiply(self, -1)
 
@@ -369,6 +373,17 @@ def evaluate(size: Size, sizes: Mapping[str, Any], positive: Any = lambda x: x *
                     term = term * sizes[variable.text]
         total = total + term
     return total
+
+
+def checked_sizes(needed: Iterable[object], sizes: Sizes | None) -> Sizes:
+    """`sizes`, once it is known to hold a value within bounds for each Dim in `needed`."""
+    sizes = sizes or {}
+    for dim in dims_in(needed):
+        if dim.name not in sizes:
+            raise ShapeError(f"no size is given for Dim {dim.name!r}")
+        if not dim.min <= sizes[dim.name] <= dim.max:
+            raise ShapeError(f"Dim {dim.name!r} is {sizes[dim.name]}, outside its bounds {dim._bounds}")
+    return sizes
 
 
 def resolve(value: Any, sizes: Sizes) -> Any:

@@ -15,7 +15,7 @@ from ggjit.backends.event import Event
 from ggjit.graph.dtypes import Array
 from ggjit.graph.tensor import Tensor
 from ggjit.locks import Lock
-from ggjit.scheduler.execution import Around, Frame, Runner, Stage
+from ggjit.scheduler.execution import Frame, Runner, Stage
 from ggjit.scheduler.signature import Live
 from ggjit.scheduler.variant import Variant
 
@@ -25,9 +25,18 @@ class Call:
     variant: Variant
     arrays: list[Array]
     live: Live
-    around: Around | None
     result: Any
     future: Future[Any] = field(default_factory=Future)
+
+
+def finished(work: Callable[[], Any]) -> Future[Any]:
+    """A future of some work that is done at once."""
+    future: Future[Any] = Future()
+    try:
+        future.set_result(work())
+    except Exception as error:
+        future.set_exception(error)
+    return future
 
 
 class _Baton:
@@ -108,7 +117,7 @@ class Pipeline:
         try:
             try:
                 if is_wanted:
-                    runner.run(call.arrays, call.live, _relay(runner, theirs, ours, call.around))
+                    runner.run(call.arrays, call.live, _relay(runner, theirs, ours))
             finally:
                 for baton in theirs.values():
                     baton.take()
@@ -127,7 +136,7 @@ class Pipeline:
             call.future.set_result(call.result)
 
 
-def _relay(runner: Runner, theirs: _Batons, ours: _Batons, inner: Around | None) -> Callable[[Stage], None]:
+def _relay(runner: Runner, theirs: _Batons, ours: _Batons) -> Callable[[Stage], None]:
     last_user = {state: stage for stage in runner.stages for state in stage.states}
     committed = {state for state, _, _ in runner.commits}
 
@@ -136,10 +145,7 @@ def _relay(runner: Runner, theirs: _Batons, ours: _Batons, inner: Around | None)
         for state in written:
             if state in theirs:
                 theirs[state].take()
-        if inner:
-            inner(stage)
-        else:
-            stage.guarded(stage.issue)
+        stage.guarded(stage.issue)
         if written:
             event = stage.guarded(stage.backend.event_record)
             for state in written:

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, Never
 import numpy as np
 
 from ggjit.backends.timing import Trace
-from ggjit.buffers.bindings import checked_sizes
 from ggjit.errors import ArgumentError, OutOfMemoryError, ShapeError, require_type
-from ggjit.graph.dims import Dim, Sizes
+from ggjit.graph.dims import Dim, Sizes, checked_sizes
 from ggjit.graph.graph import Graph
 from ggjit.graph.state import State
 from ggjit.locks import Lock
@@ -65,6 +64,8 @@ class Plan:
         self._locks = [Lock(), *(state._lock for state in states)]  # one order for all plans, so no deadlock
         self._is_watched = bool(options.callback or options.after_step)
         self._latest: tuple[Live | None, Runner] = None, self._frames[0].runners[self._variants[0]]
+        self._caller: object = None
+        """The lock that a running call holds. A forked child has other locks, and so no such call."""
         self._pipeline: Pipeline | None = None
         self._submitting = Lock()
 
@@ -120,9 +121,15 @@ class Plan:
             for lock in self._locks:
                 lock.native.acquire()
                 held.append(lock.native)
-            runner.run(arrays + results, live, around)
-            if runner.commits:
-                runner.commit()
+            if self._caller is held[0]:  # only its own thread gets this far: in a callback, or a signal handler
+                raise ArgumentError("a plan cannot be called from within one of its own calls; compile another")
+            try:
+                self._caller = held[0]
+                runner.run(arrays + results, live, around)
+                if runner.commits:
+                    runner.commit()
+            finally:
+                self._caller = None
         finally:
             for native in held:
                 native.release()
@@ -132,21 +139,18 @@ class Plan:
         """Starts a call on a snapshot of the inputs, and gives a future of its outputs.
 
         Calls overlap where they are on different devices, and have the effects on state that they would have
-        one after another.
+        one after another. A plan with a callback finishes the call first, so that the callback can read state.
         """
-        from ggjit.scheduler.pipeline import Call, Pipeline
+        from ggjit.scheduler.pipeline import Call, Pipeline, finished
 
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"submit: expected a dict of arrays by name, not a {type(inputs).__name__}")
         arrays, live = self._signature.read(inputs)
+        if self._is_watched:
+            return finished(lambda: self._call(arrays, live, self._watcher()))
         results = live.new_results()
-        call = Call(
-            self._best(live.sizes),
-            [array.copy() for array in arrays] + results,
-            live,
-            self._watcher() if self._is_watched else None,
-            self.graph._shaped_like_outputs(results),
-        )
+        snapshots = [array.copy() for array in arrays]
+        call = Call(self._best(live.sizes), snapshots + results, live, self.graph._shaped_like_outputs(results))
         with self._submitting:
             if self._pipeline is None or self._pipeline.process != os.getpid():
                 self._add_frames()
@@ -154,9 +158,9 @@ class Plan:
         return self._pipeline.submit(call)
 
     def _add_frames(self) -> None:
-        """One for each device, as far as memory allows. A callback sees one call at a time."""
+        """One for each device, as far as memory allows."""
         devices = {split.device for variant in self._variants for split in variant.splits}
-        while len(self._frames) < len(devices) and not self._is_watched:
+        while len(self._frames) < len(devices):
             if self._needs.excess(self._room, len(self._frames) + 1):
                 return
             try:

@@ -50,3 +50,19 @@ def test_a_value_cannot_be_read_after_its_callback():
 def test_two_inputs_of_one_name_are_one_input_under_a_callback():
     y = gg.input("x", (2,)) + gg.input("x", (2,))
     assert gg.compile(y, devices=["reference"], callback=lambda node, read: None)(x=[1, 2]).tolist() == [2, 4]
+
+
+def test_a_callback_cannot_call_its_own_plan():
+    inner = [[1]]
+    plan = gg.compile(gg.tanh(X) + X, devices=["reference"], callback=lambda node, read: inner and plan(x=inner.pop()))
+    with pytest.raises(gg.ArgumentError, match="within one of its own calls"):
+        plan(x=[0, 0])
+    assert plan(x=[0, 0]).tolist() == [0, 0]
+
+
+def test_the_callback_of_a_submitted_call_can_read_state():
+    count, seen = gg.state(()), []
+    update = gg.assign(count, count + 1)
+    plan = gg.compile(count, update, devices=["reference"], callback=lambda node, read: seen.append(count.numpy()))
+    assert [plan.submit({}).result(30) for _ in range(2)] == [0, 1]
+    assert (seen[0], seen[-1]) == (0, 1)
