@@ -6,24 +6,32 @@ import contextlib
 import importlib
 import os
 import pkgutil
+import re
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from ggjit.errors import warn
 from ggjit.locks import Lock
 
 PLUGIN_GROUP = "ggjit.plugins"
 PLUGIN_INTERFACE = 1
-"""Goes up when a plug-in written for the last one could misbehave."""
+"""A later release may add an interface, but must go on loading plug-ins that were written for this one."""
 
 problems: dict[str, str] = {}
 """By name, why a module or a plug-in did not load."""
 
 _loaded: set[str] = set()
 _lock = Lock()
-_plugins_registrations: ContextVar[list[Registration] | None] = ContextVar("registrations", default=None)
+
+
+class _Plugin(NamedTuple):
+    package: str
+    registrations: list[Registration]
+
+
+_starting: ContextVar[_Plugin | None] = ContextVar("plugin", default=None)
 
 
 class Registration:
@@ -31,8 +39,8 @@ class Registration:
 
     def __init__(self, undo: Callable[[], None]) -> None:
         self._undo: Callable[[], None] | None = undo
-        if (made := _plugins_registrations.get()) is not None:
-            made.append(self)
+        if plugin := _starting.get():
+            plugin.registrations.append(self)
 
     def undo(self) -> None:
         undo, self._undo = self._undo, None
@@ -46,6 +54,16 @@ class Registration:
         self.undo()
 
 
+def is_plugin_starting() -> bool:
+    return _starting.get() is not None
+
+
+def may_know(function: Callable[..., object]) -> bool:
+    """Whether the code that is registering something can know of a function. A plug-in knows only its own."""
+    plugin = _starting.get()
+    return plugin is None or plugin.package == str(function.__module__).partition(".")[0]
+
+
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
@@ -55,7 +73,7 @@ def load_package(package: str) -> None:
     with _lock:
         if package in _loaded:
             return
-        token = _plugins_registrations.set(None)  # ours stay, even if a failing plug-in caused the import
+        token = _starting.set(None)  # ours stay, even if a failing plug-in caused the import
         try:
             for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
                 try:
@@ -64,7 +82,7 @@ def load_package(package: str) -> None:
                     problems[module.name] = describe(error)
                     warn(f"{module.name} failed to load: {problems[module.name]}")
         finally:
-            _plugins_registrations.reset(token)
+            _starting.reset(token)
         _loaded.add(package)
 
 
@@ -115,7 +133,7 @@ def _may_hold_plugins(place: str) -> bool:
 def _start(entry: Any) -> str | None:
     """Loads one plug-in, or says why it cannot be."""
     made: list[Registration] = []
-    token = _plugins_registrations.set(made)
+    token = _starting.set(_Plugin(re.split(r"[.:]", entry.value)[0].strip(), made))
     try:
         plugin = entry.load()
         interface = getattr(plugin, "GGJIT_INTERFACE", None)
@@ -126,7 +144,7 @@ def _start(entry: Any) -> str | None:
     except (Exception, SystemExit) as error:
         reason = describe(error)
     finally:
-        _plugins_registrations.reset(token)
+        _starting.reset(token)
     for registration in reversed(made):
         registration.undo()
     return reason

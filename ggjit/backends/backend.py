@@ -43,8 +43,12 @@ class Backend(ABC):
 
     @property
     def guid(self) -> uuid.UUID:
-        """The same for all backends of one kind."""
-        return uuid.uuid5(uuid.NAMESPACE_OID, f"{type(self).__module__}.{type(self).__qualname__}")
+        """Tells which implementation this is, whatever its device is called, in any process and any release.
+
+        A backend can know its peers by it, and tuning or code that it keeps on disk can be filed under it.
+        """
+        package = type(self).__module__.partition(".")[0]  # its modules may move
+        return uuid.uuid5(uuid.NAMESPACE_OID, f"{package}.{type(self).__qualname__}")
 
     @abstractmethod
     def graph_compute(self, graph: Graph | Split, bindings: Bindings, sizes: Sizes | None = None) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from ggjit.backends import costs
 from ggjit.buffers.buffer import Buffer, BufferType
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 _LARGE_BATCH = 32
 
 
-class Capabilities(NamedTuple):
+@dataclass(frozen=True)
+class Capabilities:
     asynchronous: bool
     host_buffer: bool
     buffer_from_host: bool

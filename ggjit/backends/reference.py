@@ -11,9 +11,9 @@ from ggjit.backends.device import Device
 from ggjit.backends.registry import register_backend
 from ggjit.backends.split import Split
 from ggjit.backends.timing import Log, Span
-from ggjit.buffers.bindings import Bindings, checked_sizes
+from ggjit.buffers.bindings import Bindings
 from ggjit.cgroups import total_memory
-from ggjit.graph.dims import Sizes
+from ggjit.graph.dims import Sizes, checked_sizes
 from ggjit.graph.dtypes import Array
 from ggjit.graph.evaluation import evaluate
 from ggjit.graph.graph import Graph

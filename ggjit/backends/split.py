@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from ggjit.backends.device import Device
 from ggjit.graph.dims import Dim, dims_in
 from ggjit.graph.tensor import Tensor
 
 
-class Candidate(NamedTuple):
+@dataclass(frozen=True)
+class Candidate:
     """A device that a step did not go to."""
 
     device: str

@@ -11,7 +11,7 @@ from ggjit.buffers.buffer import Buffer, BufferType
 from ggjit.buffers.host import HostBuffer
 from ggjit.errors import ArgumentError, OutOfMemoryError, ShapeError, require_type
 from ggjit.graph.arrays import convert, decode, raw_bytes
-from ggjit.graph.dims import Sizes, dims_in, evaluate, resolve
+from ggjit.graph.dims import Sizes, checked_sizes, evaluate, resolve
 from ggjit.graph.dtypes import Array
 from ggjit.graph.evaluation import strided
 from ggjit.graph.graph import Graph
@@ -67,8 +67,9 @@ class Bindings(Mapping[Tensor, Slot]):
         flat = slot.buffer.get_tensor(tensor._home, live_bytes(tensor._home, sizes), slot.offset)
         return strided(flat, tensor.layout, sizes).copy()
 
-    def array(self, tensor: Tensor, sizes: Sizes) -> Array:
+    def array(self, tensor: Tensor, sizes: Sizes | None = None) -> Array:
         """A tensor in a host buffer as an array over its memory; or, if it is quantised, over its values."""
+        sizes = sizes or checked_sizes([tensor.layout, tensor._home.shape], sizes)
         slot = self[tensor]
         if not isinstance(slot.buffer, HostBuffer) or not slot.buffer.type.is_host:
             raise ArgumentError(f"{tensor} lies in {slot.buffer}, which the host cannot read in place")
@@ -80,17 +81,6 @@ def live_bytes(tensor: Tensor, sizes: Sizes) -> int:
     if not sizes:
         return tensor.max_bytes
     return tensor.dtype.nbytes(math.prod([evaluate(size, sizes) for size in tensor.shape]))
-
-
-def checked_sizes(needed: Iterable[object], sizes: Sizes | None) -> Sizes:
-    """`sizes`, once it is known to hold a value within bounds for each Dim in `needed`."""
-    sizes = sizes or {}
-    for dim in dims_in(needed):
-        if dim.name not in sizes:
-            raise ShapeError(f"no size is given for Dim {dim.name!r}")
-        if not dim.min <= sizes[dim.name] <= dim.max:
-            raise ShapeError(f"Dim {dim.name!r} is {sizes[dim.name]}, outside its bounds {dim._bounds}")
-    return sizes
 
 
 def aligned(size: int, alignment: int) -> int:

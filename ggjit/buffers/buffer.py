@@ -21,7 +21,7 @@ class BufferType(ABC):
     max_size: int = sys.maxsize
     """The most bytes that one buffer can have."""
     is_host: bool = False
-    """Whether its buffers have `memory`, in which tensors lie as NumPy would lay them."""
+    """Whether its buffers are host arrays, as `buffer_from_host` makes them, with tensors in NumPy's layout."""
 
     @abstractmethod
     def alloc_buffer(self, size: int) -> Buffer:

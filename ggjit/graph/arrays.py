@@ -29,7 +29,9 @@ def allocating(what: str, size: int) -> Iterator[None]:
 def as_array(what: str, data: Any) -> Array:
     """An array of numbers from an array, nested lists, a number or a DLPack tensor."""
     try:
-        if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
+        if hasattr(data, "requires_grad") and hasattr(data, "detach"):
+            data = _from_pytorch(data)
+        elif hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
             data = np.from_dlpack(data)
         array = np.asarray(data)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
@@ -39,6 +41,12 @@ def as_array(what: str, data: Any) -> Array:
     if array.dtype.kind not in "biuf" and array.dtype.name != BFLOAT16.name:
         raise DTypeError(f"{what}: expected numbers that fit in 64 bits, got {array.dtype} values")
     return array
+
+
+def _from_pytorch(tensor: Any) -> Any:
+    """It gives NumPy neither a parameter nor bfloat16 as they are."""
+    tensor = tensor.detach()
+    return np.asarray(tensor.float()).astype(BFLOAT16.dtype) if str(tensor.dtype) == "torch.bfloat16" else tensor
 
 
 def convert(what: str, data: Any, dtype: DType) -> Array:

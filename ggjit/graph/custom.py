@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ggjit import discovery
 from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.bundles import Bundle, Result, results_of
 from ggjit.graph.dims import Expr, Size, product, upper
@@ -17,6 +18,9 @@ from ggjit.graph.op import OPS, Op
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.shapes import as_shape
 from ggjit.graph.tensor import Tensor
+
+PREFIX = "custom."
+"""Sets a user's op apart from a built-in one of its name, so that a release can add any op and break no program."""
 
 
 class _Node(Tensor):
@@ -46,11 +50,14 @@ def work(function: ArrayFunction, node: Tensor) -> Size:
     return max(map(product, shapes), key=upper) * function.flops
 
 
+def op_named(name: str) -> str:
+    """The op that a user means: their own, if it has a built-in one's name. Another's plug-in means the built-in."""
+    own = OPS.get(PREFIX + name)
+    return own.name if own and own.function and discovery.may_know(own.function.python) else name
+
+
 def define(name: str, rule: Callable[..., Any], function: ArrayFunction) -> Op:
-    if name in OPS and OPS[name].function is None:
-        raise ArgumentError(
-            f"custom_op: {name} is a built-in op; choose another name, or give it a kernel with register_kernel"
-        )
+    op = PREFIX + name if name in OPS and OPS[name].function is None else name
     wanted = _keywords(rule, function.attributes)
 
     def build(*operands: TensorLike, **given: Any) -> Any:
@@ -78,8 +85,8 @@ def define(name: str, rule: Callable[..., Any], function: ArrayFunction) -> Op:
     build.__name__ = build.__qualname__ = name
     build.__doc__, build.__module__ = function.python.__doc__, function.python.__module__
     defaults = {each: _plain_data(name, each, value) for each, value in function.defaults.items()}
-    definition = Op(name, build, function=function, defaults=defaults, flops=lambda node: work(function, node))
-    OPS[name] = definition
+    definition = Op(op, build, function=function, defaults=defaults, flops=lambda node: work(function, node))
+    OPS[op] = definition
     return definition
 
 

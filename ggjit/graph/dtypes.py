@@ -88,7 +88,7 @@ def _find(spec: Any) -> DType | None:
         return _BY_NAME.get(spec.lower())
     if isinstance(spec, type | np.dtype):
         return _BY_NAME.get(np.dtype(spec).name)
-    return None
+    return _BY_NAME.get(str(spec).removeprefix("torch.")) if type(spec).__module__ == "torch" else None
 
 
 def as_dtype(spec: DTypeLike) -> DType:

@@ -39,7 +39,8 @@ def as_tensors(what: str, tensors: Any) -> tuple[Tensor, ...]:
     found = (tensors,) if isinstance(tensors, Tensor) or not isinstance(tensors, Iterable) else tuple(tensors)
     for tensor in found:
         if not isinstance(tensor, Tensor):
-            raise GraphError(f"Graph: {what} must be tensors, not {type(tensor).__name__}")
+            hint = "; jit compiles a function, and load_onnx reads an exported model" * callable(tensor)
+            raise GraphError(f"Graph: {what} must be tensors, not {type(tensor).__name__}{hint}")
     return found
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ggjit.graph.dims import Shape, Size, exact_quotient, product, same, upper
+from ggjit.graph.dims import Shape, Size, Sizes, checked_sizes, exact_quotient, product, resolve, same, upper
 
 
 class Layout(NamedTuple):
@@ -26,6 +26,10 @@ class Layout(NamedTuple):
         """Whether the elements lie in order with no gaps, wherever they start."""
         runs = self._runs()
         return not runs or (len(runs) == 1 and same(runs[0][1], 1))
+
+    def at(self, sizes: Sizes | None) -> Layout:
+        """The same in plain integers, given the sizes of the Dims by name."""
+        return Layout(*resolve(self, checked_sizes(self, sizes)))
 
     def _runs(self) -> list[tuple[Size, Size]]:
         """The fewest (size, stride) pairs that walk the same elements in the same order."""

@@ -50,6 +50,9 @@ class Constant(Tensor):
         with allocating(f"{self}.numpy", values.nbytes):
             return values.copy()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_blocks, (self._source.memory.tobytes(), self.dtype.name, self.shape), {"name": self.name}
+
 
 def static_shape(op: str, shape: ShapeLike) -> Shape:
     sizes = as_shape(op, shape)

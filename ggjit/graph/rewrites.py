@@ -20,7 +20,8 @@ from ggjit.graph.state import Write
 from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import CONVOLUTIONS
 
-_SMALL_BYTES = 1 << 16  # a constant this small may grow by folding, and is merged with its equals
+_SMALL_BYTES = 1 << 16  # a constant this small may grow by folding
+_MERGED_BYTES = 64  # constants this small, mostly numbers, are merged with their equals
 
 
 def rewrite(
@@ -68,7 +69,8 @@ def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lam
 
 def _identity(node: Tensor) -> object:
     if isinstance(node, Constant):
-        return node.dtype.name, node.shape, node._source.memory.tobytes() if node.max_bytes <= 64 else node._source
+        content = node._source.memory.tobytes() if node.max_bytes <= _MERGED_BYTES else node._source
+        return node.dtype.name, node.shape, content
     if node.op == "state" or isinstance(node, Write):
         return id(node)
     attrs = repr(key(tuple(node.attrs.items())))  # as text, in which -0.0 and 0.0 differ

@@ -17,6 +17,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 MAX_RANK = 64  # NumPy's
 MAX_ELEMENTS = 2**60 - 1  # so that an offset in bytes fits in 63 bits
 _MOST_CORNERS = 1 << 10
+_USE_A_DIM = '; for a size that changes, use one such as Dim("batch", max=64)'
 
 
 def require_addressable(op: str, shape: Shape) -> None:
@@ -32,7 +33,7 @@ def require_addressable(op: str, shape: Shape) -> None:
 def as_sizes(op: str, shape: Any) -> Shape:
     sizes = tuple(shape) if isinstance(shape, Sequence) or np.ndim(shape) == 1 else (shape,)
     if not all(map(is_size, sizes)):
-        raise ShapeError(f"{op}: {shape!r}: a shape holds integers and Dims")
+        raise ShapeError(f"{op}: {shape!r}: a shape holds integers and Dims{_USE_A_DIM}")
     return tuple(map(as_size, sizes))
 
 
@@ -40,7 +41,7 @@ def as_shape(op: str, shape: ShapeLike) -> Shape:
     sizes = as_sizes(op, shape)
     for size in sizes:
         if lower(size) < 0 and _is_negative_at_a_corner(size):
-            raise ShapeError(f"{op}: {sizes}: the size {size} can be negative")
+            raise ShapeError(f"{op}: {sizes}: the size {size} can be negative{_USE_A_DIM * same(size, -1)}")
     return sizes
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self
 
-from ggjit.errors import GraphError, ShapeError
+from ggjit.errors import ArgumentError, GraphError, ShapeError
 from ggjit.graph.dims import Expr, Shape, Size, product, upper
 from ggjit.graph.dtypes import Array, DType, DTypeLike
 from ggjit.graph.layout import Layout
@@ -106,7 +105,8 @@ class Tensor:
 
     def _with_inputs(self, inputs: Sequence[Tensor], after: Sequence[Tensor] = ()) -> Self:
         """A new node like this one, on other inputs of the same shapes."""
-        clone = copy.copy(self)
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self))
         clone.inputs, clone._after = tuple(inputs), tuple(after)
         clone._locate()
         return clone._standing_for(self)
@@ -166,6 +166,11 @@ class Tensor:
 
     def __bool__(self) -> bool:
         raise GraphError(f"{self} has no value while the graph is built; choose between tensors with where")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise ArgumentError(
+            f"{self} is not a constant, so it cannot be pickled or copied; build it again, or save a state's .numpy()"
+        )
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""

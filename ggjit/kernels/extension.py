@@ -6,14 +6,15 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
-from ggjit.discovery import Registration, describe
-from ggjit.errors import ArgumentError
+from ggjit.discovery import Registration, describe, is_plugin_starting
+from ggjit.errors import ArgumentError, Error
 from ggjit.graph import custom
+from ggjit.graph.dims import same
 from ggjit.graph.functions import ArrayFunction, Rows
 from ggjit.graph.op import OPS
 from ggjit.graph.patterns import Chain, Uses
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.registry import YES, Kernel, Match, Support, add_kernel, no
+from ggjit.kernels.registry import YES, Kernel, Match, Misfit, Support, add_kernel, no, outside_backend
 
 Function = Callable[..., Any]
 
@@ -23,10 +24,10 @@ class KernelRegistration(Registration):
 
     def __init__(self, function: Function, undo: Callable[[], None]) -> None:
         super().__init__(undo)
-        self.function = function
+        self._function = function
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self.function(*arguments, **keywords)
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._function(*arguments, **keywords)
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ def _ops(ops: str | Sequence[str], backend: str) -> tuple[str, ...]:
     names = (ops,) if isinstance(ops, str) or not isinstance(ops, Sequence) else tuple(ops)
     if not names or not all(isinstance(name, str) for name in names):
         raise ArgumentError(f"register_kernel: expected an op's name, or a sequence of them, not {ops!r}")
+    names = tuple(map(custom.op_named, names))
     for name in names:
         if name not in OPS:
             from difflib import get_close_matches
@@ -72,12 +74,24 @@ def _ask(what: str, check: Callable[[Any], Any] | None, subject: Any) -> Support
 
 
 def _declares(attrs: Collection[str], match: Match) -> Support:
-    """The registry checks the attributes that have defaults."""
+    """The registry checks the attributes whose defaults the op lists."""
     for node in match.nodes:
         for name in node.attrs:
-            if name not in attrs and name not in node._definition.defaults:
+            if not (name in attrs or name in node._definition.defaults or _is_at_default(node, name)):
                 return no(f"it does not declare the attribute {name} of {node.op}")
     return YES
+
+
+def _is_at_default(node: Tensor, attribute: str) -> bool:
+    """Whether the op's function gives the attribute this value when it gets the same inputs and no options."""
+    if node._definition.writes_state:  # building one would count as a write
+        return False
+    try:
+        plain = node._definition.build(*node.inputs)
+    except (TypeError, Error):  # it needs more than its inputs
+        return False
+    is_alike = getattr(plain, "op", None) == node.op and [*map(id, plain.inputs)] == [*map(id, node.inputs)]
+    return is_alike and same(plain.attrs[attribute], node.attrs[attribute])
 
 
 @overload
@@ -130,6 +144,8 @@ def register_kernel(
     `custom_op`. Any other backend gets the function back from `find_kernels`, to use as it likes.
     """
     names = _ops(ops, backend)
+    if not isinstance(backend, str):
+        raise ArgumentError(f"register_kernel: backend must be a name such as 'cpu', not {backend!r}")
     if not isinstance(priority, int):
         raise ArgumentError(f"register_kernel: priority must be an integer, not {priority!r}")
     for what, check in (("requires", requires), ("supports", supports)):
@@ -139,7 +155,7 @@ def register_kernel(
         raise ArgumentError(f"register_kernel: rows is for cpu kernels, and the backend is {backend!r}")
 
     def register(given: Function) -> KernelRegistration:
-        python = given.function if isinstance(given, KernelRegistration) else given
+        python = given._function if isinstance(given, KernelRegistration) else given
         if not callable(python):
             raise ArgumentError(f"register_kernel: the kernel must be a function, not {python!r}")
         declared = {attrs} if isinstance(attrs, str) else set(attrs)
@@ -151,12 +167,13 @@ def register_kernel(
             generate = calls.caller(callee)
             declared.update(callee.attributes)
 
+        refuse = no if is_plugin_starting() else Misfit.because  # a plug-in's users could not mend it
+
         def applies(match: Match) -> Support:
-            return (
-                _declares(declared, match)
-                and (YES if callee is None else calls.can_call(callee, match))
-                and _ask("supports", supports, match.root)
-            )
+            verdict = _declares(declared, match) and _ask("supports", supports, match.root)
+            if verdict and callee and not (fits := calls.can_call(callee, match)):
+                return refuse(fits.reason)
+            return verdict
 
         def claims(node: Tensor) -> bool:
             return node.op in names and (len(names) > 1 or bool(applies(Match((node,), None))))
@@ -166,9 +183,8 @@ def register_kernel(
 
         label = str(name or getattr(python, "__name__", type(python).__name__))
         conditions = has_hardware, applies, declared
-        kernel = Kernel(
-            label, backend, priority, _Pipeline(names), generate, *conditions, python, claims if callee else None
-        )
+        kind, claim = ("cpu", claims) if callee else (outside_backend(backend), None)
+        kernel = Kernel(label, kind, priority, _Pipeline(names), generate, *conditions, python, claim)
         added = add_kernel(kernel)
 
         def undo() -> None:
@@ -210,6 +226,8 @@ def custom_op(
     With `rows=True`, it is called for each row along the last axis, on several threads. `rows=(1, 2)` gives each
     call the last axis of the first input and the last two of the second. `flops` is the rough work per element,
     from which the op's cost is estimated.
+
+    The nodes' op is `name`, by default the function's; or, if a built-in op has that name, "custom." and the name.
     """
     if not callable(shape):
         raise ArgumentError(f"custom_op: the shape rule must be a function, not {shape!r}")
@@ -219,6 +237,8 @@ def custom_op(
     def define(python: Function) -> Function:
         from ggjit.kernels.cpu import calls
 
+        if isinstance(python, Tensor):
+            raise ArgumentError("custom_op: it needs a shape rule before the function, as in @custom_op(lambda x: x)")
         callee = ArrayFunction("custom_op", python, rows, flops)
         op = custom.define(str(name or callee.name), shape, callee)
         if earlier := _own_kernels.pop(op.name, None):

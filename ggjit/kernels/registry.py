@@ -19,11 +19,19 @@ Generator = TypeVar("Generator", bound=Callable[..., Any])
 class Support:
     """A yes or a no, with its reason."""
 
-    supported: bool
+    _holds: bool
     reason: str = ""
 
     def __bool__(self) -> bool:
-        return self.supported
+        return self._holds
+
+
+class Misfit(Support):
+    """A no that is likely a mistake: a user's function asks for the node, but cannot be called with its arrays."""
+
+    @classmethod
+    def because(cls, reason: str) -> Misfit:
+        return cls(False, reason)
 
 
 YES = Support(True)
@@ -79,12 +87,17 @@ class Kernel:
                 if self.attrs is not None and name not in self.attrs and not same(node.attrs[name], default):
                     return no(f"it does not understand {name}={node.attrs[name]!r}")
         if not (verdict := self.supports(match)):
-            return no(getattr(verdict, "reason", "its predicate refuses the node"))
+            return verdict if isinstance(verdict, Support) else no("its predicate refuses the node")
         return YES
 
 
 _kernels: dict[tuple[str, str], tuple[Kernel, ...]] = {}  # by backend and root op, best first
 _claims: list[Callable[[Tensor], bool]] = []
+
+
+def outside_backend(name: str) -> str:
+    """The key of the kernels for a user's backend, apart from those of any built-in one that has its name."""
+    return f"outside {name}"
 
 
 def add_kernel(kernel: Kernel) -> Registration:

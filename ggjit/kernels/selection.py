@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ggjit.errors import DeviceError
+from ggjit.errors import DeviceError, warn
 from ggjit.graph.patterns import Uses
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.registry import Kernel, Match, best_kernel, candidates, has_users_kernel, supports
+from ggjit.kernels.registry import Kernel, Match, Misfit, best_kernel, candidates, has_users_kernel, supports
 
 Shared = TypeVar("Shared")
 
@@ -40,9 +40,14 @@ class Selection:
         self._winners: dict[Tensor, Kernel | None] = {}
         self.uses = Uses(nodes, kept, lambda node: fuse and self._is_ours(node), viewed)
         self._users_choices: dict[Tensor, Choice] = {}
+        self._misfits: dict[Kernel, str] = {}
         for node in reversed(nodes):  # users' kernels go first, so that no built-in one swallows their nodes
             if has_users_kernel(node.op, backend) and node not in self._taken:
                 self._offer_to_users(node)
+        used = {choice.kernel for choice in self._users_choices.values()}
+        for kernel, fault in self._misfits.items():
+            if kernel not in used:
+                warn(f"the kernel {kernel.name} is not used for {fault}; if that is meant, say so in its supports=")
 
     def winner(self, node: Tensor) -> Kernel | None:
         """The user's kernel that has the node, or else the kernel that it gets when it stands alone."""
@@ -93,6 +98,8 @@ class Selection:
                 yield Choice(kernel, match, f"priority {kernel.priority}, the highest that applies{losers}")
             else:
                 refusals.append(f"{kernel.name} ({verdict.reason})")
+                if isinstance(verdict, Misfit):
+                    self._misfits[kernel] = f"{root} ({verdict.reason})"
 
     def _outranked(self, chosen: Kernel, match: Match) -> Iterator[str]:
         """The lesser kernels that could compute the main node of a match."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ggjit.backends.split import Copy, Split, Step
@@ -35,7 +36,7 @@ def _describe_step(plan: Plan | Variant, step: Step) -> Record:
         "kernel": step.kernel,
         "reason": step.reason,
         "estimate": step.estimate,
-        "candidates": [candidate._asdict() for candidate in step.candidates],
+        "candidates": [asdict(candidate) for candidate in step.candidates],
         **_location(plan, step),
     }
 

@@ -27,8 +27,8 @@ def record_estimates(step: Step, placement: Placement, sizes: Sizes) -> None:
 def record_reason(step: Step, placement: Placement) -> None:
     """Puts before the backend's reason for the kernel what kept the step from the better devices."""
     reasons = [
-        f"{name} refuses it ({reason})" if estimate is None else f"not {name}: {reason}"
-        for device, (name, estimate, reason) in zip(_rivals(step, placement), step.candidates, strict=True)
+        f"{device.name} refuses it ({lost.reason})" if lost.estimate is None else f"not {device.name}: {lost.reason}"
+        for device, lost in zip(_rivals(step, placement), step.candidates, strict=True)
         if device.speed > step.device.speed or device.priority > step.device.priority
     ]
     if any(node._pin is not None for node in step.nodes):

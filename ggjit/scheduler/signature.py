@@ -8,10 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ggjit.buffers.bindings import checked_sizes
 from ggjit.errors import ArgumentError, GraphError, OutOfMemoryError, ShapeError
 from ggjit.graph.arrays import convert
-from ggjit.graph.dims import Dim, Size, Sizes, dims_in, evaluate, exact_quotient, key, lower, resolve, split_constant
+from ggjit.graph.dims import (
+    Dim,
+    Size,
+    Sizes,
+    checked_sizes,
+    dims_in,
+    evaluate,
+    exact_quotient,
+    key,
+    lower,
+    resolve,
+    split_constant,
+)
 from ggjit.graph.dtypes import Array
 from ggjit.graph.evaluation import check_indices, strided
 from ggjit.graph.graph import Graph

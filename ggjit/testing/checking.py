@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ggjit.backends import registry
 from ggjit.backends.device import Device
@@ -16,7 +15,8 @@ from ggjit.testing import conformance
 _FAILURES_SHOWN = 20
 
 
-class Outcome(NamedTuple):
+@dataclass(frozen=True)
+class Outcome:
     op: str
     case: str
     reason: str = ""

@@ -8,8 +8,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 from ggjit.backends.backend import Backend, GraphPlan
 from ggjit.backends.device import Device
@@ -17,9 +18,10 @@ from ggjit.backends.event import Event
 from ggjit.backends.reference import ReferenceBackend
 from ggjit.backends.split import Split
 from ggjit.backends.timing import Log
-from ggjit.buffers.bindings import Bindings, Slot, checked_sizes
+from ggjit.buffers.bindings import Bindings, Slot
 from ggjit.errors import ArgumentError, DeviceError, require_type, warn
-from ggjit.graph.dims import Sizes
+from ggjit.graph.custom import op_named
+from ggjit.graph.dims import Sizes, checked_sizes
 from ggjit.graph.dtypes import Array
 from ggjit.graph.graph import Graph
 from ggjit.graph.op import OPS
@@ -32,7 +34,8 @@ from ggjit.testing.simulated_queue import WorkQueue
 _REMEMBERED_JOBS = 10_000
 
 
-class Activity(NamedTuple):
+@dataclass(frozen=True)
+class Activity:
     kind: str
     """"compute", "upload", "download" or "copy"."""
     start: float
@@ -62,9 +65,12 @@ class SimulatedDevice(Device):
         speed: float = 4,
         bandwidth: float = math.inf,
         latency: float = 0,
-        delay: Callable[[], float] = lambda: 0,
+        delay: Callable[[], float] | None = None,
     ) -> None:
         require_type("SimulatedDevice", "ops", ops, Iterable | None, "the names of ops")
+        require_type("SimulatedDevice", "name", name, str, "a string")
+        if not (delay is None or callable(delay)):
+            raise ArgumentError(f"SimulatedDevice: delay must be a function that gives seconds, not {delay!r}")
         for argument, value in {"memory": memory, "speed": speed, "bandwidth": bandwidth, "latency": latency}.items():
             require_type("SimulatedDevice", argument, value, Real, "a number")
         if not (memory >= 0 and speed > 0 and bandwidth > 0 and latency >= 0):
@@ -72,7 +78,7 @@ class SimulatedDevice(Device):
                 f"SimulatedDevice {name!r}: speed={speed} and bandwidth={bandwidth} must be above 0, "
                 f"and memory={memory} and latency={latency} at least 0"
             )
-        self.name, self.memory, self.delay = name, int(min(memory, sys.maxsize)), delay
+        self.name, self.memory, self._delay = name, int(min(memory, sys.maxsize)), delay
         self.speed, self.bandwidth, self.latency = speed, bandwidth, latency
         self.ops = None if ops is None else frozenset([ops] if isinstance(ops, str) else map(str, ops))
         if unknown := sorted(map(repr, (self.ops or frozenset()) - OPS.keys())):  # a custom op may yet be defined
@@ -98,9 +104,9 @@ class SimulatedDevice(Device):
         self._jobs_to_failure = after
 
     def supports_op(self, node: Tensor) -> Support:
-        if self.ops is None or node.op in self.ops or node.is_leaf or node.is_view or node.op == "unpack":
+        if self.ops is None or node.is_leaf or node.is_view or node.op == "unpack":
             return YES
-        return no(f"{node.op} is not among its ops")
+        return YES if node.op in map(op_named, self.ops) else no(f"{node.op} is not among its ops")
 
     def offload_op(self, node: Tensor, sizes: Sizes) -> bool:
         """Never over a free link, through which any weights would fit in any memory."""
@@ -116,7 +122,7 @@ class SimulatedDevice(Device):
         unit: AbstractContextManager[None] = self._processor if kind == "compute" else nullcontext()
         with unit:
             start = time.monotonic()
-            if delay := self.delay():
+            if delay := self._delay() if self._delay else 0:
                 time.sleep(delay)
             if fails:
                 raise DeviceError(f"{self.name} failed in a job ({kind}), as it was told to")

@@ -7,6 +7,7 @@ import pytest
 import ggjit as gg
 from ggjit import cgroups
 from ggjit.backends.cpu import machine
+from ggjit.testing import SimulatedDevice
 
 
 def test_devices_are_found_by_index_name_and_type():
@@ -91,4 +92,6 @@ def test_the_thread_count_comes_from_the_call_then_the_setting(monkeypatch):
 def test_backends_of_one_kind_share_a_guid():
     first, second, other = (gg.device(name).init_backend() for name in ("cpu", "cpu", "reference"))
     assert first.guid == second.guid != other.guid
+    assert SimulatedDevice("a").init_backend().guid == SimulatedDevice("b").init_backend().guid != other.guid
+    assert [str(each.guid)[:8] for each in (first, other)] == ["ba950eaf", "0811219f"]  # as released
     assert (first.name, other.name) == ("cpu", "reference")

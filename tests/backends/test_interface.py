@@ -1,5 +1,7 @@
 """Each optional part of a device, written as a third party would, changes what the scheduler does."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -86,7 +88,7 @@ def test_a_device_on_unified_memory_reads_weights_where_they_lie():
     devices = plain, unified = SimulatedDevice("plain"), Unified("unified")
     assert [gg.compile(y, devices=[device])(x=np.ones(64)).sum() for device in devices] == [64, 64]
     assert plain.peak_memory - unified.peak_memory == 64 * 64 * 4
-    assert unified.capabilities == (True, True, True) and not plain.capabilities.buffer_from_host
+    assert all(vars(unified.capabilities).values()) and not plain.capabilities.buffer_from_host
 
 
 def test_the_hosts_side_of_a_copy_lies_in_the_devices_pinned_memory():
@@ -112,3 +114,35 @@ def test_a_devices_own_estimate_decides_placement():
     plan = gg.compile(gg.tanh(gg.exp(X)), devices=[GoodAtExp(), "cpu"])
     assert [split.device.name for split in plan.splits] == ["special", "cpu"]
     assert not any(split.copies for split in plan.splits)
+
+
+def test_pinned_memory_can_be_written_with_public_names_alone():
+    arrays = []
+
+    class Pinned(gg.BufferType):
+        name, is_host = "pinned", True
+
+        def alloc_buffer(self, size):
+            arrays.append(np.zeros(size, np.uint8))
+            return gg.device("cpu").buffer_from_host(arrays[-1])
+
+    gpu = SimulatedDevice("gpu", ops={"exp"})
+    gpu.host_buffer_type = Pinned()
+    np.testing.assert_allclose(gg.compile(-gg.exp(-X), devices=[gpu, "cpu"])(x=[0, 1]), -np.exp([0, -1]), rtol=1e-6)
+    assert any(array.any() for array in arrays)
+
+
+def test_a_backend_can_fuse_steps_with_public_names_alone():
+    class Fusing(gg.Backend):
+        def graph_optimize(self, split):
+            first, last = split.steps
+            split.steps = [dataclasses.replace(last, nodes=split.nodes, inputs=first.inputs, kernel="exp_tanh")]
+
+        def graph_compute(self, graph, bindings, sizes=None):
+            [step] = graph.steps
+            assert step.nodes[0] not in bindings
+            bindings.set(*step.outputs, np.tanh(np.exp(bindings.array(*step.inputs, sizes))), sizes)
+
+    plan = gg.compile(gg.tanh(gg.exp(X)), devices=[device_with(Fusing)])
+    np.testing.assert_allclose(plan(x=[0, 1]), np.tanh(np.exp([0, 1])), rtol=1e-6)
+    assert [step.kernel for step in plan.steps] == ["exp_tanh"]

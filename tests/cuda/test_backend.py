@@ -36,7 +36,7 @@ def test_gpus_are_listed_as_unverified_and_used_only_when_named(gpu):
     assert [device.name for device in listed] == ["cuda:0", "cuda:1", "cuda:2"]
     assert [device.kernel_target.capability for device in listed] == [80, 75, 90]
     assert gpu.description.startswith("Ampere double, sm_86, 40 multiprocessors; unverified on hardware")
-    assert (gpu.type, gpu.memory, gpu.capabilities) == ("gpu", 1 << 30, (True, True, False))
+    assert (gpu.type, gpu.memory, *vars(gpu.capabilities).values()) == ("gpu", 1 << 30, True, True, False)
     assert not set(listed) & set(automatic_devices())
 
 

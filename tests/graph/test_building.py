@@ -1,5 +1,8 @@
 """What happens at the line that builds an op: dtypes, and errors."""
 
+import copy
+import pickle
+
 import gguf
 import ml_dtypes
 import numpy as np
@@ -143,3 +146,39 @@ def test_quantised_constants_hold_ggufs_blocks(dtype):
     want = gguf.quants.dequantize(blocks, kind)
     np.testing.assert_array_equal(gg.quantize(values, dtype).numpy(), want)
     np.testing.assert_array_equal(gg.from_blocks(blocks, dtype, (3, 64)).numpy(), want)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "q4_0"])
+def test_a_constant_survives_pickling(dtype):
+    weights = gg.constant(np.arange(64.0).reshape(2, 32), dtype).named("w")
+    for twin in (pickle.loads(pickle.dumps(weights)), copy.deepcopy(weights)):
+        assert repr(twin) == repr(weights) and np.array_equal(twin.numpy(), weights.numpy())
+
+
+def test_pickling_any_other_tensor_is_a_clear_error():
+    x = gg.input("x", (2,))
+    for value in (x, x + 1, gg.state((2,)), gg.Graph(x)):
+        with pytest.raises(gg.ArgumentError, match="is not a constant, so it cannot be pickled"):
+            pickle.dumps(value)
+
+
+def test_a_layout_and_a_size_have_values_at_live_sizes():
+    rows = gg.Dim("rows", max=9)
+    view = gg.input("x", (3, rows))[1:, ::-1]
+    assert view.layout.at({"rows": 4}) == ((2, 4), (4, -1), 7) and (2 * rows + 1).at({"rows": 4}) == 9
+    with pytest.raises(gg.ShapeError, match="no size is given for Dim 'rows'"):
+        view.layout.at({})
+
+
+@pytest.mark.parametrize("shape", [(None, 2), (-1, 2), ("batch", 2)])
+def test_another_librarys_spelling_of_a_changing_size_points_to_dim(shape):
+    with pytest.raises(gg.ShapeError, match=r'Dim\("batch", max=64\)'):
+        gg.input("x", shape)
+
+
+@pytest.mark.full
+def test_pytorchs_parameters_bfloat16_and_dtypes_are_taken():
+    torch = pytest.importorskip("torch")
+    for dtype in (torch.float32, torch.bfloat16):
+        weights = gg.constant(torch.nn.Parameter(torch.tensor([1.5, -3], dtype=dtype)))
+        assert weights.dtype == dtype and weights.numpy().tolist() == [1.5, -3]

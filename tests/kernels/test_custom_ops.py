@@ -194,7 +194,7 @@ def test_reference_refuses_the_same_functions(function, message):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda x: gg.custom_op(like, returns, name="add"), "add is a built-in op"),
+        (lambda x: gg.custom_op(returns)(x), "needs a shape rule before the function"),
         (lambda x: gg.custom_op(like, np.exp), "expected a Python function"),
         (lambda x: gg.custom_op(like, lambda *arrays: None), "must name each array"),
         (lambda x: gg.custom_op(like, lambda x, out, k=1: None), "goes after a `*`"),

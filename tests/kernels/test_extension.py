@@ -134,6 +134,11 @@ def test_a_keyword_only_parameter_gets_the_attribute():
         (gg.gelu(X), [], ""),
         (gg.gelu(X, "tanh"), [], "does not understand approximate='tanh'"),
         (gg.gelu(X, "tanh"), ["approximate"], ""),
+        (gg.softmax(X), [], ""),
+        (gg.rms_norm(X), [], ""),
+        (gg.rms_norm(X, eps=0.1), [], "does not declare the attribute eps"),
+        (gg.sum(X, 1), [], "does not declare the attribute axis"),
+        (gg.pad(X, (1, 1)), [], "does not declare the attribute widths"),
         (gg.softmax(X, 0), [], "does not declare the attribute axis"),
         (gg.rms_norm(X, np.ones(3)), ["eps"], "2 inputs and 1 outputs"),
         (gg.relu(X.astype("float16")), [], "numba has no float16"),
@@ -144,6 +149,16 @@ def test_a_kernel_is_passed_over_for_a_node_that_it_would_misread(node, attrs, r
         found = gg.find_kernels(node, "cpu", rejected=True)[0]
     assert (found.name, bool(found)) == ("plus_hundred", not reason)
     assert reason in found.reason
+
+
+def test_a_kernel_that_fits_no_node_draws_a_warning_unless_it_declines_them():
+    weighted = gg.rms_norm(X, np.ones(3))
+    with gg.register_kernel("rms_norm", plus_hundred, rows=True):
+        with pytest.warns(gg.GgjitWarning, match="plus_hundred is not used for <rms_norm.*2 inputs and 1 outputs"):
+            assert kernels(weighted) == ["norm"]
+        assert kernels(gg.rms_norm(weighted)) == ["norm", "plus_hundred"]
+    with gg.register_kernel("rms_norm", plus_hundred, rows=True, supports=lambda node: len(node.inputs) == 1):
+        assert kernels(weighted) == ["norm"]
 
 
 def test_another_backends_kernels_do_not_touch_the_cpu():

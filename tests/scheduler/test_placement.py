@@ -55,7 +55,7 @@ def test_a_step_records_its_estimate_and_why_each_other_device_lost():
     [step] = plan.steps
     narrow, far, reference = step.candidates
     assert step.device.name == "cpu" and far.estimate < step.estimate < reference.estimate
-    assert narrow == ("narrow", None, "tanh is not among its ops")
+    assert (narrow.device, narrow.estimate, narrow.reason) == ("narrow", None, "tanh is not among its ops")
     assert "copies and launches" in far.reason and "slower" in reference.reason
     assert narrow.reason in plan.explain() and far.reason in step.reason
     assert json.loads(plan.explain("json"))["steps"][0]["candidates"][1]["device"] == "far"

@@ -11,8 +11,8 @@ from ggjit.backends.cpu.program import Program
 from ggjit.backends.device import Device
 from ggjit.backends.split import Split, Step
 from ggjit.backends.timing import Log
-from ggjit.buffers.bindings import Bindings, checked_sizes
-from ggjit.graph.dims import Sizes
+from ggjit.buffers.bindings import Bindings
+from ggjit.graph.dims import Sizes, checked_sizes
 from ggjit.graph.graph import Graph
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu.launch import Target

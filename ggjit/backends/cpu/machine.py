@@ -7,6 +7,8 @@ import platform
 import re
 from pathlib import Path
 
+import numpy as np
+
 from ggjit import settings
 from ggjit.cgroups import cpu_quota, read_setting
 from ggjit.errors import ArgumentError
@@ -30,6 +32,6 @@ def thread_count(asked: int | None) -> int:
     count = settings.threads() if asked is None else asked
     if count is None:
         return max(1, int(min(physical_cores(), cpu_quota(), MOST_THREADS)))
-    if not isinstance(count, int) or not 1 <= count <= MOST_THREADS:
+    if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_THREADS:
         raise ArgumentError(f"threads must be an integer from 1 to {MOST_THREADS}, not {count!r}")
-    return count
+    return int(count)

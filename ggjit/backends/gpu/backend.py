@@ -9,8 +9,8 @@ from ggjit.backends.covering import cover
 from ggjit.backends.gpu.device import GpuDevice
 from ggjit.backends.gpu.siblings import merge_siblings
 from ggjit.backends.split import Split, Step
-from ggjit.buffers.bindings import Bindings, checked_sizes
-from ggjit.graph.dims import Sizes
+from ggjit.buffers.bindings import Bindings
+from ggjit.graph.dims import Sizes, checked_sizes
 from ggjit.graph.graph import Graph
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.gpu.target import Target

@@ -16,9 +16,9 @@ from ggjit.backends.mpi.cluster import Job
 from ggjit.backends.mpi.memory import RemoteBuffer, RemoteWeights, Twin
 from ggjit.backends.split import Split, Step
 from ggjit.backends.timing import Log, Span
-from ggjit.buffers.bindings import Bindings, Slot, checked_sizes
+from ggjit.buffers.bindings import Bindings, Slot
 from ggjit.errors import DeviceError, Error
-from ggjit.graph.dims import Sizes
+from ggjit.graph.dims import Sizes, checked_sizes
 from ggjit.graph.dtypes import Array
 from ggjit.graph.graph import Graph
 from ggjit.graph.layout import Layout

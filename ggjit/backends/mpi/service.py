@@ -19,12 +19,12 @@ from ggjit.backends.device import Device
 from ggjit.backends.mpi import graphs, messages
 from ggjit.backends.split import Split
 from ggjit.backends.timing import Log, Span
-from ggjit.buffers.bindings import Bindings, Slot, checked_sizes
+from ggjit.buffers.bindings import Bindings, Slot
 from ggjit.buffers.buffer import Buffer, BufferType
 from ggjit.buffers.packed import PackedWeights
 from ggjit.errors import DeviceError
 from ggjit.graph.arrays import raw_bytes
-from ggjit.graph.dims import Sizes, upper
+from ggjit.graph.dims import Sizes, checked_sizes, upper
 from ggjit.graph.leaves import Constant, Source
 from ggjit.graph.tensor import Tensor
 
