@@ -49,6 +49,7 @@ from ggjit.graph.ops.convolution import conv1d, conv2d, im2col
 from ggjit.graph.ops.creation import arange, full, ones, zeros
 from ggjit.graph.ops.hadamard import fwht
 from ggjit.graph.ops.indexing import concat, stack, take
+from ggjit.graph.ops.logarithms import log_softmax
 from ggjit.graph.ops.logic import (
     bitwise_and,
     bitwise_invert,
@@ -185,6 +186,7 @@ __all__ = [
     "load_onnx",
     "load_weights",
     "log",
+    "log_softmax",
     "logical_and",
     "logical_not",
     "logical_or",

@@ -101,10 +101,11 @@ def _differs(got, want, slack):
         return ~(close | (got == want) | (np.isnan(got) & np.isnan(want)) | (slack == np.inf))
 
 
-def _is_near_overflow(values):
-    """A term of a product may then be infinite in float32, though it is finite in the oracle's float64."""
-    sizes = np.abs(values.astype(float))
-    return ((sizes > 1e37) & (sizes < np.inf)).any()
+def _is_past_precision(node, magnitudes):
+    """Whether a term of a product may overflow float32, or an angle is too large for float64 to place."""
+    if node.op == "rope":
+        return (magnitudes[1] > 2**32).any()
+    return node.op in PRODUCTS and any(((each > 1e37) & (each < np.inf)).any() for each in magnitudes)
 
 
 def _uncertainty(graph, leaves, sizes, position, want):
@@ -128,7 +129,7 @@ def _uncertainty(graph, leaves, sizes, position, want):
                     values[node] = strided(values[node.base].reshape(-1), node.layout, sizes)
                 elif node.is_leaf:
                     values[node] = np.array(node._values() if node.op == "constant" else leaves[node], order="C")
-                elif node.op in PRODUCTS and any(_is_near_overflow(values[x]) for x in node.inputs):
+                elif _is_past_precision(node, [np.abs(values[x].astype(float)) for x in node.inputs]):
                     return np.inf
                 else:
                     try:

@@ -38,6 +38,7 @@ CASES = {
     "argmin flat": ([X], gg.argmin, lambda t, F, x: x.argmin()),
     "rms_norm": ([X, ROW], lambda x, w: gg.rms_norm(x, w, 0.1), lambda t, F, x, w: F.rms_norm(x, (8,), w, 0.1)),
     "layer_norm": ([X, ROW, -ROW], gg.layer_norm, lambda t, F, x, w, b: F.layer_norm(x, (8,), w, b)),
+    "log_softmax": ([X * 1000], lambda x: gg.log_softmax(x, 1), lambda t, F, x: F.log_softmax(x, 1)),
     "linear": ([X, MATRIX, ROW], gg.linear, lambda t, F, *args: F.linear(*args)),
     "attention": ([Q, K, V], gg.attention, lambda t, F, *qkv: attention(F, *qkv)),
     "causal": (

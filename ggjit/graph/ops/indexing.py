@@ -37,12 +37,12 @@ def _index_range(node: Tensor) -> IndexRange:
 def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
     """The entries of `x` at `indices` along an axis. Negative indices count from the end.
 
-    With no axis, `x` is read flat. A quantised table gives float32.
+    Only a vector may leave the axis out. A quantised table gives float32.
     """
     x, indices = as_tensor(x), as_indices("take", indices)
-    if axis is None:
-        x, axis = reshape(x, -1), 0
-    axis = as_axis("take", axis, x.shape)
+    if axis is None and x.ndim > 1:
+        raise ShapeError(f"take: shape {x.shape} has several axes; say which, with axis=, where 0 looks up rows")
+    axis = as_axis("take", 0 if axis is None else axis, x.shape)
     if axis == x.ndim - 1 or not x.layout._has_whole_blocks(x.dtype.block_size):
         x = plain(x)
     return Tensor("take", (x, indices), replaced(x.shape, axis, *indices.shape), promote(x.dtype), axis=axis)

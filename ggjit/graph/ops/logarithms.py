@@ -5,9 +5,11 @@ from __future__ import annotations
 from math import inf
 
 from ggjit.graph.dtypes import FLOAT32, promote
+from ggjit.graph.operands import TensorLike, as_floats
 from ggjit.graph.ops import reductions
 from ggjit.graph.ops.logic import where
 from ggjit.graph.ops.unary import exp, log, tanh
+from ggjit.graph.shapes import as_axis
 from ggjit.graph.tensor import Tensor
 
 
@@ -32,10 +34,12 @@ def expm1(x: Tensor) -> Tensor:
     return where(abs(wide) < 1, near, grown - 1).astype(x.dtype)
 
 
-def log_softmax(x: Tensor, axis: int) -> Tensor:
-    """The peak's own term of 1 is kept out of the sum, so that a near certainty does not round to 0."""
+def log_softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
+    """log(softmax(x)) along an axis, which stays finite where the probability itself would round to 0."""
+    x = as_floats(x)
+    axis = as_axis("log_softmax", axis, x.shape)
     shifted = widened(x) - reductions.max(x, axis, keepdims=True)
-    is_peak = shifted == 0
+    is_peak = shifted == 0  # its term of 1 is kept out of the sum, so that a near certainty does not round to 0
     others = reductions.sum(where(is_peak, 0, exp(shifted)), axis, keepdims=True)
     ties = reductions.sum(is_peak, axis, keepdims=True) - 1
     return (shifted - log1p(others + ties)).astype(x.dtype)

@@ -88,7 +88,7 @@ def linear(x: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor
     operands = f"x {x.shape} and weight {weight.shape}"
     if not x.ndim or weight.ndim != 2:
         raise ShapeError(f"linear: {operands}: x must be (..., in) and the weight (out, in)")
-    require_same("linear", operands, "the inner sizes", x.shape[-1], weight.shape[-1])
+    require_same("linear", f"{operands}, which is (out, in)", "the inner sizes", x.shape[-1], weight.shape[-1])
     x, weight, dtype = _operands("linear", x, weight, weight)
     result = Tensor("linear", (x, weight), (*x.shape[:-1], weight.shape[0]), dtype)
     if bias is None:

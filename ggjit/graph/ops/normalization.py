@@ -46,10 +46,10 @@ def _norm(name: str, x: TensorLike, eps: float, *parameters: TensorLike) -> Tens
     x = as_floats(x)
     if not x.ndim:
         raise ShapeError(f"{name}: shape () has no axis to normalise")
-    if not as_float(name, "eps", eps) >= 0:
-        raise ArgumentError(f"{name}: eps must be a number that is not negative, not {eps!r}")
     if parameters and isinstance(parameters[0], tuple):
         raise ArgumentError(f"{name}: {parameters[0]} is in the weight's place; it takes no shape")
+    if not as_float(name, "eps", eps) >= 0:
+        raise ArgumentError(f"{name}: eps must be a number that is not negative, not {eps!r}")
     rows = [as_floats(parameter) for parameter in parameters]
     for row in rows:
         require_broadcasts(name, f"for {x.shape}, a weight or bias", row.shape, x.shape[-1:])

@@ -39,7 +39,9 @@ def _guards(node: Tensor) -> Iterator[Guard]:
 
 def _from_front(index: Any, size: Size) -> Size:
     if not is_size(index):
-        raise ShapeError(f"slice: cannot index with {index!r}; use integers, Dims and slices, or take")
+        raise ShapeError(
+            f"slice: cannot index with {index!r}; use integers, Dims and slices, or take(x, indices, axis=0)"
+        )
     index = as_size(index)
     if lower(index) < 0 <= upper(index):
         raise ShapeError(f"slice: the bounds cannot decide whether the index {index} counts from the end")
