@@ -82,6 +82,16 @@ def test_an_asynchronous_copy_lands_only_at_the_wait(gpu):
     assert set(run(gpu, reads_before_its_copy_lands, 32, np.zeros(128, np.int32))) == {-1}
 
 
+def stores_at_constant_indices(k, out):
+    one = k.thread + 1
+    for index in range(32):  # one of these is the number of the sum's register
+        out[index] = one + index
+
+
+def test_a_constant_index_is_not_taken_for_the_register_of_its_number(gpu):
+    assert run(gpu, stores_at_constant_indices, 32, threads=1).tolist() == [*range(1, 33)]
+
+
 def test_streams_that_share_memory_with_no_event_are_caught(gpu, double):
     tensor, slot = gg.input("x", (4,)), Slot(gpu.buffer_type.alloc_buffer(16))
     writer, reader = gpu.init_backend(), gpu.init_backend()

@@ -134,9 +134,12 @@ class _Emitter:
         self.lines.append(f"  call void {callee}")
         return Term(type, "")
 
+    def _term(self, operand: Operand) -> Term:
+        return _constant(operand.type, operand.value) if isinstance(operand, Constant) else self._terms[operand]
+
     def body(self, instructions: Sequence[Instruction]) -> None:
         for instruction in instructions:
-            operands = [_constant(*x) if isinstance(x, Constant) else self._terms[x] for x in instruction.operands]
+            operands = list(map(self._term, instruction.operands))
             if instruction.op in ("if", "loop", "break", "return"):
                 self._control(instruction, operands)
             elif isinstance(instruction.detail, Memory):

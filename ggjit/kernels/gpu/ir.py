@@ -32,7 +32,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 
 class Type(Enum):
@@ -55,12 +55,16 @@ class Type(Enum):
 BOOL, I32, U32, F32, F16 = Type.BOOL, Type.I32, Type.U32, Type.F32, Type.F16
 
 
-class Register(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Register:
+    """No tuple, which would equal the constant that has its number."""
+
     type: Type
     number: int
 
 
-class Constant(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Constant:
     type: Type
     value: float
 

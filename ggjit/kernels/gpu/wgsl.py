@@ -82,7 +82,7 @@ class Shader(NamedTuple):
 def _text(operand: Operand) -> str:
     if not isinstance(operand, Constant):
         return f"v{operand.number}"
-    type, number = operand
+    type, number = operand.type, operand.value
     if type is BOOL:
         return "true" if number else "false"
     if not math.isfinite(number) or (number == 0 and math.copysign(1, number) < 0):
