@@ -55,7 +55,8 @@ def test_with_no_optional_feature(plain_gpu, trial):
 
 
 @pytest.mark.parametrize("trial", list(filter(varies_with_features, TRIALS)), ids=str)
-def test_the_kernels_for_apple_silicon_translate_to_metal(gpu_with, trial):
+def test_the_kernels_for_apple_silicon_translate_to_metal(gpu_with, trial, monkeypatch):
+    monkeypatch.setattr("ggjit.backends.webgpu.lanes.are_in_order", lambda connection, subgroup: True)
     device = gpu_with(family="apple", subgroup=32, int8_dot=False)
     subject = conformance._Subject(trial)
     if not all(map(device.supports_op, subject.computed)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,12 +12,14 @@ from ggjit.backends.device import Device
 from ggjit.backends.gpu.device import GpuDevice
 from ggjit.backends.registry import UnavailableError
 from ggjit.backends.split import Step
+from ggjit.backends.webgpu import lanes
 from ggjit.backends.webgpu.adapters import FEATURES, find_adapters
 from ggjit.backends.webgpu.backend import WebGpuBackend
 from ggjit.backends.webgpu.connection import FORKED, Connection
 from ggjit.backends.webgpu.memory import WebGpuMemory
 from ggjit.errors import ArgumentError, DeviceError
 from ggjit.kernels.gpu import wgsl
+from ggjit.kernels.gpu.target import Target
 from ggjit.locks import Lock
 
 # Guesses, as multiples of the CPU's. A software adapter is named only to stand in for a GPU, so it is priced as one.
@@ -52,9 +55,13 @@ class WebGpuDevice(GpuDevice):
     def _step_code(self, step: Step, language: str) -> str:
         if language != "ir":
             raise DeviceError(f"{self.name} has WGSL, as 'ir'; its driver does not show {language}")
-        return "\n".join(
-            wgsl.shader(launch.program(self.kernel_target), self.kernel_target).source for launch in step.work
-        )
+        target = self.target_for({})
+        return "\n".join(wgsl.shader(launch.program(target), target).source for launch in step.work)
+
+    def target_for(self, params: Mapping[str, Any]) -> Target:
+        target = super().target_for(params)
+        is_sound = target.subgroup == 1 or lanes.are_in_order(self.connection, target.subgroup)
+        return target if is_sound else replace(target, subgroup=1)
 
     def init_backend(self, **params: Any) -> WebGpuBackend:
         return WebGpuBackend(self, self.target_for(params), params.get("fuse", True))
