@@ -12,6 +12,7 @@ from ggjit.backends.cuda.driver import count_devices
 from ggjit.backends.registry import UnavailableError, automatic_devices
 from ggjit.buffers.bindings import Slot
 from ggjit.testing.oracle import error
+from tests import any_gpu
 from tests.cuda.double import cublas
 
 N = gg.Dim("n", max=1000)
@@ -155,6 +156,12 @@ def test_an_index_that_is_computed_is_checked_and_the_plan_goes_on(gpu):
     with pytest.raises(gg.BoundsError, match=r"take.*14"):
         plan(i=[0, 7])
     assert np.array_equal(plan(i=[4, -1]), TABLE[[8, -2]])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("route", ["cuda:0", "cuda:0 cpu", "cuda:0 cuda:2", "cuda:0 cuda:2 cuda:0"])
+def test_no_state_is_written_after_a_bad_index(double, route):
+    any_gpu.check_that_nothing_is_written_after_a_bad_index(*route.split())
 
 
 def test_a_profile_times_each_step_and_a_step_shows_its_code(gpu):

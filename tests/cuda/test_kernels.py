@@ -14,6 +14,7 @@ from ggjit.kernels import registry
 from ggjit.testing import conformance
 from ggjit.testing.conformance import Trial
 from ggjit.testing.oracle import error
+from tests import any_gpu
 from tests.cuda.double import cublas
 
 AMPERE, TURING = "cuda:0", "cuda:1"
@@ -128,6 +129,12 @@ def test_huge_queries_and_unused_cache_rows_do_no_harm(gpu):
     for count in (1, 11):
         inputs = {"q": q[:, :count], "p": positions[:count]}
         assert error(ours(**inputs), theirs(**inputs)) < 1e-10
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("keys", "kernel"), [(8192, "flash_mma"), (12_000, "flash_f16_subgroup")])
+def test_attention_over_many_alike_keys_keeps_the_bound(gpu, keys, kernel):
+    any_gpu.check_attention_over_many_alike_keys(gpu, keys, kernel)
 
 
 def gate(dtype):

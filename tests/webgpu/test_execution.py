@@ -9,6 +9,7 @@ import ggjit as gg
 from ggjit.backends.webgpu import pipelines
 from ggjit.scheduler.compiler import Options, build_plan
 from ggjit.testing.oracle import error
+from tests import any_gpu
 from tests.random_graphs import RandomGraph
 
 pytestmark = pytest.mark.full
@@ -56,6 +57,15 @@ def test_plans_share_pipelines(gpu, monkeypatch):
     gc.collect()
     monkeypatch.setattr(pipelines, "Pipeline", None)
     assert not run().any()
+
+
+@pytest.mark.parametrize(("subgroup", "kernel"), [(4, "reduce_subgroup"), (32, "reduce")])
+def test_shuffles_are_used_only_if_the_adapter_has_the_lanes_that_they_expect(gpu_with, subgroup, kernel):
+    """Lavapipe's subgroups have 16 lanes at most."""
+    plan = gg.compile(gg.sum(gg.input("x", (1000,))), devices=[gpu_with(subgroup=subgroup)])
+    (step,) = plan.steps
+    assert plan(x=np.arange(1000)) == 499_500
+    assert step.kernel == kernel and ("subgroupShuffleXor" in step.code()) == (subgroup == 4)
 
 
 def test_what_the_device_refuses_goes_to_the_cpu_with_the_reason(gpu):
@@ -108,15 +118,11 @@ def test_a_computed_index_is_checked_and_the_plan_goes_on(either_gpu):
     assert cache.numpy()[2].tolist() == [4, 5]
 
 
-def test_the_cpu_does_not_go_on_from_a_bad_index(gpu):
-    cache, at = gg.state((2, 1)), gg.input("at", (1,), "int32")
-    with gg.on(gpu):
-        row = gg.take(gg.input("table", (3, 1)), at + 1, axis=0) + 1
-    with gg.on("cpu"):
-        plan = gg.compile(row, updates=[gg.set_rows(cache, [0], row)], devices=[gpu, "cpu"])
-    with pytest.raises(gg.BoundsError, match="take: index 3"):
-        plan(at=[2], table=np.ones((3, 1)))
-    assert not cache.numpy().any()
+@pytest.mark.parametrize("route", ["gpu", "gpu cpu", "gpu other", "gpu other gpu"])
+def test_no_state_is_written_after_a_bad_index(gpu, route):
+    devices = {"gpu": gpu, "cpu": "cpu", "other": gpu._variant(1 << 20, {})}
+    devices["other"].name = "webgpu:1"
+    any_gpu.check_that_nothing_is_written_after_a_bad_index(*map(devices.get, route.split()))
 
 
 def test_a_tensor_past_one_binding_and_a_dispatch_past_65535_workgroups(plain_gpu):

@@ -8,6 +8,7 @@ from ggjit.graph import dtypes
 from ggjit.kernels.cpu.blocks import FORMATS, Decoded, WeightFormat
 from ggjit.testing.blocks import random_weights
 from ggjit.testing.oracle import error, expected
+from tests import any_gpu
 from tests.kernels import test_attention as on_any_device
 
 pytestmark = pytest.mark.full
@@ -127,6 +128,10 @@ def test_attention_over_a_long_cache_is_split_and_writes_merged_heads(gpu_with):
     for rows in (1, 70):
         with pytest.raises(gg.BoundsError, match="attention: index 1000"):
             plan(q=normal(4, rows, 72), k=keys, v=values, positions=np.full(rows, 999))
+
+
+def test_attention_over_many_alike_keys_keeps_the_bound(gpu):
+    any_gpu.check_attention_over_many_alike_keys(gpu, 131_072, "flash_f16_subgroup")
 
 
 def test_attention_that_something_else_reads_reaches_memory(gpu):

@@ -63,6 +63,11 @@ def test_long_rows_keep_the_bound(gpu):
     assert error(normal, ((wide - wide.mean()) / wide.std()).astype(np.float32)) < 1e-12
 
 
+def test_a_large_pool_of_equal_pixels_keeps_the_bound(gpu):
+    x = np.tile(RANDOM(6).uniform(0.1, 1, (1, 4, 1, 1)).astype(np.float32), (300, 300))
+    assert error(computed(gpu, lambda xp, x: gg.avg_pool2d(x, 300), x), x[..., :1, :1]) < 1e-10
+
+
 @pytest.mark.parametrize("family", ["nvidia", "amd"])
 def test_light_kernels_hold_for_other_workgroup_sizes(gpu_with, family):
     x = RANDOM(4).integers(-9, 9, (3, 70, 1100)).astype(np.float32)

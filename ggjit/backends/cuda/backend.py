@@ -54,16 +54,17 @@ class Status:
 
 
 class CudaEvent(Event):
-    def __init__(self, context: Context, stream: Resource, status: Status) -> None:
-        self._context, self._status = context, status
+    def __init__(self, context: Context, stream: Resource, checks: frozenset[Status]) -> None:
+        self._context, self.checks = context, checks
         with context:
             self.event = context.record(stream)
 
     def synchronize(self) -> None:
         with self._context:
             self._context.call("cuEventSynchronize", self.event.handle)
-        if error := self._status.error():
-            raise error
+        for status in self.checks:
+            if error := status.error():
+                raise error
 
 
 class CudaBackend(GpuBackend):
@@ -75,6 +76,7 @@ class CudaBackend(GpuBackend):
         with self.context:
             self.stream = self.context.new_stream()
         self.status = Status(device)
+        self._checks: frozenset[Status] = frozenset()  # of every stream whose checks of indices come before our work
         self._in_use: dict[int, object] = {}
 
     @cached_property
@@ -99,6 +101,10 @@ class CudaBackend(GpuBackend):
         plan.resize(sizes)
 
     def graph_plan_compute(self, plan: CudaPlan) -> None:
+        if plan.writes_state and self._checks - {self.status}:  # its kernels see the failures of our own stream only
+            self.event_record().synchronize()
+        if plan.checks_indices:
+            self._checks |= {self.status}
         with self.context:
             plan.run()
 
@@ -151,11 +157,13 @@ class CudaBackend(GpuBackend):
             super().cpy_tensor_async(tensor, source, target, size)
 
     def event_record(self) -> CudaEvent:
-        return CudaEvent(self.context, self.stream, self.status)
+        return CudaEvent(self.context, self.stream, self._checks)
 
     def event_wait(self, event: Event) -> None:
+        """Our later events take over the event's checks of indices, so that no other device goes on from a failure."""
         if not isinstance(event, CudaEvent):
             return event.synchronize()
+        self._checks |= event.checks
         with self.context:
             self.context.call("cuStreamWaitEvent", self.stream.handle, event.event.handle, 0)
 
@@ -164,6 +172,7 @@ class CudaBackend(GpuBackend):
             self._enqueue("cuStreamSynchronize")
         finally:
             self._in_use.clear()
+            self._checks = frozenset()
         if error := self.status.error():
             self.status.clear()
             raise error

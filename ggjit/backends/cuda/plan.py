@@ -15,6 +15,7 @@ import numpy as np
 from ggjit.backends.cuda.context import Resource
 from ggjit.backends.cuda.memory import DeviceBuffer
 from ggjit.backends.cuda.modules import Function
+from ggjit.backends.gpu.backend import writes_state
 from ggjit.backends.gpu.memory import Addresses
 from ggjit.backends.split import Step
 from ggjit.buffers.bindings import Bindings
@@ -59,6 +60,8 @@ class CudaPlan:
             arguments += [self._sizes.address + record * self._record_bytes, backend.status.address]
             grid, _ = grids.setdefault(f"{type(launch)} {key((launch.grid, launch.when))}", (len(grids), launch))
             self.calls.append(Call(step, launch, backend.prepare(launch), arguments, grid))
+        self.writes_state = writes_state(steps)
+        self.checks_indices = any(call.function and call.function.checks_indices for call in self.calls)
         self._grids = [launch for _, launch in grids.values()]
         self._graphs: OrderedDict[tuple[int, ...], Resource] = OrderedDict()
         self._blocks: tuple[int, ...] | None = None

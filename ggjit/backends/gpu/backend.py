@@ -17,6 +17,11 @@ from ggjit.kernels.gpu.target import Target
 from ggjit.kernels.selection import Selection
 
 
+def writes_state(steps: Iterable[Step]) -> bool:
+    """Such a split starts only when the indices that came before it are known to be good."""
+    return any(node._definition.writes_state for step in steps for node in step.nodes)
+
+
 class GpuBackend(Backend):
     """A subclass writes the `graph_plan_` methods, the copies and the events."""
 

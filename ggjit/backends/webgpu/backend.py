@@ -55,17 +55,25 @@ class WebGpuBackend(GpuBackend):
         plan.resize(sizes)
 
     def graph_plan_compute(self, plan: Program) -> None:
+        self._await_checks(plan)
         self._note(plan.run())
 
     def _graph_plan_profile(self, plan: Program, spans: Log) -> None:
         if "timestamp-query" not in self.device.connection.adapter.native.features:
             return super()._graph_plan_profile(plan, spans)
+        self._await_checks(plan)
         outcome, timed = plan.profile()
         self._note(outcome)
         spans.append(timed)
 
     def graph_plan_free(self, plan: Program) -> None:
         plan.forget()
+
+    def _await_checks(self, plan: Program) -> None:
+        """Its kernels see the failures of their own split only."""
+        if plan.writes_state:
+            for download in self._downloads:
+                download.finish()
 
     def _note(self, outcome: int | Download) -> None:
         if isinstance(outcome, Download):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from wgpu.backends.wgpu_native import ffi, lib
 
+from ggjit.backends.gpu.backend import writes_state
 from ggjit.backends.gpu.memory import Addresses
 from ggjit.backends.split import Step
 from ggjit.backends.timing import Span
@@ -44,6 +45,7 @@ class Program:
 
     def __init__(self, steps: Sequence[Step], bindings: Bindings, memory: WebGpuMemory, target: Target) -> None:
         self._connection, self._staging, self._target = memory.connection, memory.staging, target
+        self.writes_state = writes_state(steps)
         self._addresses = Addresses(bindings, memory)
         self._work = [(step, launch) for step in steps for launch in step.work]
         self._bound: dict[Launch, _Binding] = {}

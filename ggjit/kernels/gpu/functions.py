@@ -179,9 +179,8 @@ def sin_cos(x: Value) -> tuple[Value, Value]:
     m = bits & _LEAST_NORMAL - 1 | _LEAST_NORMAL
     quadrant, angle = _quadrant_and_rest(m * high + high_product(m, low))
     is_small = abs(x) < pi / 4
-    sine, cosine = series.turned(
-        *series.sin_cos_near_zero(is_small.select(abs(x), angle)), is_small.select(0, quadrant)
-    )
+    quadrant, angle = is_small.select(0, quadrant), is_small.select(abs(x), angle)
+    sine, cosine = series.turned(*series.sin_cos_near_zero(angle), quadrant)
     is_finite = bits < _INFINITY
     return is_finite.select(_is_negative(x).select(-sine, sine), nan), is_finite.select(cosine, nan)
 

@@ -71,11 +71,15 @@ class KernelBuilder(Builder):
                 yield number
             start = stop
 
+    def has_failed(self) -> Value:
+        """Whether an earlier kernel has met a bad index. Of this kernel's own, only some threads may know."""
+        return self._status[0] != 0
+
     def check_index(self, op: str, index: Value, start: Size, stop: Size) -> Value:
         """Whether `start <= index < stop`. If not, the call will fail; but the thread goes on, and must not use it."""
         low, high = self.index(self.size(start)), self.index(self.size(stop))
         inside = (index >= low) & (index < high)
-        with self.when(~inside), self.when(self._status[0] == 0), self.when(self._status.atomic_max(0, _code(op)) == 0):
+        with self.when(~inside), self.when(~self.has_failed()), self.when(self._status.atomic_max(0, _code(op)) == 0):
             for position, word in enumerate((index, low, high), 1):
                 self._status[position] = word.to(U32)
         return inside

@@ -13,13 +13,12 @@ from ggjit.graph.layout import Layout
 from ggjit.kernels.gpu.ir import F32, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.target import Target
-from ggjit.kernels.gpu.tuning import power_of_two
+from ggjit.kernels.gpu.tuning import BLOCK, power_of_two
 from ggjit.kernels.gpu.values import Index, Value
 from ggjit.kernels.gpu.views import View
 
 _VECTOR = 4
 _COLUMNS = 32  # neighbouring rows that a workgroup reads side by side: 128 bytes of float32
-_BLOCK = 256  # a thread adds up so many terms at a time, so that a long sum keeps its precision
 
 
 def run_width(shape: Shape) -> int:
@@ -97,7 +96,7 @@ class Team:
     def sums(self, terms: Callable[[Value], Sequence[Sequence[Value]]], count: int = 1) -> list[Value]:
         """Some totals over the row. `terms` gives, for a run's start, a list of terms for each."""
         k, step = self._k, self._teams.span * self.width
-        size, block = k.size(self._teams.size), _BLOCK * step
+        size, block = k.size(self._teams.size), BLOCK * step
         totals = [k.variable(F32) for _ in range(count)]
         for first in k.range(0, size, block) if upper(self._teams.size) > block else [k.index(0)]:
             parts = [k.variable(F32) for _ in totals]

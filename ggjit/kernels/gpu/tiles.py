@@ -13,7 +13,7 @@ from ggjit.graph.dtypes import FLOAT16, DType
 from ggjit.kernels.gpu.blocks import read_piece
 from ggjit.kernels.gpu.ir import F16, F32, Type
 from ggjit.kernels.gpu.kernel import KernelBuilder
-from ggjit.kernels.gpu.tuning import Tiling
+from ggjit.kernels.gpu.tuning import BLOCK, Tiling
 from ggjit.kernels.gpu.values import Index, Value, Variable
 from ggjit.kernels.gpu.views import View, register_type
 
@@ -21,7 +21,6 @@ Fetch = Callable[[Value, Value, int], Sequence[Value]]
 """Given a tile's row, a place in it and a count, the values that belong there."""
 
 _PAD = 4  # makes a row an odd number of wide loads long, so that rows start in different banks
-_BLOCK = 256  # terms; equal terms all round the same way, and some thousands of them would pass the bound
 
 
 def tile_type(dtype: DType, halves: bool) -> Type:
@@ -63,9 +62,9 @@ def summing(
     k: KernelBuilder, sums: Sequence[Variable], start: Index, stop: Size, step: int, terms: int
 ) -> Iterator[Value]:
     """A loop of which each turn adds `terms` terms to the sums. A long one is summed in blocks, and blocks of those."""
-    blocks = [_BLOCK // terms * step]
+    blocks = [BLOCK // terms * step]
     while 2 * blocks[-1] < upper(stop):
-        blocks.append(blocks[-1] * _BLOCK)
+        blocks.append(blocks[-1] * BLOCK)
 
     def within(first: Index, last: Index, blocks: Sequence[int]) -> Iterator[Value]:
         if not blocks:

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from ggjit.graph.dims import Size, upper
 
+BLOCK = 256
+"""The most terms that a thread adds one by one. Equal ones all round the same way, and thousands pass the bound."""
+
 
 def power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()

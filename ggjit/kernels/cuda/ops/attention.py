@@ -45,6 +45,8 @@ _LARGEST_DIM = 128  # for which a thread's share of the results fits in its regi
 _QUAD = 4  # the lanes that share a row
 _KEYS_PER_SPLIT, _MOST_SPLITS = 128, 64
 _LEAST_WEIGHT = 1e-37  # so that an infinite value stays so
+_LIFT = 15  # weights go up to 2¹⁵ and not 1, as float16 would lose the many small ones beside a key that dominates
+_MOST_EXACT_KEYS = 8192  # 256 tiles, whose sums are added one by one: there are no registers for blocks of them
 
 
 class Division(NamedTuple):
@@ -159,7 +161,7 @@ class _Block:
                     score.value = inside.select(score.value, -math.inf)
             values = [score.value for score in scores]
             highest = k.reduce(reduce(Value.at_least, values, peak.value), Value.at_least, _QUAD)
-            weights.append([decay(value, highest) for value in values])
+            weights.append([decay(value, highest, _LIFT) for value in values])
             fadings.append(decay(peak.value, highest))
             peak.value, total.value = highest, total.value.fma(fadings[-1], reduce(operator.add, weights[-1]))
         return weights, fadings
@@ -193,7 +195,7 @@ class _Block:
                 dot.value = q[index].fma(self._keys[key, index], dot.value)
             score, seen = self._problem.score(dot.value, query.head, query.token, key, key < stop)
             with k.when(seen):
-                weight = decay(score, peak).at_least(_LEAST_WEIGHT)
+                weight = decay(score, peak, _LIFT).at_least(_LEAST_WEIGHT)
                 starts = range(0, 2 * self._width, 8)
                 row = (x for start in starts for x in load_padded(self._values.at(key), start + 2 * self.member, 2, 16))
                 for cell, value in zip(cells, row, strict=True):
@@ -214,9 +216,8 @@ def attend_mma(
         reduce(Value.at_least, (row.stop for row in block.rows)),
     ]
     before, stop = k.reduce_each(ends, Value.at_least)
-    steps = (stop + before + division.splits * division.keys - 1).known(natural=True) // (
-        division.splits * division.keys
-    )
+    stride = division.splits * division.keys
+    steps = (stop + before + stride - 1).known(natural=True) // stride
     first = (split * steps * division.keys - before).known(natural=True)
     stop = stop.at_most(first + steps * division.keys)
     steps = (stop - first + division.keys - 1) // division.keys
@@ -251,16 +252,13 @@ def _fits(match: Match) -> Support | bool:
     _, keys, values, *_ = match.nodes[0].inputs
     if keys.dtype is not FLOAT16 or values.dtype is not FLOAT16:
         return no("the keys and values are not float16")
+    if match.target.exact and upper(keys.shape[-2]) > _MOST_EXACT_KEYS:
+        return no(f'under precision="exact", it sums at most {_MOST_EXACT_KEYS} keys')
     fitting = all(0 < upper(x.shape[-1]) <= _LARGEST_DIM and upper(x.shape[-1]) % 8 == 0 for x in (keys, values))
     return fitting or no(f"its heads have a multiple of 8 dimensions, up to {_LARGEST_DIM}")
 
 
-@cuda_kernel(
-    WithMergedHeads(),
-    name="flash_mma",
-    supports=_fits,
-    attrs=ATTRS,
-)
+@cuda_kernel(WithMergedHeads(), name="flash_mma", supports=_fits, attrs=ATTRS)
 def flash_mma(match: Match, selection: Selection) -> list[Launch]:
     out, inputs, options = operands(match)
     (*batch, _, tokens, size), (q, keys, *_), tuning = out.shape, match.nodes[0].inputs, match.target.tuning

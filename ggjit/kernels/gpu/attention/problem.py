@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from ggjit.kernels.series import LOWEST
 ATTRS = ("causal", "window", "positioned", "masked")
 
 _MINUS_INFINITY = 0xFF800000
+_BLOCK = 128  # terms; with 131,072 keys of one score and no blocks, the error was 1e-6
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,9 @@ class Problem:
         return Score(seen.select(value, LOWEST), seen)
 
 
-def decay(value: Value, peak: Value) -> Value:
-    return ((value - peak) * math.log2(math.e)).apply("exp2")
+def decay(value: Value, peak: Value, lift: int = 0) -> Value:
+    """exp(value − peak) · 2^lift."""
+    return (value - peak).fma(math.log2(math.e), lift).apply("exp2")
 
 
 class Score(NamedTuple):
@@ -116,14 +119,36 @@ class Score(NamedTuple):
 class Softmax:
     """The online softmax of a thread's queries. The keys of a query are shared among `span` neighbouring threads."""
 
-    def __init__(self, k: KernelBuilder, queries: int) -> None:
+    def __init__(self, k: KernelBuilder, sums: Sequence[Sequence[Variable]]) -> None:
+        """`sums` are each query's weighted values."""
         self._k = k
-        self.peaks = [k.variable(F32, LOWEST) for _ in range(queries)]
-        self._totals = [k.variable(F32) for _ in range(queries)]
+        self.peaks = [k.variable(F32, LOWEST) for _ in sums]
+        self._totals = [k.variable(F32) for _ in sums]
+        self._running = [[total, *cells] for total, cells in zip(self._totals, sums, strict=True)]
 
-    def weights(
-        self, scores: Sequence[Sequence[Score]], sums: Sequence[Sequence[Variable]], span: int
-    ) -> list[list[Value]]:
+    def steps(self, first: Value, stop: Value, step: int, most: int, teams: int = 1) -> Iterator[Value]:
+        """A loop over at most `most` keys, whose values `teams` share. A long one sums in blocks, and those in more."""
+        lengths = [step, max(step, _BLOCK * teams)]
+        while 2 * lengths[-1] < most:
+            lengths.append(lengths[-1] * _BLOCK)
+        return self._in_blocks(first, stop, lengths[:-1])
+
+    def _in_blocks(self, first: Value, stop: Value, lengths: Sequence[int]) -> Iterator[Value]:
+        k, (*shorter, length) = self._k, lengths
+        if not shorter:
+            yield from k.range(first, stop, length)
+            return
+        rows = [[(each, k.variable(F32)) for each in row] for row in self._running]
+        for start in k.range(first, stop, length):
+            before = [peak.value for peak in self.peaks]
+            yield from self._in_blocks(start, start + (stop - start).at_most(length), shorter)
+            for row, old, peak in zip(rows, before, self.peaks, strict=True):
+                for each, earlier in row:
+                    earlier.value, each.value = earlier.value.fma(decay(old, peak.value), each.value), 0
+        for each, earlier in itertools.chain(*rows):
+            each.value = earlier.value
+
+    def weights(self, scores: Sequence[Sequence[Score]], span: int) -> list[list[Value]]:
         """For each query's next keys; and its sums so far are scaled to match.
 
         A hidden key gets −1, so that its value can be skipped: that may be NaN.
@@ -135,7 +160,7 @@ class Softmax:
         weights: list[list[Value]] = [[] for _ in scores]
         for query, peak in enumerate(self._k.reduce_each(highest, Value.at_least, span)):
             fading, self.peaks[query].value = decay(self.peaks[query].value, peak), peak
-            for each in (self._totals[query], *sums[query]):
+            for each in self._running[query]:
                 each.value *= fading
             for value, seen in scores[query]:
                 self._totals[query].value += seen.select(decay(value, peak), 0.0)

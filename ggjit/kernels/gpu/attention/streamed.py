@@ -67,9 +67,9 @@ class _Stream:
         self._queries = k.shared(F32, division.heads * self._pitch)
         self._weights = k.shared(F32, division.heads * k.threads)
         self._exchange = k.shared(F32, _RUN * k.threads)
-        self.softmax = Softmax(k, division.heads)
         per_thread = -(-self._size // self._width) * _RUN
         self._sums = [[k.variable(F32) for _ in range(per_thread)] for _ in self.heads]
+        self.softmax = Softmax(k, self._sums)
         for index in k.spread(division.heads * self._pitch // _KEY_RUN):
             number, run = divmod(index, self._pitch // _KEY_RUN)
             query = problem.q.at(first_head + number, token)
@@ -88,7 +88,7 @@ class _Stream:
                         dot.value = add_product(dot.value, *pair)
         pairs = zip(dots, self.heads, strict=True)
         scores = [[self._problem.score(dot.value, head, self._token, key, key < stop)] for dot, head in pairs]
-        for number, (weight,) in enumerate(self.softmax.weights(scores, self._sums, k.threads)):
+        for number, (weight,) in enumerate(self.softmax.weights(scores, k.threads)):
             self._weights[number * k.threads + k.thread] = weight
         k.barrier()
 
@@ -126,7 +126,8 @@ def attend_streamed(
     first, stop = problem.visible(stream.heads[0], token)
     share = -((first - stop) // (division.splits * k.threads)) * k.threads
     first, stop = first + split * share, (first + (split + 1) * share).at_most(stop)
-    for base in k.range(first, stop, k.threads):
+    most, teams = upper(problem.key_count) // division.splits, k.threads // division.lanes
+    for base in stream.softmax.steps(first, stop, k.threads, most, teams):
         stream.weigh_keys(base, stop)
         stream.add_values(base, stop)
     for number, total in enumerate(stream.softmax.totals(k.threads)):

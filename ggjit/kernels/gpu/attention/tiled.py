@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from ggjit.graph.dims import Size, product
+from ggjit.graph.dims import Size, product, upper
 from ggjit.kernels.gpu.attention.problem import Options, Problem, Score, Softmax, is_seen, normalised, operands
 from ggjit.kernels.gpu.ir import F32, Type
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
@@ -45,21 +45,22 @@ def attend_tiled(k: KernelBuilder, out: View, inputs: Sequence[View | None], opt
     tokens = [(corner[0] + row).at_most(k.size(problem.tokens) - 1) for row in results.rows]
     firsts, stops = zip(*(problem.visible(head, token) for token in tokens), strict=True)
     first, stop = k.reduce_each([-reduce(Value.at_most, firsts), reduce(Value.at_least, stops)], Value.at_least)
-    softmax = Softmax(k, tiling.rows)
+    softmax = Softmax(k, results.cells)
 
     def scores(dots: Sums, row: int, start: Value) -> Iterator[Score]:
         for dot, column in zip(dots.cells[row], dots.columns, strict=True):
             key = start + column
             yield problem.score(dot.value, head, tokens[row], key, (key >= firsts[row]) & (key < stops[row]))
 
-    for start in k.range((-first).known(natural=True) // tiling.width * tiling.width, stop, tiling.width):
+    first = (-first).known(natural=True) // tiling.width * tiling.width
+    for start in softmax.steps(first, stop, tiling.width, upper(problem.key_count)):
         dots = Sums(k, tiling)
         for dimension in k.range(0, k.size(keys.shape[-1]), _DEPTH):
             queries.fill_from(problem.q.at(head), corner[0], dimension)
             keys_tile.fill_from(keys, start, dimension)
             dots.add_products(queries, [keys_tile])
         scored = [[*scores(dots, row, start)] for row in range(tiling.rows)]
-        weights = softmax.weights(scored, results.cells, tiling.across)
+        weights = softmax.weights(scored, tiling.across)
 
         # The threads' first weights are those of neighbouring keys, and fill a tile; then come their second ones.
         queues = [[k.variable(F32, weight) for weight in row] for row in weights]

@@ -14,6 +14,7 @@ from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.registration import gpu_kernel
 from ggjit.kernels.gpu.sweeps import sweep, swept
+from ggjit.kernels.gpu.tiles import summing
 from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.registry import Match, Support, no
@@ -29,14 +30,15 @@ def pool_pixels(k: KernelBuilder, out: View, x: View, window: Sequence[Slide], i
     plane, (down, along) = x.at(image, channel), window
     height, width = map(k.size, plane.shape)
     result, count = k.variable(F32, 0 if is_mean else -inf), k.variable(I32)
-    for row in (down.source(place[0], tap) for tap in k.range(down.taps)):
-        for column in (along.source(place[1], tap) for tap in k.range(along.taps)):
-            is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-            is_counted = (row < height + down.after) & (column < width + along.after) if counts_pad else is_inside
-            count.value += is_counted.to(I32)
-            with k.when(is_inside):
-                value = plane[row, column]
-                result.value = result.value + value if is_mean else EMITTERS["maximum"](result.value, value)
+    taps = down.taps * along.taps
+    for tap in summing(k, [result], 0, taps, 1, terms=1) if is_mean else k.range(taps):
+        row, column = map(Slide.source, window, place, divmod(tap, along.taps))
+        is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+        is_counted = (row < height + down.after) & (column < width + along.after) if counts_pad else is_inside
+        count.value += is_counted.to(I32)
+        with k.when(is_inside):
+            value = plane[row, column]
+            result.value = result.value + value if is_mean else EMITTERS["maximum"](result.value, value)
     out[(image, channel, *place)] = result.value / count.value.to(F32) if is_mean else result.value
 
 

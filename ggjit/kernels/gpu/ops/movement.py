@@ -58,10 +58,10 @@ def scattering(target: Target, count: Size, units: Size) -> dict[str, Any]:
 def scattered(k: KernelBuilder, indices: View, size: Size, units: Size) -> Iterator[tuple[Value, Value, Value]]:
     """Yields a position in `indices`, its index, and each of this thread's units of that row's work.
 
-    It yields nothing if any index is bad, or if a later position has the same index.
+    It yields nothing if any index is bad, here or in an earlier kernel, or if a later position has the same index.
     """
     (position, piece), (count,) = k.group, indices.shape
-    index, vetoes = indices[position], k.variable(I32)
+    index, vetoes = indices[position], k.variable(I32, k.has_failed().to(I32))
     for other in k.spread(k.size(count)):
         is_inside = k.check_index("set_rows", indices[other], 0, size)
         vetoes.value |= (~is_inside | (other > position) & (indices[other] == index)).to(I32)

@@ -16,6 +16,7 @@ from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.ops.elementwise import evaluate_run
 from ggjit.kernels.gpu.registration import gpu_kernel
 from ggjit.kernels.gpu.sweeps import Team, Teams, lie_across, run_at
+from ggjit.kernels.gpu.tuning import BLOCK
 from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.gpu.wide import Element, Wide
@@ -35,7 +36,7 @@ _COMBINERS = {
     "argmin": "minimum",
 }
 _BUSY_THREADS = 1 << 16  # about as many as a large GPU runs at once
-_FEWEST_STEPS, _MOST_STEPS = 32, 1024  # of one thread: worth a second launch; and short enough for a float32 sum
+_FEWEST_STEPS = 32  # of one thread, to be worth a second launch
 
 Partial = list[Value]
 """A running result: the words of a value, then its position for `argmax` and `argmin`."""
@@ -142,7 +143,7 @@ def fold_pieces(k: KernelBuilder, out: View, pieces: View, fold: Fold, count: Si
 def _pieces(teams: Teams) -> int:
     steps = upper(teams.size) // (teams.span * teams.width)
     to_fill_the_device = min(_BUSY_THREADS // max(1, upper(teams.rows) * teams.span), steps // _FEWEST_STEPS)
-    return max(1, to_fill_the_device, -(-steps // _MOST_STEPS))
+    return max(1, to_fill_the_device, -(-steps * teams.width // BLOCK))
 
 
 @gpu_kernel(*expressions.regions(_COMBINERS), name="reduce", attrs=expressions.ATTRS, reduces=True)
