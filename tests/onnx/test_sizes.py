@@ -58,6 +58,14 @@ def test_pixels_move_to_and_from_channels_in_opsets_that_do_not_spell_that_out(o
     check(proto, {"x": normal(1, 8, 1, 3)}, {"x": normal(1, 8, 4, 3)}, dims={"H": 4})
 
 
+def test_resizing_leaves_an_axis_alone_that_happens_to_have_the_wanted_size():
+    text = """g (float[T] x) => (float[4] y) <float[0] none = {}, int64[1] size = {4}> {
+        y = Resize<mode = "linear", coordinate_transformation_mode = "tf_half_pixel_for_nn">(x, none, none, size) }"""
+    plan = gg.compile(gg.load_onnx(model(text, opset=11), {"T": 8}), devices=["reference"])
+    assert plan(x=[0, 4, 8, 12])["y"].tolist() == [0, 4, 8, 12]
+    assert plan(x=[0, 4])["y"].tolist() == [1, 3, 4, 4]
+
+
 def test_every_missing_bound_is_named():
     with pytest.raises(gg.ArgumentError, match=r"'batch'.*'rows'") as caught:
         gg.load_onnx(PAIR, {"n": 3})

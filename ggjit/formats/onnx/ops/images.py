@@ -171,8 +171,8 @@ class _Stretch(NamedTuple):
                 start = old - new + size * new - target * old
             case "pytorch_half_pixel":
                 start = (old - new) * minimum(target - 1, 1)
-            case "tf_half_pixel_for_nn":
-                start = old
+            case "tf_half_pixel_for_nn":  # an axis that keeps its size is not shifted, even if only a call can tell
+                start = old * minimum(maximum(new - old, old - new), 1)
         return 2 * old, start, 2 * new
 
 
