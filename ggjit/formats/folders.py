@@ -28,7 +28,7 @@ class LocalFolder:
             paths = [path for directory in self._directories for path in directory.iterdir()]
         except OSError as error:
             raise NotFoundError(f"{error.filename}: cannot be read: {error.strerror}") from None
-        return sorted({path.name for path in paths if path.is_file()})
+        return sorted({path.name for path in paths if os.path.isfile(path)})
 
     def fetch(self, name: str) -> Path | None:
         paths = (directory / name for directory in self._directories)

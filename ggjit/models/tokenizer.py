@@ -14,9 +14,8 @@ _MOST_PENDING = 16  # tokens that a stream holds back
 
 
 class Tokenizer(ABC):
-    def __init__(self, size: int, stop_ids: Iterable[int]) -> None:
+    def __init__(self, stop_ids: Iterable[int]) -> None:
         self.stop_ids = frozenset(stop_ids)
-        self._size = size
 
     @cached_property
     def _chat_template(self) -> ChatTemplate:
@@ -61,6 +60,11 @@ class Tokenizer(ABC):
     def _added_text(self, after: list[int], ids: list[int]) -> str:
         """Some tokenizers drop a space at the start of a text, so the tokens before are decoded too."""
         return self._text(after + ids)[len(self._text(after)) :]
+
+    @property
+    @abstractmethod
+    def _size(self) -> int:
+        """One more than the largest id."""
 
     @abstractmethod
     def _ids(self, text: str, add_special: bool) -> list[int]: ...

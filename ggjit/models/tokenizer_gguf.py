@@ -26,13 +26,17 @@ class GgufTokenizer(Tokenizer):
         # Phi-3's special tokens swallow the white space after them. Its files do not say so; their name does.
         self._is_phi3 = "phi3" in str(metadata.values.get("general.name")).lower().replace("phi-3", "phi3")
         ends = [index for index, token in self._special.items() if token in END_TOKENS]
-        super().__init__(len(self._tokens), [*self._roles("eos", "eot", "eom").values(), *ends])
+        super().__init__([*self._roles("eos", "eot", "eom").values(), *ends])
 
     @abstractmethod
     def _plain_ids(self, text: str) -> Iterator[int]: ...
 
     @abstractmethod
     def _plain_text(self, tokens: list[str]) -> str: ...
+
+    @property
+    def _size(self) -> int:
+        return len(self._tokens)
 
     @cached_property
     def _index(self) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """The tokenizer in a tokenizer.json and the configuration files beside it, run by the `tokenizers` library."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +30,18 @@ class JsonTokenizer(Tokenizer):
             folder.fetch(name)  # now, so that a model that has run once can also chat offline
         self._origin = str(path.parent)
         added = self._engine.get_added_tokens_decoder()
-        size = max(self._engine.get_vocab_size(with_added_tokens=False), max(added, default=-1) + 1)
         ends = [index for index, token in added.items() if token.special and token.content in END_TOKENS]
-        super().__init__(size, [*self._declared_stop_ids(), *ends])
+        super().__init__([*self._declared_stop_ids(), *ends])
+
+    @cached_property
+    def _size(self) -> int:
+        return int(max(self._engine.get_vocab().values(), default=-1)) + 1  # the ids may have gaps
 
     def _ids(self, text: str, add_special: bool) -> list[int]:
-        return list(self._engine.encode(text, add_special_tokens=add_special).ids)
+        try:
+            return list(self._engine.encode(text, add_special_tokens=add_special).ids)
+        except Exception as error:
+            raise FormatError(f"{self._origin}: the tokenizer cannot encode this text: {error}") from None
 
     def _text(self, ids: list[int]) -> str:
         return str(self._engine.decode(ids, skip_special_tokens=False))

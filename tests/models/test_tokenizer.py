@@ -120,6 +120,14 @@ def test_a_tokenizer_file_with_an_unknown_pre_tokenizer_is_refused(tmp_path):
         load_tokenizer(tmp_path)
 
 
+def test_a_tokenizer_file_may_have_gaps_in_its_ids_but_needs_the_unknown_token_that_it_names(tmp_path):
+    Tokenizer(models.BPE({"a": 0, "c": 7}, [], unk_token="<unk>")).save(str(tmp_path / "tokenizer.json"))
+    tokenizer = load_tokenizer(tmp_path)
+    assert tokenizer.decode([7]) == "c"
+    with pytest.raises(FormatError, match=r"cannot encode this text: .*<unk>"):
+        tokenizer.encode("b")
+
+
 def test_bad_text_and_ids_are_refused(tokenizer):
     with pytest.raises(ArgumentError, match="must be a str, not bytes"):
         tokenizer.encode(b"text")
