@@ -1,5 +1,9 @@
 """ggjit builds tensor graphs in Python, and runs them on kernels that it generates for the device.
 
+    x = gg.input("x", (gg.Dim("batch", max=64), 16))
+    plan = gg.compile(gg.relu(gg.linear(x, np.ones((4, 16)))))
+    y = plan(x=np.ones((3, 16)))
+
 The names in `__all__` here, in `ggjit.models` and in `ggjit.testing` are the public interface. All other
 modules are private.
 """
@@ -100,11 +104,14 @@ from ggjit.graph.ops.writes import assign, set_rows
 from ggjit.graph.scopes import on, scope
 from ggjit.graph.state import state
 from ggjit.graph.tensor import Tensor
+from ggjit.guesses import ADVICE as _ADVICE
 from ggjit.kernels.extension import custom_op, register_kernel
 from ggjit.scheduler.compiler import compile
 from ggjit.scheduler.jit import jit
 from ggjit.scheduler.plan import Plan
 from ggjit.viz import draw, to_networkx
+
+__version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError",
@@ -243,4 +250,5 @@ def __getattr__(name: str) -> ModuleType:
     """`gg.models` and `gg.testing` are imported when they are first used."""
     if name in ("models", "testing"):
         return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    advice = f"; {_ADVICE[name]}" if name in _ADVICE else ""
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")

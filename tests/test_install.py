@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import ggjit as gg
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -23,7 +25,7 @@ def test_the_demo_runs_from_an_installed_copy_with_no_compiler_on_path(source, t
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     if source == "wheel":
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
-        [requirement] = tmp_path.glob("ggjit-*-py3-none-any.whl")
+        [requirement] = tmp_path.glob(f"ggjit-{gg.__version__}-py3-none-any.whl")
     else:
         requirement = f"git+{ROOT.as_uri()}"
     scripts = tmp_path / "venv" / "bin"

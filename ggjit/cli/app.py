@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from ggjit import __version__
 from ggjit.cli.bench import bench
 from ggjit.cli.chat import chat
 from ggjit.cli.check import check
@@ -20,16 +21,20 @@ from ggjit.cli.run import run
 from ggjit.cli.terminal import note
 from ggjit.errors import Error
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 for command in (demo, run, chat, bench, devices, explain, draw, check):
     app.command()(command)
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"ggjit {version('ggjit')}")
+        print(f"ggjit {__version__}")
         raise typer.Exit
 
 

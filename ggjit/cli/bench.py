@@ -29,7 +29,7 @@ def bench(
     devices: Devices = None,
     threads: Threads = None,
 ) -> None:
-    """Measure prompt and decode speed in tokens/s, on random tokens; or the time of an ONNX model's call."""
+    """Measure a model's speed. That is tokens/s for a prompt and for decoding, or an ONNX model's time for a call."""
     from ggjit.backends.cpu.limits import Gauge, Limits  # loads LLVM, which --help has no need of
 
     if is_onnx(name, dims, prompt_tokens=prompt_tokens, decode_tokens=decode_tokens, quantize=quantize):

@@ -9,7 +9,7 @@ from ggjit.errors import GgjitWarning
 
 
 def devices() -> None:
-    """List the devices, and say why any backend or plug-in did not load."""
+    """List the devices. Also says why any backend or plug-in did not load."""
     with warnings.catch_warnings(action="ignore", category=GgjitWarning):  # each is told once, below
         reasons = problems()
     rows = [

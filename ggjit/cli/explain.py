@@ -23,7 +23,7 @@ def explain(
     devices: Devices = None,
     threads: Threads = None,
 ) -> None:
-    """Show each step of a model's plan: its device, its kernel, and why."""
+    """Show or profile the steps of a model's plan. Each has its device, its kernel, and why."""
     if json and profile:
         raise ArgumentError("--json cannot be mixed with the tables of --profile; --trace writes times as JSON")
     call = call_of(name, dims, tokens, context, quantize, devices, threads)

@@ -40,7 +40,9 @@ Quantize = Annotated[
 Threads = Annotated[int | None, typer.Option(help="CPU threads; by default one per core.")]
 Devices = Annotated[
     list[str] | None,
-    typer.Option("--device", metavar="NAME", callback=_join_ranks, help="Use this device; repeat for several."),
+    typer.Option(
+        "--device", metavar="NAME", callback=_join_ranks, help="One that `ggjit devices` lists; repeat for several."
+    ),
 ]
 Temperature = Annotated[float, typer.Option(help="0 always picks the likeliest token.")]
 TopK = Annotated[int, typer.Option(help="Keep this many tokens; 0 keeps all.")]

@@ -1,7 +1,6 @@
 """The smaller commands print what they promise."""
 
 import re
-from importlib.metadata import version
 from types import SimpleNamespace
 
 import pytest
@@ -10,11 +9,14 @@ import ggjit as gg
 
 
 def test_version_is_the_packages(ggjit):
-    assert ggjit("--version") == (0, f"ggjit {version('ggjit')}\n", "")
+    assert ggjit("--version") == (0, f"ggjit {gg.__version__}\n", "")
 
 
-def test_help_lists_every_command(ggjit):
-    assert {"demo", "run", "bench", "devices"} <= set(ggjit("--help").out.split())
+def test_help_lists_every_command_with_a_whole_sentence(ggjit):
+    listed = dict(re.findall(r"^  (\w+) +(.*)", ggjit("--help").out.partition("Commands:")[2], re.M))
+    assert list(listed) == ["demo", "run", "chat", "bench", "devices", "explain", "draw", "check"]
+    assert [summary for summary in listed.values() if summary.endswith("...")] == []
+    assert ggjit("run", "-h") == ggjit("run", "--help")
 
 
 def test_devices_has_a_row_for_each(ggjit):
