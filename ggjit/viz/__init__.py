@@ -28,8 +28,12 @@ def draw(
     return None
 
 
-def to_networkx(graph_or_plan: Drawable, /) -> Any:
-    """A `networkx.DiGraph` of the nodes, numbered in an order that computes them."""
+def to_networkx(graph_or_plan: Drawable, /, *, flat: bool = False) -> Any:
+    """A `networkx.DiGraph` of the nodes, numbered in an order that computes them.
+
+    With `flat=True` each attribute is a number or a string, as GraphML and GEXF need: a sequence is its
+    JSON text, and a None is left out.
+    """
     from ggjit.viz.export import export
 
-    return export(graph_or_plan)
+    return export(graph_or_plan, flat)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import networkx
@@ -9,10 +10,11 @@ import networkx
 from ggjit.graph.graph import ordered
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler.description import Record, describe, describe_node
+from ggjit.scheduler.wording import printable
 from ggjit.viz.subject import Drawable, Subject
 
 
-def export(drawable: Drawable) -> Any:
+def export(drawable: Drawable, flat: bool) -> Any:
     subject = Subject("to_networkx", drawable)
     stepped = (node for step, _ in subject.steps for node in step.nodes)  # with any that a backend added
     numbers = {node: number for number, node in enumerate(ordered([*subject.nodes, *stepped]))}
@@ -26,7 +28,20 @@ def export(drawable: Drawable) -> Any:
 
     if subject.plan:
         _add_placement(graph, subject, describe(subject.plan)["steps"], numbers)
+    if flat:
+        for attributes in (graph.graph, *graph.nodes.values(), *graph.edges.values()):
+            _flatten(attributes)
     return graph
+
+
+def _flatten(attributes: Record) -> None:
+    for key, value in list(attributes.items()):
+        if value is None:
+            del attributes[key]
+        elif isinstance(value, tuple | list):
+            attributes[key] = json.dumps(value)
+        elif isinstance(value, str):
+            attributes[key] = printable(value)  # XML cannot hold a control character
 
 
 def _add_placement(graph: Any, subject: Subject, records: list[Record], numbers: dict[Tensor, int]) -> None:

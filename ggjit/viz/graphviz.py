@@ -21,10 +21,14 @@ def is_installed() -> bool:
     return importlib.util.find_spec("pygraphviz") is not None
 
 
-def render(sources: Sequence[str], format: str, options: str = "") -> list[bytes]:
-    """Lays out each DOT source. `options` are as on Graphviz's command line."""
+def require() -> None:
     if not is_installed():
         raise NotFoundError(f"draw: every format but .dot needs Graphviz, which comes with: {INSTALL}")
+
+
+def render(sources: Sequence[str], format: str, options: str = "") -> list[bytes]:
+    """Lays out each DOT source. `options` are as on Graphviz's command line."""
+    require()
     request = {"path": list(map(str, sys.path)), "sources": sources, "format": format, "options": options}
     command = [sys.executable, "-P", str(Path(__file__).with_name("graphviz_worker.py"))]
     try:

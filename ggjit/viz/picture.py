@@ -52,9 +52,14 @@ _FORMATS: dict[str, Callable[[Diagram], bytes]] = {".dot": _dot, ".svg": _svg, "
 
 
 def checked_suffix(path: str | os.PathLike[str]) -> str:
-    suffix = Path(path).suffix.lower() if isinstance(path, str | os.PathLike) else None
+    """That of a format which can be drawn here."""
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"draw: expected what to draw and then a path, but the path is a {type(path).__name__}")
+    suffix = Path(path).suffix.lower()
     if suffix not in _FORMATS:
         raise ArgumentError(f"draw: the path must end in one of {', '.join(_FORMATS)}, not {str(path)!r}")
+    if suffix != ".dot":
+        graphviz.require()
     return suffix
 
 

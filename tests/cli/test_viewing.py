@@ -43,6 +43,11 @@ def test_a_bad_option_is_an_error_line(ggjit, model_path, arguments, words):
     assert words in err.splitlines()[-1]
 
 
+def test_draw_misses_graphviz_before_it_looks_for_the_model(ggjit, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    assert "needs Graphviz" in ggjit("draw", "absent.gguf", "-o", "model.svg").err
+
+
 @pytest.mark.parametrize("has_extra", [True, False])
 def test_the_demo_says_where_its_picture_is(ggjit, has_extra, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

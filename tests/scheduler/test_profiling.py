@@ -94,6 +94,16 @@ def test_a_table_gives_the_rates_of_its_rows(plan, by, row):
     assert float(cells["GFLOP/s"].replace(",", "")) == pytest.approx(rate, abs=0.06)
 
 
+def test_scopes_that_differ_only_in_numbers_share_a_row():
+    x = gg.input("x", (4,))
+    for name in ("layer.9", "layer.10"):
+        with gg.scope(name), gg.scope("mlp"):
+            x = gg.exp(x)
+    lines = gg.compile(-x, devices=["reference"]).profile({"x": np.ones(4)}).table("scope").splitlines()
+    rows = dict(re.split(r"\s{2,}", line)[:2] for line in lines)
+    assert rows == {"scope": "steps", "layer.#/mlp": "2", "(no scope)": "1", "total": "3"}
+
+
 def test_an_unknown_grouping_is_refused(plan):
     with pytest.raises(gg.ArgumentError, match="'colour'"):
         plan.profile({"x": VALUES}).table("colour")

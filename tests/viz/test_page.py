@@ -81,8 +81,19 @@ def test_a_click_shows_kernel_losers_buffer_and_time(view):
     assert page.locator("#details").is_hidden()
 
 
+def test_slowest_goes_through_a_profiles_steps_by_their_time(view):
+    profile = gg.compile(layers(32)).profile({"x": np.ones((8, 16))})
+    page, times = view(profile), [timed.seconds for timed in profile.steps]
+    for seconds in sorted(times, reverse=True)[:3]:
+        page.click("#slowest")
+        assert times[int(re.search(r"step (\d+)", page.inner_text("#details"))[1])] == seconds
+        bar = page.locator(".card.selected").evaluate("card => parseFloat(card.style.getPropertyValue('--time'))")
+        assert bar == pytest.approx(100 * seconds / max(times))
+
+
 def test_a_folded_scope_closes_opens_and_turns(view):
     page = view(gg.compile(layers(32)))
+    assert page.locator("#slowest").is_hidden()
     page.get_by_title("Close").click()
     assert page.locator(".card").count() == 2
     assert page.locator(".closed").inner_text().split("\n") == ["▸ layer.0–31", "× 32", "cpu · 64 steps"]

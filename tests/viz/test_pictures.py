@@ -153,6 +153,8 @@ def test_only_dot_is_drawn_without_the_extra(tmp_path, monkeypatch):
 def test_bad_arguments_are_clear_errors(tmp_path):
     with pytest.raises(gg.ArgumentError, match=r"\.dot, \.svg, \.png, \.html, not 'graph\.pdf'"):
         gg.draw(layers(1), "graph.pdf")
+    with pytest.raises(gg.ArgumentError, match="and then a path"):
+        gg.draw("graph.svg", layers(1))
     with pytest.raises(gg.ArgumentError, match="not a ndarray"):
         gg.draw(np.ones(3))
     with pytest.raises(gg.NotFoundError, match="cannot write"):

@@ -37,7 +37,7 @@ class Profile:
         return (end - start) * 1e-9
 
     def table(self, by: str = "op") -> str:
-        """Time, GFLOP/s, GB/s and barrier wait, added up by "op", "kernel" or "step"."""
+        """Time, GFLOP/s, GB/s and barrier wait, added up by "op", "kernel", "step" or "scope"."""
         return time_table(self.steps, self._trace.copies, by)
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:

@@ -1,4 +1,4 @@
-"""Adds up the times of steps by op, by kernel or by step, and writes them as a table."""
+"""Adds up the times of steps by op, kernel, step or scope, and writes them as a table."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ggjit.backends.split import Copy
 from ggjit.errors import ArgumentError
 from ggjit.scheduler.profiling.steps import StepTime
+from ggjit.scheduler.repeats import scope_of, stem
 from ggjit.scheduler.wording import shape_text, shortened, table, time_text
 
 
@@ -23,7 +24,16 @@ def _step(timed: StepTime) -> str:
     return f"{_kernel(timed)}: {shortened(', '.join(node.op for node in nodes), 48)} on {operands}"
 
 
-_GROUPINGS: dict[str, Callable[[StepTime], str]] = {"op": lambda timed: timed.op, "kernel": _kernel, "step": _step}
+def _scope(timed: StepTime) -> str:
+    return shortened(stem("/".join(scope_of(timed.step.nodes))), 72) or "(no scope)"
+
+
+_GROUPINGS: dict[str, Callable[[StepTime], str]] = {
+    "op": lambda timed: timed.op,
+    "kernel": _kernel,
+    "step": _step,
+    "scope": _scope,
+}
 
 
 def time_table(steps: Sequence[StepTime], copies: Sequence[tuple[Copy, int, int]], by: str) -> str:
@@ -36,7 +46,7 @@ def time_table(steps: Sequence[StepTime], copies: Sequence[tuple[Copy, int, int]
     rows = [[by, "steps", "time", "share", "GFLOP/s", "GB/s", "wait"]]
     for name, group in sorted(groups.items(), key=lambda item: -_seconds(item[1])):
         rows.append(_row(name, group, total))
-        if by != "op":
+        if by in ("kernel", "step"):
             rows.extend(_launch_rows(group, total))
     rows += [_row("total", steps, total), *_copy_rows(copies)]
     return "\n".join(table(rows, right=range(1, 7)))

@@ -5,6 +5,9 @@ const items = data.items;
 const colours = new Map(data.colours);
 items.forEach((item, id) => (item.id = id));
 
+const secondsOf = (item) => data.steps[item.step]?.time?.seconds;
+const slowestFirst = items.filter(secondsOf).sort((a, b) => secondsOf(b) - secondsOf(a));
+
 const byId = (id) => document.getElementById(id);
 
 function element(tag, className, ...children) {

@@ -4,6 +4,7 @@ const marks = { selected: null, found: new Set() };
 const stepCards = cards.filter((card) => card.kind === "step");
 const markStep = drawArenas((step) => goTo(stepCards[step]));
 let scene;
+let slowRank = null; // of the step that Slowest last went to
 
 const actions = {
   select(card) {
@@ -76,6 +77,11 @@ function goToFound(by) {
 byId("search").oninput = search;
 byId("search").onkeydown = (event) => {
   if (event.key === "Enter") goToFound(event.shiftKey ? -1 : 1);
+};
+byId("slowest").hidden = !slowestFirst.length;
+byId("slowest").onclick = () => {
+  slowRank = marks.selected === slowestFirst[slowRank] ? (slowRank + 1) % slowestFirst.length : 0;
+  goTo(slowestFirst[slowRank]);
 };
 byId("open-all").onclick = () => setAllOpen(true);
 byId("close-all").onclick = () => setAllOpen(false);

@@ -69,6 +69,7 @@ function cardBox(slot, marks, actions) {
   const box = element("div", `card ${card.kind}`, heading, ...rows);
   box.classList.toggle("selected", card === marks.selected);
   box.classList.toggle("found", marks.found.has(card));
+  if (secondsOf(card)) box.style.setProperty("--time", `${(100 * secondsOf(card)) / secondsOf(slowestFirst[0])}%`);
   box.onclick = () => actions.select(card);
   return coloured(box, card.device);
 }
