@@ -6,24 +6,31 @@ WEBGPU_TOOLS := .venv/lavapipe/loader .venv/llama.cpp/bin/llama-quantize .venv/n
 ON_LAVAPIPE = VK_DRIVER_FILES="$(CURDIR)/.venv/lavapipe/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json" \
 	LD_LIBRARY_PATH="$(CURDIR)/.venv/lavapipe/loader$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
 
-.PHONY: demo test test-all test-full test-webgpu test-emulated lint bench check-cuda chromium
+.PHONY: demo help test test-all test-full test-webgpu test-emulated lint bench check-cuda chromium
 
+## Builds, places, computes, checks and draws a small graph.
 demo: .venv/.installed-viz
 	$(BIN)/ggjit demo
 
+help:
+	@awk -F: '/^## /{ text = substr($$0, 4); next } text { printf "%-14s %s\n", $$1, text; text = "" }' Makefile
+
+## The quick tests.
 test: .venv/.installed-dev
 	$(PYTEST) -m "not full"
 
+## test, test-full and test-emulated.
 test-all: test test-full test-emulated
 
-# The tests that need a model, PyTorch or a browser, or that take long.
+## The tests that need a model, PyTorch, a browser or a driver, or take long. It needs micromamba, npm and apt-get.
 test-full: .venv/.installed-dev .venv/.installed-oracles chromium $(WEBGPU_TOOLS)
 	$(ON_LAVAPIPE) $(PYTEST) -m full
 
+## The WebGPU backend's tests, on a software driver. It needs micromamba and npm.
 test-webgpu: .venv/.installed-dev $(WEBGPU_TOOLS)
 	$(ON_LAVAPIPE) $(PYTEST) tests/webgpu
 
-# A case for each kernel under QEMU; CASES=--all runs every case. It needs an x86-64 Debian host.
+## A case for each kernel under QEMU; CASES=--all runs every case. It needs an x86-64 Debian host.
 test-emulated: .venv/.installed-dev
 	$(BIN)/python -m tests.emulation $(CASES)
 
@@ -42,25 +49,29 @@ chromium:
 .venv/naga/node_modules/naga-wasm: | $(BIN)/python
 	npm install --silent --no-audit --no-fund --prefix .venv/naga naga-wasm@30.1.0
 
+## Style, types and the order of imports.
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+## Speed against NumPy, llama.cpp and ONNX Runtime.
 bench: .venv/.installed-oracles .venv/.installed-peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.graphs
 	$(BIN)/python -m benchmarks.llama --sizes 135m
 	$(BIN)/python -m benchmarks.onnx_runtime --only minilm resnet50
 
-# On an NVIDIA GPU: the conformance cases, and the kernels against cuBLAS and PyTorch's CUDA build.
+## On an NVIDIA GPU: the conformance cases, and the kernels against cuBLAS and PyTorch's CUDA build.
 check-cuda:
 	$(PYTHON) -m venv .venv-cuda
 	.venv-cuda/bin/python -m pip install --quiet --editable ".[cuda]" torch
 	.venv-cuda/bin/python -m benchmarks.nvidia
 
+# A failure leaves no python behind, or the next run would take the environment for a good one.
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ggjit needs Python 3.11 or later, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
 
 .venv/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
