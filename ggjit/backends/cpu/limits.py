@@ -17,10 +17,11 @@ from ggjit.graph.dims import Sizes, evaluate
 from ggjit.graph.dtypes import INT32
 from ggjit.kernels.cpu.isa import select_isa
 from ggjit.kernels.cpu.kernel import KernelBuilder
-from ggjit.kernels.cpu.launch import Launch, temporary
+from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.values import F32, I32
+from ggjit.kernels.temporary import temporary
 
 _UNITS, _TURNS, _CHAINS = 512, 8192, 12
 _WORDS = 1 << 18  # that a unit reads; 512 MiB in all, which is well past the last cache

@@ -21,7 +21,6 @@ from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.jit import cache, llvm
-from ggjit.kernels.temporary import temporary as temporary
 from ggjit.threads import for_each
 
 

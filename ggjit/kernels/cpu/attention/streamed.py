@@ -12,8 +12,9 @@ from ggjit.graph.dtypes import BOOL, FLOAT32
 from ggjit.kernels.cpu.attention.unit import Unit
 from ggjit.kernels.cpu.functions import quick_exp
 from ggjit.kernels.cpu.memory import Lanes
-from ggjit.kernels.cpu.ops.softmax import LOWEST, reciprocal_or_zero
+from ggjit.kernels.cpu.ops.softmax import reciprocal_or_zero
 from ggjit.kernels.jit.values import F32, Value, totals
+from ggjit.kernels.series import LOWEST
 
 _KEYS = 256
 _PREFETCH_KEYS = 16

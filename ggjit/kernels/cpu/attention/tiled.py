@@ -13,9 +13,10 @@ from ggjit.graph.layout import Layout
 from ggjit.kernels.cpu.attention.unit import Unit
 from ggjit.kernels.cpu.functions import quick_exp
 from ggjit.kernels.cpu.memory import Lanes, View
-from ggjit.kernels.cpu.ops.softmax import LOWEST, reciprocal_or_zero
+from ggjit.kernels.cpu.ops.softmax import reciprocal_or_zero
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.values import BIT, F32, I32, Index, Value
+from ggjit.kernels.series import LOWEST
 
 QUERIES = 128
 """The most queries in a unit. They share the conversion of each tile of keys and values to float32."""

@@ -14,7 +14,7 @@ from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu import expressions
 from ggjit.kernels.cpu.blocks import PART
 from ggjit.kernels.cpu.expressions import Expression, is_fusable, no_float64, overwritable
-from ggjit.kernels.cpu.launch import Launch, Target, temporary
+from ggjit.kernels.cpu.launch import Launch, Target
 from ggjit.kernels.cpu.ops.movement import decodable
 from ggjit.kernels.cpu.ops.normalization import NORMS, Norm
 from ggjit.kernels.cpu.ops.reductions import is_thin
@@ -27,6 +27,7 @@ from ggjit.kernels.cpu.products.panels import FloatPanels, Panels
 from ggjit.kernels.cpu.weights import format_of
 from ggjit.kernels.registry import Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
+from ggjit.kernels.temporary import temporary
 
 PRODUCTS = ("matmul", "linear")
 

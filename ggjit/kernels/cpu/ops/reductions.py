@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
-from math import inf
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ggjit.graph import dtypes
 from ggjit.graph.dims import Shape, Size, product, same, upper
-from ggjit.graph.dtypes import DType
 from ggjit.graph.layout import Layout
 from ggjit.graph.ops.reductions import reduced_count
 from ggjit.graph.patterns import Region
@@ -17,84 +14,23 @@ from ggjit.graph.shapes import broadcast
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu import expressions
 from ggjit.kernels.cpu.expressions import Expression, is_fusable, no_float64
+from ggjit.kernels.cpu.folds import COMBINE, Fold, Partial
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
-from ggjit.kernels.cpu.launch import Launch, temporary
+from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import Lanes, View, in_memory_order, merged_axes, register_type
 from ggjit.kernels.cpu.products.blocking import even_share
 from ggjit.kernels.fusion import Instruction
 from ggjit.kernels.jit.builder import Variable
-from ggjit.kernels.jit.values import F64, Index, Value, bit_width
+from ggjit.kernels.jit.values import F64, Index, Value
 from ggjit.kernels.registry import Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
+from ggjit.kernels.temporary import temporary
 
 _PIECE = 1 << 14  # a long reduction with few results is cut into pieces of about this many elements
 _FEW_RESULTS = 256
-_STRIP_COLUMNS, _STRIP_ROWS = 1024, 8  # on Zen 3, 256 × 16 is a quarter slower, and 32 whole columns up to thrice
-_FEW_STRIPS, _STRIP_PIECE, _MOST_STRIP_PIECES = 8, 256, 64  # so few are cut into pieces of at least so many rows
-
-Partial = tuple[Value, ...]
-"""A running result. For `argmax` and `argmin` it is the best value and its position."""
-
-
-class Fold(NamedTuple):
-    """How one op combines values, which are of `dtype` or can be converted to it."""
-
-    op: str
-    dtype: DType
-    position: DType = dtypes.INT64
-
-    @classmethod
-    def of(cls, op: str, operand: DType, count: Size = 0) -> Fold:
-        if op in ("any", "all"):
-            return cls(op, dtypes.BOOL)
-        if op in ("sum", "mean", "prod"):  # float64 keeps a sum of any length within float32's precision
-            return cls(op, dtypes.FLOAT64 if operand.kind == "float" or op == "mean" else dtypes.INT64)
-        dtype = dtypes.FLOAT32 if operand.kind == "float" else dtypes.promote(operand, dtypes.INT32)
-        return cls(op, dtype, dtypes.INT32 if upper(count) < 2**31 else dtypes.INT64)  # wider lanes take thrice as long
-
-    @property
-    def finds_position(self) -> bool:
-        return self.op.startswith("arg")
-
-    @property
-    def dtypes(self) -> tuple[DType, ...]:
-        """Of a partial result."""
-        return (self.dtype, self.position) if self.finds_position else (self.dtype,)
-
-    def start(self, k: KernelBuilder, lanes: int) -> Partial:
-        element = register_type(self.dtype)
-        most = inf if self.dtype.kind == "float" else 2 ** (bit_width(element) - 1) - 1
-        neutral = {"prod": 1, "all": 1, "min": most, "max": -most - 1}.get(self.op.removeprefix("arg"), 0)
-        value = k.constant(element, neutral, lanes)
-        return (value, k.constant(register_type(self.position), 0, lanes)) if self.finds_position else (value,)
-
-    def combine(self, a: Partial, b: Partial, in_order: bool = False) -> Partial:
-        """`in_order` says that `b` comes later than `a`, and so loses a tie."""
-        if not self.finds_position:
-            return (_COMBINE[self.op](a[0], b[0]),)
-        wins, ties = ~((b[0] <= a[0]) if self.op == "argmax" else (b[0] >= a[0])), a[0] == b[0]
-        if a[0].is_float:  # as in NumPy, the first NaN wins
-            wins, ties = wins & ~a[0].is_nan(), ties | a[0].is_nan() & b[0].is_nan()
-        if not in_order:
-            wins |= ties & (b[1] < a[1])
-        return wins.select(b[0], a[0]), wins.select(b[1], a[1])
-
-    def across_lanes(self, partial: Partial) -> Partial:
-        while partial[0].lanes:
-            low, high = zip(*(part.halves() for part in partial), strict=True)
-            partial = self.combine(low, high)
-        return partial
-
-
-_COMBINE: dict[str, Callable[[Value, Value], Value]] = {
-    "sum": operator.add,
-    "mean": operator.add,
-    "prod": operator.mul,
-    "max": expressions.maximum,
-    "min": expressions.minimum,
-    "any": operator.or_,
-    "all": operator.and_,
-}
+_STRIP_COLUMNS, _STRIP_ROWS = 1024, 8  # on Zen 3 at 4096², 256 × 16 takes 1.6 times as long, and 32 × all 2.3
+_FEW_STRIPS = 8  # with no more, the rows too are shared among threads, in pieces
+_STRIP_PIECE, _MOST_STRIP_PIECES = 256, 64  # the fewest rows in a piece, and the most pieces
 
 
 class Reduction(NamedTuple):
@@ -252,7 +188,7 @@ def _launches(out: Tensor, job: Reduction, leaves: Sequence[Tensor]) -> list[Lau
 
 
 @register_kernel(
-    Region((*_COMBINE, "argmax", "argmin"), is_fusable, expressions.LONGEST),
+    Region((*COMBINE, "argmax", "argmin"), is_fusable, expressions.LONGEST),
     name="reduce",
     backend="cpu",
     supports=no_float64,

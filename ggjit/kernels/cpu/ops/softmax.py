@@ -14,7 +14,7 @@ from ggjit.kernels.cpu.memory import Lanes, View, in_memory_order
 from ggjit.kernels.jit.values import F32, F64, Value
 from ggjit.kernels.registry import Match, register_kernel
 from ggjit.kernels.selection import Selection
-from ggjit.kernels.series import LOWEST as LOWEST
+from ggjit.kernels.series import LOWEST
 
 
 def reciprocal_or_zero(total: Value) -> Value:

@@ -26,9 +26,10 @@ from ggjit.graph.dtypes import FLOAT32, Array, DType
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
-from ggjit.kernels.cpu.launch import Launch, temporary
+from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.jit.values import Index, Value
+from ggjit.kernels.temporary import temporary
 
 
 @dataclass(frozen=True)
