@@ -13,6 +13,7 @@ from tests.fuzz.programs import DIMS, Program, data
 MOST_ELEMENTS = 1 << 19  # a graph with a larger node is compiled, but not called
 MOST_FLOPS = 1 << 26
 PRODUCTS = ("matmul", "linear", "conv1d", "conv2d")
+FLUSHED = 1e-36  # see docs/limits.md
 ROUNDING = {"float64": 2**-48, "float32": 2**-21, "float16": 2**-10, "bfloat16": 2**-7}
 
 
@@ -119,6 +120,8 @@ def _uncertainty(graph, leaves, sizes, position, want):
         if operand.dtype.kind not in ("float", "quantized"):
             return values
         rounding = ROUNDING["float32" if operand.is_leaf else values.dtype.name]
+        if operand.base.op in ("sigmoid", "silu", "gelu", "softmax") and random.random() < 0.5:
+            values = np.where(np.abs(values.astype(float)) < FLUSHED, 0, values)
         return values.astype(float) * (1 + random.uniform(-rounding, rounding, values.shape))
 
     for _ in range(8):
