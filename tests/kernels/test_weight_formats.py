@@ -6,10 +6,12 @@ import pytest
 
 import ggjit as gg
 from ggjit.graph.dtypes import QUANTIZED, stored_dtype
+from ggjit.kernels.cpu.blocks import FORMATS, Decoded, WeightFormat
 from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.products.code_panels import CodePanels
 from ggjit.kernels.cpu.weights import format_of
 from ggjit.testing.blocks import random_weights
+from ggjit.testing.oracle import error
 
 KINDS = {kind.name.lower(): kind for kind in gguf.GGMLQuantizationType}
 OTHERS = [name for name in KINDS if hasattr(gguf.quants, name.upper()) and name not in (*QUANTIZED, "bf16")]
@@ -48,3 +50,18 @@ def test_packed_weights_take_little_more_room_than_their_file(dtype):
     weights = random_weights((96, 256), dtype, np.random.default_rng(0))
     panels = CodePanels(Isa(), 2, format_of(dtype))
     assert panels.size(weights) <= weights.max_bytes * (1.2 if dtype == "q2_k" else 1.04)
+
+
+def test_a_long_block_with_one_scale_needs_only_its_description(monkeypatch):
+    """TQ2_0, 256 weights in 66 bytes:  | codes 64 | scale 2 |"""
+
+    def decode(block):
+        return Decoded(block.fields(0, 64, bits=2, run=32), block.half(64))
+
+    dtype = stored_dtype("tq2_0")
+    monkeypatch.setitem(FORMATS, dtype.name, WeightFormat(dtype, decode, bits=2, zero=1, has_one_scale=True))
+    monkeypatch.setattr("ggjit.graph.leaves.QUANTIZED", (dtype,))
+    weights = random_weights((7, 256), dtype, np.random.default_rng(0))
+    plan = gg.compile(gg.linear(gg.input("x", (1, 256)), weights), devices=["cpu"])
+    assert (weights.dtype, plan.steps[0].kernel) == (dtype, "packed_int8")
+    assert error(plan(x=VALUES[:1]), VALUES[:1] @ weights.numpy().T) < 1e-4

@@ -73,10 +73,12 @@ class WeightFormat:
     group: int = PART
     table: tuple[int, ...] = ()
     """An unsigned byte for each 4-bit code."""
+    has_one_scale: bool = False
+    """Whether a block of several parts does without sub-scales."""
 
     @property
     def parts(self) -> int:
-        """The parts in a block. A format with several has sub-scales."""
+        """The parts in a block."""
         return self.dtype.block_size // PART
 
     def values(self, isa: Isa, address: Value) -> Iterator[Value]:
