@@ -105,7 +105,8 @@ from ggjit.graph.scopes import on, scope
 from ggjit.graph.state import state
 from ggjit.graph.tensor import Tensor
 from ggjit.guesses import ADVICE as _ADVICE
-from ggjit.kernels.extension import custom_op, register_kernel
+from ggjit.kernels.custom import custom_op
+from ggjit.kernels.extension import register_kernel
 from ggjit.scheduler.compiler import compile
 from ggjit.scheduler.jit import jit
 from ggjit.scheduler.plan import Plan
@@ -252,3 +253,8 @@ def __getattr__(name: str) -> ModuleType:
         return importlib.import_module(f"{__name__}.{name}")
     advice = f"; {_ADVICE[name]}" if name in _ADVICE else ""
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")
+
+
+def __dir__() -> list[str]:
+    """Completion offers no private module."""
+    return [*__all__, "__version__", "models", "testing"]

@@ -21,7 +21,7 @@ from ggjit.kernels.registry import YES, Support, no
 from ggjit.locks import Lock
 from ggjit.threads import for_each
 
-_LEAST_FLOPS = 1 << 24
+_LEAST_FLOPS = 1 << 24  # the CPU is estimated to do so few in less time than this device takes to start
 _BAND = 256
 """Rows of the result for one thread at a time. It is fixed, so that the thread count changes no result."""
 

@@ -59,9 +59,14 @@ def _is_builtin(list_devices: object) -> bool:
 def _checked(device: object) -> Device:
     if not isinstance(device, Device):
         raise TypeError(f"it lists {device!r}, which is not a Device")
-    if missing := [name for name in ("name", "type", "memory") if not hasattr(device, name)]:
-        raise TypeError(f"its {type(device).__name__} has no {', '.join(missing)}")
+    if lack := _lack_of(device):
+        raise TypeError(f"its {lack}")
     return device
+
+
+def _lack_of(device: Device) -> str:
+    missing = [name for name in ("name", "type", "memory") if not hasattr(device, name)]
+    return f"{type(device).__name__} has no {', '.join(missing)}" if missing else ""
 
 
 def register_backend(name: str, list_devices: Callable[[], Iterable[Device]]) -> BackendRegistration:
@@ -135,6 +140,8 @@ def device(name_or_index: str | int | Device | None = None, *, type: str | None 
     A name may end in options for the device, as in "webgpu:0,memory=2GiB".
     """
     if isinstance(name_or_index, Device):
+        if lack := _lack_of(name_or_index):
+            raise DeviceError(f"a device needs a name, a type and memory, but this {lack}")
         _load()  # plug-ins may have kernels for it
         return name_or_index
     if isinstance(name_or_index, int):

@@ -15,7 +15,7 @@ _CROWD = 64
 """Placing by size looks at every pair of blocks that are live together. Past this many pairs for each block,
 blocks are placed in time order instead, which stays near linear."""
 
-_CLOSE_ENOUGH = 1.02
+_CLOSE_ENOUGH = 1.02  # times the peak of live bytes
 _RETRIES = 8
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
 
-from ggjit.errors import ArgumentError
+from ggjit.errors import ArgumentError, require_type
 from ggjit.graph.arrays import as_array
 from ggjit.graph.dtypes import DType, default_dtype
 from ggjit.graph.graph import Graph
@@ -73,8 +74,11 @@ def jit(function: Function | None = None, /, **options: Any) -> Any:
     states too, are part of the trace, and must be hashable. Called on other tensors, or on tensors alone, the
     function just builds its part of their graph.
     """
+    if unknown := options.keys() - inspect.signature(compile).parameters.keys():
+        raise ArgumentError(f"jit: its options go to compile, which has no {' or '.join(sorted(unknown))}")
     if function is None:
         return functools.partial(jit, **options)
+    require_type("jit", "what it traces", function, Callable, "a function")
 
     @functools.lru_cache(_REMEMBERED_PLANS)
     def trace(kinds: tuple[tuple[int | str, _ArrayKind | _Fixed], ...], pin: Hashable) -> Plan:

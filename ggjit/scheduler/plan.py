@@ -48,7 +48,11 @@ class Plan:
         nodes, results = self._prepared.nodes, self._prepared.results
         inputs = {node.attrs["name"]: node for node in nodes if node.op == "input"}
         callers = [*map(inputs.get, signature.names), *(result.base for result in results)]
-        lasting = self._needs.allocate_lasting()
+        try:
+            lasting = self._needs.allocate_lasting()
+        except BaseException:
+            schedule.abandon()
+            raise
         self._new_frame = functools.partial(
             Frame, self._variants, self._needs, lasting, callers, options.backend_params
         )

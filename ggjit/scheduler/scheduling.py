@@ -61,9 +61,13 @@ class Schedule:
             if self._placer.has_alternatives and not options.balance:
                 self._add_variants()
         except BaseException:
-            for backend in self.backends.values():
-                backend.close()
+            self.abandon()
             raise
+
+    def abandon(self) -> None:
+        """Closes the backends, when no plan will take them over."""
+        for backend in self.backends.values():
+            backend.close()
 
     @property
     def needs(self) -> Needs:

@@ -1,6 +1,7 @@
 """Each optional part of a device, written as a third party would, changes what the scheduler does."""
 
 import dataclasses
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -146,3 +147,22 @@ def test_a_backend_can_fuse_steps_with_public_names_alone():
     plan = gg.compile(gg.tanh(gg.exp(X)), devices=[device_with(Fusing)])
     np.testing.assert_allclose(plan(x=[0, 1]), np.tanh(np.exp([0, 1])), rtol=1e-6)
     assert [step.kernel for step in plan.steps] == ["exp_tanh"]
+
+
+def test_a_compile_that_cannot_get_its_memory_closes_its_backends():
+    class Taken(SimulatedDevice):
+        free_memory = 1 << 30  # as if another program took it after the plan had asked
+
+        def init_backend(self, **params):
+            self.backend = Mock(wraps=super().init_backend())
+            return self.backend
+
+    with pytest.raises(gg.OutOfMemoryError, match="cannot give"):
+        gg.compile(gg.state((99,)) + 1, devices=[device := Taken("gpu", memory=0)])
+    device.backend.close.assert_called_once()
+
+
+def test_a_device_that_lacks_a_name_is_refused():
+    nameless = type("Nameless", (gg.Device,), {"supports_op": None, "init_backend": None, "memory": 1})()
+    with pytest.raises(gg.DeviceError, match="this Nameless has no name, type"):
+        gg.compile(X + 1, devices=[nameless])

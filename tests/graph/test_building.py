@@ -183,3 +183,7 @@ def test_pytorchs_parameters_bfloat16_and_dtypes_are_taken():
     for dtype in (torch.float32, torch.bfloat16):
         weights = gg.constant(torch.nn.Parameter(torch.tensor([1.5, -3], dtype=dtype)))
         assert weights.dtype == dtype and weights.numpy().tolist() == [1.5, -3]
+
+
+def test_every_public_function_can_be_sent_to_another_process():
+    assert all(pickle.loads(pickle.dumps(getattr(gg, name))) is getattr(gg, name) for name in gg.__all__)

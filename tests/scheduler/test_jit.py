@@ -57,3 +57,8 @@ def test_each_call_follows_the_pin_that_it_is_made_under():
     jobs = len(device.timeline)
     double(np.ones(2))
     assert len(device.timeline) == jobs > 0
+
+
+def test_a_wrong_option_is_refused_where_it_is_written():
+    with pytest.raises(gg.ArgumentError, match="compile, which has no thread"):
+        gg.jit(thread=1)

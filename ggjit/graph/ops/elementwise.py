@@ -71,5 +71,6 @@ def binary(
 
 def _define(build: Callable[..., Tensor], name: str, **definition: Any) -> None:
     build.__name__ = build.__qualname__ = name
+    build.__module__ = "ggjit"  # where pickle can find it
     build.__doc__ = f"Elementwise `{name}`, with NumPy's broadcasting."
     op(elementwise=True, **definition)(build)

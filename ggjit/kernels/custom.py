@@ -1,0 +1,78 @@
+"""How user code adds an op: its definition, and the CPU kernel that calls its function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, overload
+
+from ggjit.discovery import Registration
+from ggjit.errors import ArgumentError
+from ggjit.graph import custom
+from ggjit.graph.functions import ArrayFunction, Rows
+from ggjit.graph.patterns import Chain
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.registry import YES, Kernel, add_kernel
+
+Function = Callable[..., Any]
+
+_own_kernels: dict[str, Registration] = {}
+
+
+@overload
+def custom_op(
+    shape: Function, function: Function, /, *, name: str | None = None, rows: Rows = False, flops: int = 50
+) -> Function: ...
+@overload
+def custom_op(
+    shape: Function, /, *, name: str | None = None, rows: Rows = False, flops: int = 50
+) -> Callable[[Function], Function]: ...
+def custom_op(
+    shape: Function,
+    function: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    rows: Rows = False,
+    flops: int = 50,
+) -> Function:
+    """Defines an op, and returns the function that applies it to tensors; also a decorator.
+
+    `shape(*inputs, **attributes)` gives the output as a `(shape, dtype)` pair or as a tensor to be like, or a
+    list of those. `function(*inputs, *outputs, **attributes)` fills in the outputs, and is compiled by numba. Its
+    keyword-only parameters are the op's attributes.
+
+    With `rows=True`, it is called for each row along the last axis, on several threads. `rows=(1, 2)` gives each
+    call the last axis of the first input and the last two of the second. `flops` is the rough work per element,
+    from which the op's cost is estimated.
+
+    The nodes' op is `name`, by default the function's; or, if a built-in op has that name, "custom." and the name.
+    """
+    if not callable(shape):
+        raise ArgumentError(f"custom_op: the shape rule must be a function, not {shape!r}")
+    if not isinstance(flops, int) or not 0 <= flops <= 10**7:
+        raise ArgumentError(f"custom_op: flops must be an integer from 0 to 10,000,000, not {flops!r}")
+
+    def define(python: Function) -> Function:
+        from ggjit.kernels.cpu import calls
+
+        if isinstance(python, Tensor):
+            raise ArgumentError("custom_op: it needs a shape rule before the function, as in @custom_op(lambda x: x)")
+        callee = ArrayFunction("custom_op", python, rows, flops)
+        op = custom.define(str(name or callee.name), shape, callee)
+        if earlier := _own_kernels.pop(op.name, None):
+            earlier.undo()
+        kernel = Kernel(
+            "numba",
+            "cpu",
+            0,
+            Chain((op.name,)),
+            calls.caller(),
+            requires=lambda target: YES,
+            supports=lambda match: YES,
+            attrs=None,
+            claims=lambda node: node.op == op.name,  # folding would run it in Python
+        )
+        _own_kernels[op.name] = add_kernel(kernel)
+        return op.build
+
+    return define if function is None else define(function)
