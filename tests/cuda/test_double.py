@@ -103,6 +103,18 @@ def test_streams_that_share_memory_with_no_event_are_caught(gpu, double):
     double.failures.clear()
 
 
+def test_work_follows_that_of_a_destroyed_stream_while_others_are_busy(gpu):
+    tensor, ones = gg.input("x", (4,)), np.ones(16, np.uint8)
+    ours, theirs = (Slot(gpu.buffer_type.alloc_buffer(16)) for _ in range(2))
+    with gpu.init_backend() as busy:
+        busy.set_tensor_async(tensor, theirs, ones)
+        with gpu.init_backend() as brief:
+            brief.set_tensor_async(tensor, ours, ones)
+        del brief
+        ours.buffer.clear()
+    assert not ours.buffer.get().any() and theirs.buffer.get().all()
+
+
 def fills(k, out):
     out[k.thread] = 1
 

@@ -42,6 +42,7 @@ class Timeline:
         self._host = Counter()  # what the host has waited for
         self._pending = 0
         self._done = []
+        self._destroyed = []
 
     def enqueue(self, stream, name, action):
         if stream.captured is not None:
@@ -71,11 +72,14 @@ class Timeline:
                 errors.append(error)
         if self.is_idle:
             self._done.clear()
+            while self._destroyed:
+                self._host.pop(self._destroyed.pop(), None)
         if errors:
             raise errors[0]
 
     def forget(self, stream):
-        self._host.pop(stream, None)
+        """Once nothing can be compared with its work any more."""
+        self._destroyed.append(stream)
 
     def _run(self, item):
         touched = item.action() or []
