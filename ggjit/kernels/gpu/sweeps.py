@@ -43,6 +43,11 @@ def swept(k: KernelBuilder, count: Size, width: int = 1) -> Value:
     return index
 
 
+def own_element(k: KernelBuilder, shape: Shape) -> list[Value]:
+    """This thread's index along each axis, in a `sweep` of one element each."""
+    return k.unravel(swept(k, product(shape)), shape)
+
+
 class Teams(NamedTuple):
     """Each of `rows` rows has a team of `span` threads, which take `width` elements at a time."""
 

@@ -29,6 +29,7 @@ from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch, reachable
 from ggjit.kernels.gpu.products.product import Product, element_at, products_where
 from ggjit.kernels.gpu.products.rounding import FACTORS, WORDS, Rounded, rounding
+from ggjit.kernels.gpu.products.streamed import Team, own_totals
 from ggjit.kernels.gpu.target import Target
 from ggjit.kernels.gpu.tiles import clamped
 from ggjit.kernels.gpu.values import Index, Value
@@ -76,10 +77,7 @@ def matvec_dp4a(
                 piece = strip.piece(buffer, step * _STRIP, lane * PART, PART, centred=False)
                 total.value = activations.add_dot(total.value, piece)
 
-    totals = k.reduce_each([each.value for each in sums], span=WARP)
-    mine = totals[::share]
-    for column in range(1, share):
-        mine = [(lane == column).select(*pair) for pair in zip(totals[column::share], mine, strict=True)]
+    mine = own_totals(k, sums, Team(WARP, share))
     with k.when((lane < share) & (first + lane < k.size(columns))):
         epilogue.write(out, leaves, element_at(batch, 0, row, first + lane), mine)
 

@@ -74,7 +74,6 @@ class Problem:
         self.tokens, self.key_count = shape[-2], keys.shape[-2]
         self._positions = positions and positions.broadcast_to(shape[:-1]).flat(batch, axes)
         self._mask = mask and mask.broadcast_to((*shape[:-1], self.key_count)).flat(batch, axes)
-        self.hides = bool(positions or mask or options.causal)
         self.scale, self.is_masked = options.scale, bool(mask)
 
     def of_head(self, head: Value) -> tuple[View, View]:

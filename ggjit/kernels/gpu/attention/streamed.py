@@ -122,8 +122,8 @@ def attend_streamed(
     """`out` is the result; or the partials, if there are several splits."""
     batch, group, token, split = k.group
     problem = Problem(shape, inputs, options, batch)
+    first, stop = problem.visible(group * division.heads, token)  # Direct3D's FXC wants a barrier after a loop's bound
     stream = _Stream(k, problem, group * division.heads, token, division)
-    first, stop = problem.visible(stream.heads[0], token)
     share = -((first - stop) // (division.splits * k.threads)) * k.threads
     first, stop = first + split * share, (first + (split + 1) * share).at_most(stop)
     most, teams = upper(problem.key_count) // division.splits, k.threads // division.lanes

@@ -14,7 +14,7 @@ from ggjit.kernels.gpu.ir import F32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.registration import gpu_kernel
-from ggjit.kernels.gpu.sweeps import sweep, swept
+from ggjit.kernels.gpu.sweeps import own_element, sweep
 from ggjit.kernels.gpu.tiles import Sums, Tile, clamped, deepest, load_padded, summing
 from ggjit.kernels.gpu.tuning import Tiling
 from ggjit.kernels.gpu.values import Value
@@ -36,12 +36,8 @@ def _tap(image: View, window: Sequence[Slide], place: Sequence[Value], term: Val
     return inside.select(image[channel, *(inside.select(index, 0) for index in indices)], 0)
 
 
-def _own_element(k: KernelBuilder, shape: Shape) -> list[Value]:
-    return k.unravel(swept(k, product(shape)), shape)
-
-
 def gather_columns(k: KernelBuilder, out: View, x: View, window: Sequence[Slide]) -> None:
-    image, term, column = _own_element(k, out.shape)
+    image, term, column = own_element(k, out.shape)
     place = k.unravel(column, output_sizes(x.shape[2:], window))
     out[image, term, column] = _tap(x.at(image), window, place, term)
 
@@ -72,7 +68,7 @@ def convolve_directly(
     groups: int,
 ) -> None:
     """A thread to a result."""
-    image, filter, *place = _own_element(k, out.shape)
+    image, filter, *place = own_element(k, out.shape)
     source = _of_group(x.at(image), filter // max(upper(weight.shape[0]) // groups, 1), weight)
     total = k.variable(F32)
     for term in summing(k, [total], 0, product(weight.shape[1:]), 1, terms=1):

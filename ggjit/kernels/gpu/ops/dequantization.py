@@ -7,7 +7,7 @@ from ggjit.kernels.gpu.blocks import decodable, read_piece
 from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.registration import gpu_kernel
-from ggjit.kernels.gpu.sweeps import sweep, swept
+from ggjit.kernels.gpu.sweeps import own_element, sweep
 from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.registry import Match, Support, no
@@ -18,8 +18,7 @@ _PIECE = 4  # one wide store, so that those of neighbouring threads coalesce
 
 def _own_piece(k: KernelBuilder, out: View) -> list[Value]:
     """The row of the output that a thread works on, and which piece of it."""
-    sizes = out.rows, out.shape[-1] // _PIECE
-    return k.unravel(swept(k, product(sizes)), sizes)
+    return own_element(k, (out.rows, out.shape[-1] // _PIECE))
 
 
 def decode_rows(k: KernelBuilder, out: View, x: View) -> None:

@@ -13,7 +13,7 @@ from ggjit.kernels.gpu.ir import F32, I32
 from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.registration import gpu_kernel
-from ggjit.kernels.gpu.sweeps import sweep, swept
+from ggjit.kernels.gpu.sweeps import own_element, sweep
 from ggjit.kernels.gpu.tiles import summing
 from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import View
@@ -21,12 +21,8 @@ from ggjit.kernels.registry import Match, Support, no
 from ggjit.kernels.selection import Selection
 
 
-def _pixel(k: KernelBuilder, out: View) -> list[Value]:
-    return k.unravel(swept(k, product(out.shape)), out.shape)
-
-
 def pool_pixels(k: KernelBuilder, out: View, x: View, window: Sequence[Slide], is_mean: bool, counts_pad: bool) -> None:
-    image, channel, *place = _pixel(k, out)
+    image, channel, *place = own_element(k, out.shape)
     plane, (down, along) = x.at(image, channel), window
     height, width = map(k.size, plane.shape)
     result, count = k.variable(F32, 0 if is_mean else -inf), k.variable(I32)
@@ -55,7 +51,7 @@ def pool(match: Match, selection: Selection) -> list[Launch]:
 
 
 def resample_pixels(k: KernelBuilder, out: View, x: View, mode: str, coordinates: Sequence[Coordinates]) -> None:
-    image, channel, *place = _pixel(k, out)
+    image, channel, *place = own_element(k, out.shape)
 
     def sample(view: View, axis: int) -> Value:
         if not view.shape:

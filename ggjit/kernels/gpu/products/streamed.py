@@ -34,6 +34,15 @@ def _run(dtype: DType) -> int:
     return PART if dtype.is_quantized else 16 // dtype.block_bytes
 
 
+def own_totals(k: KernelBuilder, sums: Sequence[Variable], team: Team) -> list[Value]:
+    """Adds up a team's sums, which go by product and column. Its nth thread gets each product's nth column."""
+    totals, lane = k.reduce_each([each.value for each in sums], span=team.threads), k.thread % team.threads
+    mine = totals[:: team.columns]
+    for column in range(1, team.columns):
+        mine = [(lane == column).select(*pair) for pair in zip(totals[column :: team.columns], mine, strict=True)]
+    return mine
+
+
 def _stream(
     k: KernelBuilder, out: View, weights: Sequence[View], epilogue: Epilogue, leaves: Sequence[View], team: Team
 ) -> Iterator[tuple[Value, list[tuple[Variable, View]]]]:
@@ -47,10 +56,7 @@ def _stream(
     sums = [k.variable(register_type(epilogue.dtype)) for _ in rows]
     for start in summing(k, sums, lane * run, depth, team.threads * run, terms=4):
         yield start, list(zip(sums, rows, strict=True))
-    totals = k.reduce_each([each.value for each in sums], span=team.threads)
-    mine = totals[:: team.columns]
-    for column in range(1, team.columns):
-        mine = [(lane == column).select(*pair) for pair in zip(totals[column :: team.columns], mine, strict=True)]
+    mine = own_totals(k, sums, team)
     with k.when((lane < team.columns) & (first + lane < k.size(columns))):
         epilogue.write(out, leaves, element_at(batch, len(outer), row, first + lane), mine)
 
