@@ -30,8 +30,13 @@ def require_addressable(op: str, shape: Shape) -> None:
         raise OutOfMemoryError(f"{op}: shape {shape} is too large for any memory: its sizes multiply to 2**60 or more")
 
 
+def is_list(value: Any) -> bool:
+    """Whether an option holds several values. A tensor never does: its rows, perhaps billions, are not yet known."""
+    return isinstance(value, Sequence) or (not hasattr(value, "op") and np.ndim(value) > 0)
+
+
 def as_sizes(op: str, shape: Any) -> Shape:
-    sizes = tuple(shape) if isinstance(shape, Sequence) or np.ndim(shape) == 1 else (shape,)
+    sizes = tuple(shape) if is_list(shape) else (shape,)
     if not all(map(is_size, sizes)):
         raise ShapeError(f"{op}: {shape!r}: a shape holds integers and Dims{_USE_A_DIM}")
     return tuple(map(as_size, sizes))

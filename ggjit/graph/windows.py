@@ -11,6 +11,7 @@ import numpy as np
 from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.dims import Shape, Size, is_size, minimum, positive_part
 from ggjit.graph.op import Guard
+from ggjit.graph.shapes import is_list
 from ggjit.graph.tensor import Tensor
 
 CONVOLUTIONS = ("conv1d", "conv2d")
@@ -63,7 +64,7 @@ def _is_integer(value: Any, least: int) -> bool:
 
 
 def _repeated(value: Any, count: int) -> list[Any]:
-    items = list(value) if isinstance(value, Sequence) or np.ndim(value) else [value]
+    items = list(value) if is_list(value) else [value]
     return items * count if len(items) == 1 else items
 
 

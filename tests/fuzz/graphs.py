@@ -105,7 +105,7 @@ def _differs(got, want, slack):
 def _is_past_precision(node, magnitudes):
     """Whether a term of a product may overflow float32, or an angle is too large for float64 to place."""
     if node.op == "rope":
-        return (magnitudes[1] > 2**32).any()
+        return (magnitudes[1][..., None] * np.abs(node.attrs["frequencies"]) > 2**32).any()
     return node.op in PRODUCTS and any(((each > 1e37) & (each < np.inf)).any() for each in magnitudes)
 
 
@@ -141,5 +141,7 @@ def _uncertainty(graph, leaves, sizes, position, want):
                         return np.inf
             moved = values[graph._results[position]].astype(float)
             is_same = (moved == want) | (np.isnan(moved) & np.isnan(want.astype(float)))
-            spread = np.maximum(spread, np.where(is_same, 0, np.nan_to_num(np.abs(moved - want), nan=np.inf)))
+            spread = np.maximum(
+                spread, np.where(is_same, 0, np.nan_to_num(np.abs(moved - want), nan=np.inf, posinf=np.inf))
+            )
     return 8 * spread

@@ -85,7 +85,7 @@ def stack(arrays: Sequence[TensorLike], /, axis: int = 0) -> Tensor:
 
 
 def _parts(op: str, arrays: Sequence[TensorLike]) -> list[Tensor]:
-    if not isinstance(arrays, Iterable):
+    if isinstance(arrays, Tensor) or not isinstance(arrays, Iterable):
         raise ShapeError(f"{op}: expected a sequence of tensors, not a {type(arrays).__name__}")
     if not (parts := unify(*arrays)):
         raise ShapeError(f"{op}: there is nothing to join")
