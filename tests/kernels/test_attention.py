@@ -69,3 +69,25 @@ def test_huge_logits_stay_finite(device):
         q, k, v = operands(tokens)
         q, k = np.round(q) * 4096, np.round(k)  # whole numbers, so that the scores are exact
         check(plan, q, k, v, np.ones((tokens, KEYS), bool))
+
+
+@pytest.mark.parametrize("first_score", [0.7, 12, 17.5])
+def test_a_long_sum_of_like_terms_keeps_the_float32_bound(device, first_score):
+    count, values = 131_072, np.linspace(0.1, 1, 8, dtype="f")
+    q, k, v = gg.input("q", (1, TOKENS, 8)), *(gg.input(name, (1, count, 8)) for name in "kv")
+    plan = gg.compile(gg.attention(q, k, v, scale=1.0), devices=[device])
+    k, v = np.zeros((1, count, 8), "f"), np.tile(values, (1, count, 1))
+    k[0, 0, 0], v[0, 0] = first_score, 2 * values
+    share = np.exp(float(k[0, 0, 0])) / (np.exp(float(k[0, 0, 0])) + count - 1)
+    for tokens in (1, 5):
+        got = plan(q=np.ones((1, tokens, 8)), k=k, v=v)
+        np.testing.assert_allclose(got, np.broadcast_to(values * (1 + share), got.shape), rtol=1e-5)
+
+
+def test_a_peak_in_any_block_of_keys_rescales_the_others(device):
+    count, random = 10_000, np.random.default_rng(0)
+    q, k, v = gg.input("q", (4, 9, DIM)), *(gg.input(name, (2, count, DIM)) for name in "kv")
+    plan = gg.compile(gg.attention(q, k, v, causal=True, window=7000), devices=[device])
+    q, k, v = 2 * random.standard_normal((4, 9, DIM), "f"), *random.standard_normal((2, 2, count, DIM), "f")
+    distance = (np.arange(9) + count - 9)[:, None] - np.arange(count)
+    check(plan, q, k, v, (distance >= 0) & (distance < 7000))

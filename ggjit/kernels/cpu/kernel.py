@@ -24,7 +24,7 @@ from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.jit.builder import Builder, Variable
 from ggjit.kernels.jit.values import BIT, I32, I64, POINTER, VOID, Index, Number, Type, Value
 
-SCRATCH_BYTES = 2 << 20
+SCRATCH_BYTES = 3 << 20
 """Each thread's scratch memory. After a bad index, its first three words are the index and the valid range."""
 
 # Rough rates of one core, to size chunks and to keep small steps on one thread.
@@ -65,8 +65,10 @@ class Accumulator(Variable):
 
 
 class KernelBuilder(_Function):
-    def __init__(self, isa: Isa, tensors: int, dims: Sequence[Dim]) -> None:
-        super().__init__(ir.Module(), "kernel", I32, [POINTER, POINTER, I64, I64, POINTER])
+    def __init__(
+        self, isa: Isa, tensors: int, dims: Sequence[Dim], name: str = "kernel", more_parameters: Sequence[Type] = ()
+    ) -> None:
+        super().__init__(ir.Module(), name, I32, [POINTER, POINTER, I64, I64, POINTER, *more_parameters])
         self.isa, self.lanes = isa, isa.lanes
         self._signature = tensors, dims
         self._scratch_used = 64

@@ -8,15 +8,15 @@ from __future__ import annotations
 from math import inf
 
 from ggjit.graph.dims import upper
-from ggjit.graph.dtypes import BOOL, FLOAT32
+from ggjit.graph.dtypes import BOOL, FLOAT32, FLOAT64
 from ggjit.kernels.cpu.attention.unit import Unit
 from ggjit.kernels.cpu.functions import quick_exp
 from ggjit.kernels.cpu.memory import Lanes
 from ggjit.kernels.cpu.ops.softmax import reciprocal_or_zero
-from ggjit.kernels.jit.values import F32, Value, totals
+from ggjit.kernels.jit.values import F32, F64, Value, totals
 from ggjit.kernels.series import LOWEST
 
-_KEYS = 256
+_KEYS = 128  # they are summed in float32, and their blocks in float64
 _PREFETCH_KEYS = 16
 
 
@@ -26,8 +26,8 @@ class Streamed:
         k = unit.k
         self.dim, self.value_dim = upper(unit.keys.shape[1]), upper(unit.values.shape[1])
         self.queries = k.scratch(FLOAT32, self.group, self.dim)
-        self.results = k.scratch(FLOAT32, self.group, self.value_dim)
-        self.peaks, self.totals = k.scratch(FLOAT32, self.group), k.scratch(FLOAT32, self.group)
+        self.results = k.scratch(FLOAT64, self.group, self.value_dim)
+        self.peaks, self.totals = k.scratch(FLOAT32, self.group), k.scratch(FLOAT64, self.group)
         self.products = k.scratch(FLOAT32, self.group, _KEYS, k.lanes)
         self.weights, self.allowed = k.scratch(FLOAT32, self.group, _KEYS), k.scratch(BOOL, self.group, _KEYS)
 
@@ -47,9 +47,9 @@ class Streamed:
                 self._softmax(head, token, first, count)
             self._add_values(first, count)
         for head in k.range(self.group):
-            scale = reciprocal_or_zero(self.totals[head])
+            scale = reciprocal_or_zero(self.totals[head].to(F32))
             for lanes in k.vector_range(self.value_dim):
-                unit.out[head, token, lanes] = self.results[head, lanes] * scale
+                unit.out[head, token, lanes] = self.results[head, lanes].to(F32) * scale
 
     def _vectors(self, size: int) -> list[Lanes]:
         return [self.k.first_lanes(left, size, self.k.lanes) for left in range(0, size, self.k.lanes)]
@@ -85,8 +85,8 @@ class Streamed:
             lanes = Lanes(row, k.lanes)
             self.weights[head, lanes] = weights = quick_exp(self.weights[head, lanes] - peak)
             total.value += weights
-        factor = quick_exp(self.peaks[head] - peak)
-        self.peaks[head], self.totals[head] = peak, self.totals[head].fma(factor, total.value.total())
+        factor = quick_exp(self.peaks[head] - peak).to(F64)
+        self.peaks[head], self.totals[head] = peak, self.totals[head].fma(factor, total.value.total().to(F64))
         for lanes in k.vector_range(self.value_dim):
             self.results[head, lanes] *= factor
 
@@ -102,4 +102,4 @@ class Streamed:
                     hidden = self.unit.mask is not None
                     total.value = self.allowed[head, row].select(added, total.value) if hidden else added
             for place, total in zip(places, sums, strict=True):
-                self.results[place] += total.value
+                self.results[place] += total.value.to(F64)

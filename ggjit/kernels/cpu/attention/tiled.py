@@ -8,19 +8,20 @@ from collections.abc import Iterator
 from math import inf
 
 from ggjit.graph.dims import same, upper
-from ggjit.graph.dtypes import FLOAT32, INT32, INT64
+from ggjit.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from ggjit.graph.layout import Layout
 from ggjit.kernels.cpu.attention.unit import Unit
 from ggjit.kernels.cpu.functions import quick_exp
 from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.cpu.ops.softmax import reciprocal_or_zero
 from ggjit.kernels.jit.builder import Variable
-from ggjit.kernels.jit.values import BIT, F32, I32, Index, Value
+from ggjit.kernels.jit.values import BIT, F32, F64, I32, Index, Value
 from ggjit.kernels.series import LOWEST
 
 QUERIES = 128
 """The most queries in a unit. They share the conversion of each tile of keys and values to float32."""
 _KEYS = 48
+_BLOCK = 64 * _KEYS  # the most keys that are summed in float32; with 131,072, like terms can lose 1e-9
 _UNROLLED = 4  # steps of a product in a turn of its loop
 
 
@@ -55,6 +56,10 @@ class Tiled:
                         staged[key, lanes] = source[first + key, lanes]
             for strip in k.range(self.strips):
                 self._attend(strip, first, count)
+            if upper(self.unit.key_count) > _BLOCK:
+                done, is_last = first + _KEYS - start, first + _KEYS >= stop
+                with k.when((stop - start > _BLOCK) & ((divmod(done, _BLOCK)[1] == 0) | is_last)):
+                    self._end_block(done <= _BLOCK, is_last)
         return self._store_results()
 
     def _vectors(self) -> list[Lanes]:
@@ -152,6 +157,23 @@ class Tiled:
         self.peaks[strip, everyone] = peak.value
         self.totals[strip, everyone] = self.totals[strip, everyone].fma(factor, total.value)
         return factors
+
+    def _end_block(self, is_first: Value, is_last: Value) -> None:
+        """Moves the results and totals into sums in float64. After the last block, moves those back."""
+        k, everyone = self.k, Lanes(0, self.width)
+        long_results, long_totals = (k.scratch(FLOAT64, *map(upper, x.shape)) for x in (self.results, self.totals))
+        peaks = k.scratch(FLOAT32, *map(upper, self.peaks.shape))
+
+        def move(short: View, long: View, factor: Value) -> None:
+            long[everyone] = total = is_first.select(0, long[everyone] * factor) + short[everyone].to(F64)
+            short[everyone] = is_last.select(total.to(F32), 0)
+
+        for strip in k.range(self.strips):
+            factor = quick_exp(peaks[strip, everyone] - self.peaks[strip, everyone]).to(F64)
+            peaks[strip, everyone] = self.peaks[strip, everyone]
+            move(self.totals.at(strip), long_totals.at(strip), factor)
+            for row in k.range(self.value_dim):
+                move(self.results.at(strip, row), long_results.at(strip, row), factor)
 
     def _store_results(self) -> Value:
         k, unit = self.k, self.unit
