@@ -1,7 +1,6 @@
 """Runs the README, the docs and the examples: a page's Python as one script, and its commands one by one."""
 
 import importlib.util
-import io
 import re
 import shlex
 import subprocess
@@ -14,7 +13,7 @@ import pytest
 import typer
 
 import ggjit as gg
-from ggjit.cli.app import app, main
+from ggjit.cli.app import app
 from tests.models.tiny import TinyLlama
 
 ROOT = Path(__file__).parents[1]
@@ -74,12 +73,10 @@ def folder_of_models(tmp_path_factory):
 
 @pytest.mark.full
 @pytest.mark.parametrize("line", runnable_commands())
-def test_a_command_runs_as_written(line, folder_of_models, monkeypatch):
-    monkeypatch.chdir(folder_of_models)
-    monkeypatch.setattr(sys, "stdin", io.StringIO("Hi\n"))
-    with pytest.raises(SystemExit) as ending:
-        main(shlex.split(line)[1:])
-    assert not ending.value.code
+def test_a_command_runs_as_written(line, folder_of_models):
+    command = [sys.executable, "-m", *shlex.split(line)]
+    done = subprocess.run(command, cwd=folder_of_models, input=b"Hi\n", capture_output=True, timeout=600)
+    assert done.returncode == 0, done.stderr
 
 
 def unknown_words(line):

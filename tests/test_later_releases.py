@@ -28,7 +28,7 @@ def own_tanh():
     del OPS["custom.tanh"]
 
 
-@pytest.mark.parametrize("device", [pytest.param("cpu", marks=pytest.mark.full), "reference"])
+@pytest.mark.parametrize("device", ["cpu", "reference"])
 def test_a_users_op_and_a_built_in_one_of_its_name_each_keep_their_meaning(own_tanh, device):
     plan = gg.compile((own_tanh(X * 2) + 1, gg.tanh(X * 2) + 1), devices=[device])
     np.testing.assert_allclose(plan(x=VALUES), [VALUES * 2 + 101, np.tanh(VALUES * 2) + 1], rtol=1e-5)

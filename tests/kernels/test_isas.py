@@ -20,7 +20,7 @@ def product_assembly(name, dtype, rows):
     weights = gg.from_blocks(bytes(as_dtype(dtype).nbytes(96 * 512)), dtype, (96, 512))
     (step,) = steps_of(gg.Graph(gg.linear(gg.input("x", (rows, 512)), weights)), isa)
     machine = isa.machine._replace(triple=f"{isa.architecture or 'x86_64'}-unknown-linux-gnu")
-    return llvm.assembly(step.work[-1].source(isa), machine)
+    return llvm.assembly(step.work[-1].routines[0].source(isa), machine)
 
 
 @pytest.mark.parametrize(

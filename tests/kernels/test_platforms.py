@@ -54,11 +54,13 @@ def test_a_large_stack_frame_on_windows_calls_a_helper_that_the_loader_gives():
 @pytest.mark.full
 @pytest.mark.parametrize(("triple", "name"), [(MAC_ARM, "neon_i8mm"), (MAC_X86, "avx512_vnni"), (WINDOWS, "generic")])
 def test_every_kernel_needs_just_what_the_loader_gives(triple, name):
-    isa, found = all_isas()[name], {}
+    isa, found, routines = all_isas()[name], {}, {}
     conversions = [number for number, trial in enumerate(TRIALS) if trial.op == "astype" and not trial.strided]
     for number in {*a_trial_for_each_kernel(isa), *conversions}:
         for launch in launches_of(trial_steps(TRIALS[number], isa)):
-            given = {native.ENTRY} if isinstance(launch, Call) else set()
+            given = {native.ENTRY} if isinstance(launch, Call) else {each.name for each in launch.routines}
+            routines |= {repr(each): each for each in launch.routines}
             if symbols := unresolved(launch.source(isa), isa.machine, triple) ^ given:
                 found[str(TRIALS[number])] = symbols
     assert found == {}
+    assert routines and not any(unresolved(each.source(isa), isa.machine, triple) for each in routines.values())

@@ -52,7 +52,6 @@ def test_packed_weights_take_little_more_room_than_their_file(dtype):
     assert panels.size(weights) <= weights.max_bytes * (1.2 if dtype == "q2_k" else 1.04)
 
 
-@pytest.mark.full
 def test_a_long_block_with_one_scale_needs_only_its_description(monkeypatch):
     """TQ2_0, 256 weights in 66 bytes:  | codes 64 | scale 2 |"""
 

@@ -10,7 +10,8 @@ from ggjit.kernels.jit import cache
 def listing(step: Step, isa: Isa, language: str) -> str:
     comment = ";" if language == "ir" else "#"
     return "\n".join(
-        f"{comment} {step.kernel}: {launch.generator.__name__}, for {isa}\n"
-        + cache.listing(launch.source(isa), isa.machine, language)
+        f"{comment} {step.kernel}: {code.generator.__name__}, for {isa}\n"
+        + cache.listing(code.source(isa), isa.machine, language)
         for launch in step.work
+        for code in (launch, *launch.routines)
     )

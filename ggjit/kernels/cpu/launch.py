@@ -20,6 +20,7 @@ from ggjit.graph.op import index_error
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.kernel import KernelBuilder
+from ggjit.kernels.cpu.routines import Routine
 from ggjit.kernels.jit import cache, llvm
 from ggjit.threads import for_each
 
@@ -48,8 +49,8 @@ class Operand(NamedTuple):
 class Launch:
     """`generator(k, out, *arguments)` emits the kernel, with a `View` in place of each tensor.
 
-    It must depend on nothing else, as the arguments' text is the key to the code cache: they are tensors, plain
-    data and tuples of those.
+    It must depend on nothing else, as the arguments' text is the key to the code cache: they are tensors,
+    routines, plain data and tuples of those.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Launch:
         self.tensors: list[Tensor] = []
         """The tensor that it writes, then those that it reads."""
         self.offsets: list[int] = []
+        self.routines: list[Routine] = []
         self.arguments = self._described((out, *arguments))
         self.writes, self.reads = self.tensors[:1], self.tensors[1:]
         self.dims = dims_in(self.arguments)
@@ -78,6 +80,8 @@ class Launch:
             self.tensors.append(argument)
             self.offsets.append(argument.dtype.nbytes(constant))
             return Operand(len(self.tensors) - 1, argument.dtype, argument.layout._replace(offset=changing))
+        if isinstance(argument, Routine):
+            self.routines.append(argument)
         return tuple(map(self._described, argument)) if type(argument) in (tuple, list) else argument
 
     def source(self, isa: Isa) -> str:
@@ -96,7 +100,8 @@ class Launch:
         return f"{self.generator.__module__}.{self.generator.__qualname__} {isa} {key(self.arguments)}"
 
     def load(self, isa: Isa) -> llvm.Library:
-        return cache.load(self.key(isa), lambda: self.source(isa), isa.machine, ("kernel", "measure"))
+        callees = [routine.load(isa) for routine in self.routines]
+        return cache.load(self.key(isa), lambda: self.source(isa), isa.machine, ("kernel", "measure"), callees=callees)
 
     def error(self, op: str, *words: int) -> Error:
         """What it means that the kernel failed, leaving these three words in its scratch memory."""

@@ -119,11 +119,11 @@ class Builder:
         self.ir.branch(head)
         self.ir.position_at_end(end)
 
-    def range(self, start: Index, stop: Index | None = None, step: int = 1) -> Iterator[Value]:
+    def range(self, start: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Value]:
         """A loop at run time, whose body is emitted once; Python's own `range` unrolls."""
         if stop is None:
             start, stop = 0, start
-        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and stop - start <= step:
             if start < stop:
                 yield self.index(start)
             return

@@ -139,6 +139,7 @@ def load(
     machine: llvm.Machine,
     exports: Sequence[str],
     imports: Mapping[str, int] | None = None,
+    callees: Sequence[llvm.Library] = (),
 ) -> llvm.Library:
     """The code that `key` stands for. `generate` gives its IR, and is called only if no cache has it."""
     name = _entry_name(key, machine, llvm.host_triple()) + ".o"
@@ -150,6 +151,6 @@ def load(
                 lambda: llvm.object_code(generate(), machine),
                 lambda event: _report(event, generate, machine),
             )
-            library = _loaded[name] = llvm.Library(code, exports, imports or {})
+            library = _loaded[name] = llvm.Library(code, exports, imports or {}, callees)
             _recent.append(library)
         return library

@@ -7,7 +7,8 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -147,12 +148,15 @@ _unused: list[Any] = []  # code to unload; a finaliser can run anywhere, even in
 class Library:
     """Loaded object code, which stays loaded for as long as this object lives.
 
-    An undefined symbol that is neither a helper nor among `imports` is an error.
+    An undefined symbol that is neither a helper, nor among `imports`, nor exported by one of `callees`, is an error.
     """
 
-    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
+    def __init__(
+        self, code: bytes, exports: Iterable[str], imports: Mapping[str, int], callees: Sequence[Library] = ()
+    ) -> None:
+        self._callees = callees
         builder = llvm.JITLibraryBuilder().add_object_img(code)
-        for name, address in (_helpers() | dict(imports)).items():
+        for name, address in ChainMap(dict(imports), _helpers(), *(each.addresses for each in callees)).items():
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)

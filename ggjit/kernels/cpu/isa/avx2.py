@@ -17,7 +17,7 @@ class Avx2(Isa):
     cpu = "x86-64-v3"
     features: tuple[str, ...] = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
     float_tile = Tile(6, 2)
-    int_tile = Tile(3, 2)  # the largest that spills nothing; on Zen 3, 4 × 2 and 6 × 2 are up to 8% slower
+    int_tile = Tile(5, 2)  # on Zen 3, 3 × 2 is 5% slower, 3 × 3 2%, and 6 × 2 spills
 
     pmaddwd, pmaddubsw = "llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw"
     pshufb = "llvm.x86.avx2.pshuf.b"

@@ -9,7 +9,7 @@ from ggjit.kernels.cpu.isa.generic import Tile
 class Avx512(Avx2):
     name = "avx512"
     rank = 30
-    lanes = 16
+    lanes, registers = 16, 32
     features: tuple[str, ...] = (*Avx2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl")
     float_tile = Tile(6, 4)  # both tiles come from trial kernels on Zen 5
     int_tile = Tile(4, 3)

@@ -32,6 +32,7 @@ class Isa:
     """Of the ISAs that a CPU has, the highest is used."""
     lanes = 4
     """The 32-bit lanes in a register."""
+    registers = 16
     cpu = ""
     features: tuple[str, ...] = ()
     """LLVM's names for the processor to tune for, and for the features that the code may use."""

@@ -17,6 +17,7 @@ class Neon(Isa):
     name = "neon"
     architecture = "aarch64"
     rank = 10
+    registers = 32
     features: tuple[str, ...] = ("neon",)
     float_tile = Tile(4, 4)  # 6 × 4 spills
     int_tile = Tile(3, 2)  # each result takes up to four registers

@@ -23,7 +23,8 @@ from ggjit.kernels.cpu.products.arithmetic import Arithmetic, FloatArithmetic, I
 from ggjit.kernels.cpu.products.blocking import Product
 from ggjit.kernels.cpu.products.code_panels import CodePanels
 from ggjit.kernels.cpu.products.gemm import multiply
-from ggjit.kernels.cpu.products.panels import FloatPanels, Panels
+from ggjit.kernels.cpu.products.panels import FloatPanels, Panels, streams
+from ggjit.kernels.cpu.products.units import unit_routine
 from ggjit.kernels.cpu.weights import format_of
 from ggjit.kernels.registry import Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
@@ -76,16 +77,19 @@ def _products(match: Match) -> list[Tensor]:
 def _panels(node: Tensor, target: Target, constant: bool) -> Panels:
     isa, dtype = target.isa, node.inputs[1].dtype
     if weights := format_of(dtype):
-        return CodePanels(isa, isa.int_tile.vectors, weights)
-    return FloatPanels(isa, isa.float_tile.vectors, dtype if constant else FLOAT32)
+        return CodePanels(isa, streams(isa.int_tile.vectors), weights)
+    if constant and dtype is not FLOAT32:
+        return FloatPanels(isa, streams(isa.float_tile.vectors), dtype)
+    return FloatPanels(isa, isa.float_tile.vectors, FLOAT32)
 
 
 def _arithmetic(node: Tensor, target: Target) -> Arithmetic:
     isa, weights = target.isa, format_of(node.inputs[1].dtype)
     if weights is None or target.exact:
-        return FloatArithmetic(isa.float_tile.rows, _panels(node, target, True).depth)
+        strips = (isa.int_tile if weights else isa.float_tile).vectors
+        return FloatArithmetic(isa.float_tile.rows, strips, _panels(node, target, True).depth)
     dot = isa.dot(8 if weights.table else weights.bits)
-    return IntegerArithmetic(isa.int_tile.rows, PART, dot, weights.group, None if weights.has_minimum else weights.zero)
+    return IntegerArithmetic(*isa.int_tile, PART, dot, weights.group, None if weights.has_minimum else weights.zero)
 
 
 def _encoding(node: Tensor, batch: Shape, target: Target, selection: Selection) -> Launch:
@@ -114,7 +118,8 @@ def _multiplication(match: Match, panels: Panels, batch: Shape, activations: Ten
     epilogue, leaves = Expression.of([n for n in match.nodes if n.op not in PRODUCTS], given=products)
     sizes = product(node.shape[len(batch) : -1]), node.inputs[0].shape[-1], node.shape[-1]
     job = Product(_arithmetic(node, match.target), panels, batch, *sizes, node.dtype)
-    return Launch(multiply, root, job, activations, weights, epilogue, leaves, overwrites=overwritable(root, leaves))
+    arguments = job, unit_routine(job), activations, weights, epilogue, leaves
+    return Launch(multiply, root, *arguments, overwrites=overwritable(root, leaves))
 
 
 def _is_packable(match: Match) -> Support | bool:

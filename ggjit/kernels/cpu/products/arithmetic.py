@@ -14,8 +14,10 @@ from __future__ import annotations
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.kernels.cpu.dots import Dot, Step
@@ -26,8 +28,30 @@ from ggjit.kernels.cpu.products.panels import FloatPanels, Panels
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.values import F32, I32, Index, Type, Value, bit_width
 
-Totals = Sequence[Sequence[Variable]]
+
+@dataclass
+class Cell:
+    """A vector of float32 results in memory, which is read and written as a `Variable` is."""
+
+    address: Value
+    lanes: int
+
+    @property
+    def value(self) -> Value:
+        return self.address.load(F32, self.lanes)
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self.address.store(value)
+
+
+Totals = Sequence[Sequence[Variable | Cell]]
 """A tile of float32 results: for each row, a vector for each strip."""
+_OPERAND_REGISTERS = 4
+
+
+def _pairs(first: Totals, second: Totals) -> Iterator[tuple[Variable | Cell, Variable | Cell]]:
+    return zip(chain(*first), chain(*second), strict=True)
 
 
 def _side_by_side(strips: Iterable[Iterator[Value]]) -> Iterator[Step]:
@@ -39,7 +63,8 @@ class Arithmetic(ABC):
     """Products whose arithmetic is equal can share their activations."""
 
     rows: int
-    """The rows in a tile."""
+    strips: int
+    """The sides of a tile."""
     depth: int
     """The values in a slice."""
 
@@ -58,7 +83,11 @@ class Arithmetic(ABC):
 
     @abstractmethod
     def decode(self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index) -> Iterator[Step]:
-        """One slice of a panel, as `accumulate` takes it."""
+        """One slice of some strips, as `accumulate` takes it."""
+
+    @abstractmethod
+    def totals(self, k: KernelBuilder, cells: Totals) -> AbstractContextManager[Totals]:
+        """Where a tile collects the slices of a stretch. By the end, they have been added to `cells`."""
 
     @abstractmethod
     def accumulate(self, k: KernelBuilder, totals: Totals, steps: Iterator[Step], records: Sequence[Value]) -> None:
@@ -85,6 +114,14 @@ class FloatArithmetic(Arithmetic):
     def decode(self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index) -> Iterator[Step]:
         return _side_by_side(panels.floats(k, strip, index) for strip in strips)
 
+    @contextmanager
+    def totals(self, k: KernelBuilder, cells: Totals) -> Iterator[Totals]:
+        """They start from zero, so that a long sum is made in blocks."""
+        totals = [[k.variable(F32, 0, k.lanes) for _ in row] for row in cells]
+        yield totals
+        for cell, total in _pairs(cells, totals):
+            cell.value += total.value
+
     def accumulate(self, k: KernelBuilder, totals: Totals, steps: Iterator[Step], records: Sequence[Value]) -> None:
         # Few rows leave the FMA units waiting on their own results, so each then gets several chains.
         chains = max(1, 4 // len(records))
@@ -92,13 +129,13 @@ class FloatArithmetic(Arithmetic):
         if chains == 1:
             sums[0] = {(r, v): total.value for r, row in enumerate(totals) for v, total in enumerate(row)}
         for index, step in enumerate(steps):
-            chain = sums[index % chains]
+            own = sums[index % chains]
             for r, record in enumerate(records):
                 activation = record.offset(index, F32).load(F32)
                 for v, weights in enumerate(step):
-                    chain[r, v] = weights.fma(activation, chain[r, v]) if (r, v) in chain else weights * activation
+                    own[r, v] = weights.fma(activation, own[r, v]) if (r, v) in own else weights * activation
         for r, v in sums[0]:
-            slice_sum = reduce(operator.add, (chain[r, v] for chain in sums))
+            slice_sum = reduce(operator.add, (own[r, v] for own in sums))
             totals[r][v].value = slice_sum if chains == 1 else totals[r][v].value + slice_sum
 
 
@@ -150,6 +187,17 @@ class IntegerArithmetic(Arithmetic):
             yield from self.dot.operands(_side_by_side(panels.quads(strip, index, group) for strip in strips))
             yield from _side_by_side(panels.factors(strip, index, group) for strip in strips)
 
+    @contextmanager
+    def totals(self, k: KernelBuilder, cells: Totals) -> Iterator[Totals]:
+        """The integer sums have first call on the registers: a total is touched only once for a group."""
+        if len(cells) * (self.strips + len(cells[0])) + _OPERAND_REGISTERS > k.isa.registers:
+            yield cells
+            return
+        totals = [[Variable(cell.value) for cell in row] for row in cells]
+        yield totals
+        for cell, total in _pairs(cells, totals):
+            cell.value = total.value
+
     def accumulate(self, k: KernelBuilder, totals: Totals, steps: Iterator[Step], records: Sequence[Value]) -> None:
         for group in self._groups:
             dots = self.dot.multiply(k.isa, steps, [self._codes(record, group) for record in records], self.group)
@@ -159,7 +207,7 @@ class IntegerArithmetic(Arithmetic):
                 for v, total in enumerate(totals[r]):
                     dot = dots[r, v].to(F32)
                     if minima is None:
-                        total.value = dot.fma(scale, rest).fma(scales[v], total.value)
+                        value = dot.fma(scale, rest).fma(scales[v], total.value)
                     else:
-                        total.value = (dot * scale).fma(scales[v], minima[v].fma(rest, total.value))
-                    total.value = k.isa.in_register(total.value)  # or it waits for the next group, and spills
+                        value = minima[v].fma(rest, (dot * scale).fma(scales[v], total.value))
+                    total.value = k.isa.in_register(value)  # or it waits for the next group, and spills

@@ -1,0 +1,175 @@
+"""Multiplies one unit of a product: a block of rows by a group of panels.
+
+Whole tiles of rows share each stretch of a panel, decoded once into a stage that stays in L1. The rows left over, which
+is all of them when there are few, stream the panel through registers.
+
+This is most of a product's code, and it depends on no size, so a model compiles it once for each weight format.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from ggjit.graph.dtypes import BYTES
+from ggjit.kernels.cpu.dots import Step
+from ggjit.kernels.cpu.kernel import KernelBuilder
+from ggjit.kernels.cpu.products.arithmetic import Arithmetic, Cell
+from ggjit.kernels.cpu.products.blocking import Product, longest_stretch, whole_tiles
+from ggjit.kernels.cpu.products.panels import Panels
+from ggjit.kernels.cpu.routines import Routine
+from ggjit.kernels.jit.values import F32, I64, POINTER, Index, Value
+
+_PREFETCH_BYTES = 1024  # in each stream; on Zen 3, 512 and 2,048 are a few percent slower, and none up to 10%
+_LINE = 64
+_FEW_TILES = 4
+
+
+def unit_routine(job: Product) -> Routine:
+    options = job.arithmetic, job.panels, job.has_whole_tiles, job.streamed_rows
+    return Routine(multiply_unit, options, [POINTER] * 3 + [I64] * 6)
+
+
+def multiply_unit(k: KernelBuilder, *arguments: Any) -> None:
+    _Unit(k, *arguments).run()
+
+
+class _Stretch(NamedTuple):
+    """Some slices of some neighbouring strips of a panel. Strips are counted through the unit."""
+
+    strip: Value
+    strips: int
+    first: Value
+    length: Value
+
+
+class _Unit(NamedTuple):
+    """Emits `sums = records · weights`."""
+
+    k: KernelBuilder
+    arithmetic: Arithmetic
+    panels: Panels
+    has_whole_tiles: bool
+    streamed_rows: tuple[int, ...]
+
+    sums: Value
+    records: Value
+    weights: Value
+    """The addresses of the unit's first result, record and strip."""
+    rows: Value
+    panel_count: Value
+    slices: Value
+    stretch: Value
+    stream_bytes: Value
+    width: Value
+    """Of a row of `sums`."""
+
+    def run(self) -> None:
+        k, arithmetic, strips = self.k, self.arithmetic, self.panels.strips
+        for index in k.range(0, self.rows * self.width, k.lanes):
+            self.sums.offset(index, F32).store(k.constant(F32, 0, k.lanes))
+        tiles = whole_tiles(arithmetic, self.panels, self.rows)
+        if self.has_whole_tiles:
+            with k.when(tiles > 0):
+                for span in self._spans():
+                    for strip in k.range(0, self.panel_count * strips, arithmetic.strips):
+                        self._whole_tiles(tiles, _Stretch(strip, arithmetic.strips, *span))
+        for panel in k.range(self.panel_count):
+            top = tiles * arithmetic.rows
+            for rows in self.streamed_rows:
+                stop = top + (self.rows - top & -rows)
+                for row in k.range(top, stop, rows):
+                    places = [divmod(row + number, arithmetic.rows) for number in range(rows)]
+                    for stretch in self._across(panel, strips if rows <= 2 else arithmetic.strips):
+                        self._tile(row, places, stretch, self._streamed)
+                top = stop
+
+    def _spans(self) -> Iterator[tuple[Value, Value]]:
+        for first in self.k.range(0, self.slices, self.stretch):
+            yield first, (self.slices - first).at_most(self.stretch)
+
+    def _across(self, panel: Value, strips: int) -> Iterator[_Stretch]:
+        """The stretches of one panel, with so many strips at a time. Each is a stream, and needs its own totals."""
+        for strip in self.k.range(0, self.panels.strips, strips):
+            for span in self._spans():
+                yield _Stretch(panel * self.panels.strips + strip, strips, *span)
+
+    def _addresses(self, stretch: _Stretch, slices: Index = 0) -> list[Value]:
+        """Of each of a stretch's strips, or of the place that many slices into it."""
+        panel, strip = divmod(stretch.strip, self.panels.strips)
+        start = self.weights.offset((panel * self.slices + slices) * self.panels.slice_bytes)
+        return [start.offset((strip + number) * self.stream_bytes) for number in range(stretch.strips)]
+
+    def _decoded(self, stretch: _Stretch, index: Value) -> Iterator[Step]:
+        return self.arithmetic.decode(self.k, self.panels, self._addresses(stretch), stretch.first + index)
+
+    def _streamed(self, stretch: _Stretch, index: Value) -> Iterator[Step]:
+        """Decodes a slice, and asks for later ones a few lines at each step: in one burst, Q8_0 is 20% slower."""
+        addresses = self._addresses(stretch, stretch.first + index)
+        lines = [(line, address) for line in range(0, self.panels.slice_bytes, _LINE) for address in addresses]
+        steps = len(self.arithmetic.step_types)
+        for number, step in enumerate(self._decoded(stretch, index)):
+            for line, address in lines[number * len(lines) // steps : (number + 1) * len(lines) // steps]:
+                self.k.prefetch(address.offset(_PREFETCH_BYTES + line))
+            yield step
+
+    def _staged(self, stretch: _Stretch) -> Callable[[Value], Iterator[Step]]:
+        """Decodes a stretch now, and returns a function that reads one slice of it back."""
+        k, types, strips = self.k, self.arithmetic.step_types, range(stretch.strips)
+        stage = k.scratch(BYTES, longest_stretch(self.arithmetic, self.panels), len(types), len(strips), 4 * k.lanes)
+        for index in k.range(stretch.length):
+            for number, step in enumerate(self._streamed(stretch, index)):
+                for strip in strips:
+                    stage.at(index, number, strip).pointer.store(step[strip])
+        return lambda index: (
+            [stage.at(index, number, strip).pointer.load(element, k.lanes) for strip in strips]
+            for number, element in enumerate(types)
+        )
+
+    def _following(self, stretch: _Stretch) -> _Stretch:
+        """The stretch that whole tiles meet next. After a unit of one panel, that is the next unit's first."""
+        strip = stretch.strip + stretch.strips
+        is_last = strip == self.panel_count * self.panels.strips
+        first = stretch.first + is_last.select(stretch.length, 0)
+        return stretch._replace(strip=is_last.select(0, strip), first=first)
+
+    def _whole_tiles(self, tiles: Value, stretch: _Stretch) -> None:
+        k, rows, is_staged = self.k, self.arithmetic.rows, self.arithmetic.gains_from_staging(self.panels)
+        read = self._staged(stretch) if is_staged else partial(self._decoded, stretch)
+        following = self._following(stretch)
+
+        def steps(tile: Value, _: _Stretch, index: Value) -> Iterator[Step]:
+            # Between them, the tiles bring the next stretch into L2: each a line of every slice.
+            addresses = self._addresses(following, following.first + index)
+            for address in addresses:
+                k.prefetch(address.offset(tile * _LINE), level=2)
+            if not is_staged:  # then nothing else fetches ahead, so a few tiles each take more lines
+                with k.when(tiles < _FEW_TILES):
+                    for address, turn in itertools.product(addresses, range(1, _FEW_TILES)):
+                        k.prefetch(address.offset((tile + turn * tiles) * _LINE), level=2)
+            return read(index)
+
+        for tile in k.range(tiles):
+            self._tile(tile * rows, [(tile, row) for row in range(rows)], stretch, partial(steps, tile))
+
+    def _tile(
+        self,
+        top: Value,
+        places: Sequence[tuple[Value, Index]],
+        stretch: _Stretch,
+        steps: Callable[[_Stretch, Value], Iterator[Step]],
+    ) -> None:
+        """Adds to `sums` the product of a stretch with the rows from `top`. A place is a tile, and a row of that."""
+        k, arithmetic = self.k, self.arithmetic
+        rows = [self.sums.offset((top + row) * self.width + stretch.strip * k.lanes, F32) for row in range(len(places))]
+        cells = [[Cell(row.offset(strip * k.lanes, F32), k.lanes) for strip in range(stretch.strips)] for row in rows]
+        with arithmetic.totals(k, cells) as totals:
+            for index in k.range(stretch.length):
+                numbers = ((tile * self.slices + stretch.first + index) * arithmetic.rows + row for tile, row in places)
+                records = [self.records.offset(number * arithmetic.record_bytes) for number in numbers]
+                for left in range(0, stretch.strips, arithmetic.strips):
+                    part = stretch._replace(strip=stretch.strip + left, strips=arithmetic.strips)
+                    own_totals = [row[left : left + arithmetic.strips] for row in totals]
+                    arithmetic.accumulate(k, own_totals, steps(part, index), records)

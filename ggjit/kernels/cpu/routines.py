@@ -1,0 +1,44 @@
+"""Code that many kernels call, so that it is compiled once for them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ggjit.graph.dtypes import BYTES
+from ggjit.kernels.cpu.isa import Isa
+from ggjit.kernels.cpu.kernel import KernelBuilder
+from ggjit.kernels.jit import cache, llvm
+from ggjit.kernels.jit.values import I32, Type, Value
+
+
+@dataclass(frozen=True)
+class Routine:
+    """`generator(k, *options, *values)` emits it. The options are plain data, and each call gives the values.
+
+    A kernel gets it as an argument of its launch, which loads both.
+    """
+
+    generator: Callable[..., None]
+    options: tuple[Any, ...]
+    types: Sequence[Type]
+
+    @property
+    def name(self) -> str:
+        return self.generator.__name__
+
+    def __repr__(self) -> str:
+        return f"{self.generator.__module__}.{self.name} {self.options}"
+
+    def call(self, k: KernelBuilder, *values: Value) -> None:
+        """Lends it the scratch memory that the caller has not taken so far."""
+        k.call(self.name, I32, *k.parameters[:4], k.scratch(BYTES, 0).pointer, *values)
+
+    def source(self, isa: Isa) -> str:
+        k = KernelBuilder(isa, 0, (), self.name, self.types)
+        self.generator(k, *self.options, *k.parameters[5:])
+        return k.source()
+
+    def load(self, isa: Isa) -> llvm.Library:
+        return cache.load(f"{self} {isa}", lambda: self.source(isa), isa.machine, [self.name])
