@@ -34,7 +34,7 @@ def demo() -> None:
     for tokens in (1, 16, 512):
         values = random.standard_normal((tokens, 256), np.float32)
         measured = error(plan(x=values), reference(x=values))
-        print(f"{tokens:4} tokens: {_best_seconds(plan, values) * 1e3:7.3f} ms, error {measured:.1e} against NumPy")
+        print(f"tokens = {tokens:3}: {_best_seconds(plan, values) * 1e3:7.3f} ms, error {measured:.1e} against NumPy")
         if not measured <= _BOUND:
             raise gg.DeviceError(f"the error {measured:.1e} is above the bound of {_BOUND:.0e}")
     print(f"\nOne plan served every size, within the error bound of {_BOUND:.0e}.")

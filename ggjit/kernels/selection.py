@@ -95,7 +95,8 @@ class Selection:
         for kernel, match, verdict in candidates(root, self._backend, self._target, self.uses):
             if verdict:
                 losers = "".join(f"; not {each}" for each in (*refusals, *self._outranked(kernel, match)))
-                yield Choice(kernel, match, f"priority {kernel.priority}, the highest that applies{losers}")
+                reason = f"priority {kernel.priority}{losers}" if losers else "the only kernel that applies"
+                yield Choice(kernel, match, reason)
             else:
                 refusals.append(f"{kernel.name} ({verdict.reason})")
                 if isinstance(verdict, Misfit):

@@ -1,4 +1,4 @@
-"""The mathematics behind elementary functions, which every target's kernels share.
+"""The mathematics behind elementary functions and transforms, which every target's kernels share.
 
 Each polynomial is fitted when the kernel is generated, to the function and range that stand beside its use.
 """
@@ -6,7 +6,7 @@ Each polynomial is fitted when the kernel is generated, to the function and rang
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
 from typing import Any, TypeAlias
@@ -67,6 +67,15 @@ def turned(sine: Value, cosine: Value, quadrant: Value) -> tuple[Value, Value]:
     swapped = (quadrant & 1) != 0
     sine, cosine = swapped.select(cosine, sine), swapped.select(sine, cosine)
     return ((quadrant & 2) != 0).select(-sine, sine), (((quadrant + 1) & 2) != 0).select(-cosine, cosine)
+
+
+def butterflies(values: Sequence[Value]) -> Sequence[Value]:
+    """The Walsh-Hadamard transform of a few values, unscaled."""
+    if len(values) == 1:
+        return values
+    half = len(values) // 2
+    pairs = list(zip(butterflies(values[:half]), butterflies(values[half:]), strict=True))
+    return [a + b for a, b in pairs] + [a - b for a, b in pairs]
 
 
 @cache

@@ -23,6 +23,7 @@ from ggjit.scheduler.profiling import Profile, profile
 from ggjit.scheduler.scheduling import Schedule
 from ggjit.scheduler.signature import Live, Signature
 from ggjit.scheduler.variant import Variant
+from ggjit.scheduler.wording import counted
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -198,4 +199,4 @@ class Plan:
 
     def __repr__(self) -> str:
         devices = ", ".join(dict.fromkeys(split.device.name for split in self.splits))
-        return f"<Plan of {len(self.steps)} steps on {devices or 'no device'}>"
+        return f"<Plan of {counted(len(self.steps), 'step')} on {devices or 'no device'}>"

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ggjit.kernels.cpu.expressions import no_float64, overwritable
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.launch import Launch
@@ -11,6 +9,7 @@ from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.jit.values import F32, Value
 from ggjit.kernels.registry import Match, register_kernel
 from ggjit.kernels.selection import Selection
+from ggjit.kernels.series import butterflies
 
 _VECTORS = 8  # in one pass; they fit in the registers of every ISA
 
@@ -21,14 +20,6 @@ def _within(k: KernelBuilder, value: Value) -> Value:
         signs = k.constant(F32, (-1 if lane & bit else 1 for lane in lanes))
         value = value.fma(signs, value.shuffle(lane ^ bit for lane in lanes))
     return value
-
-
-def _between(values: Sequence[Value]) -> Sequence[Value]:
-    if len(values) == 1:
-        return values
-    half = len(values) // 2
-    pairs = list(zip(_between(values[:half]), _between(values[half:]), strict=True))
-    return [a + b for a, b in pairs] + [a - b for a, b in pairs]
 
 
 def transform_rows(k: KernelBuilder, out: View, x: View) -> None:
@@ -44,7 +35,7 @@ def transform_rows(k: KernelBuilder, out: View, x: View) -> None:
                 for start in k.range(0, gap, lanes):
                     places = [Lanes(block + start + number * gap, lanes) for number in range(count)]
                     values = [target[at] if done else _within(k, source[at] * size**-0.5) for at in places]
-                    for at, value in zip(places, _between(values), strict=True):
+                    for at, value in zip(places, butterflies(values), strict=True):
                         target[at] = value
             done = count * gap
 

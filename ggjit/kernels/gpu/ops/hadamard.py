@@ -9,21 +9,13 @@ from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.registration import gpu_kernel
 from ggjit.kernels.gpu.sweeps import run_at
-from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.registry import Match, Support, no
 from ggjit.kernels.selection import Selection
+from ggjit.kernels.series import butterflies
 
 _RADIX = 8
 """A thread transforms so many values in registers, between two barriers."""
-
-
-def _transformed(values: list[Value]) -> list[Value]:
-    if len(values) == 1:
-        return values
-    half = len(values) // 2
-    pairs = list(zip(_transformed(values[:half]), _transformed(values[half:]), strict=True))
-    return [a + b for a, b in pairs] + [a - b for a, b in pairs]
 
 
 def transform_rows(k: KernelBuilder, out: View, x: View, length: int) -> None:
@@ -39,7 +31,7 @@ def transform_rows(k: KernelBuilder, out: View, x: View, length: int) -> None:
         for unit in k.range(k.thread, length // radix, k.threads):
             block, offset = divmod(unit, distance)
             places = [(block * radix + n) * distance + offset for n in range(radix)]
-            for place, value in zip(places, _transformed([tile[place] for place in places]), strict=True):
+            for place, value in zip(places, butterflies([tile[place] for place in places]), strict=True):
                 tile[place] = value
         distance *= radix
     k.barrier()
