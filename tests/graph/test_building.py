@@ -83,6 +83,7 @@ BAD_BUILDS = [
     (lambda: gg.concat(floats(2**33, 2)), ValueError, "a sequence of tensors, not a Tensor"),
     (lambda: gg.zeros(of("int32", 2**33)), ValueError, "a shape holds integers"),
     (lambda: gg.max_pool2d(floats(1, 4, 4), of("int32", 2**33)), ValueError, "kernel_size=<input"),
+    (lambda: gg.attention(*[floats(2, 4)] * 3, scale=np.inf), ValueError, "the scale must be finite"),
     (lambda: gg.take(floats(3, 4), [1]), ValueError, "say which, with axis="),
     (lambda: gg.take(floats(3), floats(2)), TypeError, "must be integers"),
     (lambda: gg.where(floats(3), 1, 2), TypeError, "must be bool"),

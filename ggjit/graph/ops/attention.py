@@ -113,6 +113,9 @@ def attention(
         raise ArgumentError(f"attention: the window must be a positive integer, not {window!r}")
     if window is not None and not causal and positions is None:
         raise ArgumentError("attention: a window needs causal=True or positions=")
+    scale = 1 / math.sqrt(max(int(q.shape[-1]), 1)) if scale is None else as_float("attention", "the scale", scale)
+    if not abs(scale) <= float(np.finfo(np.float32).max):
+        raise ArgumentError(f"attention: the scale must be finite in float32, not {scale}")
 
     inputs = [q, k, v]
     if positions is not None:
@@ -127,7 +130,7 @@ def attention(
         inputs,
         shape,
         promote(q.dtype, k.dtype, v.dtype),
-        scale=1 / math.sqrt(max(int(q.shape[-1]), 1)) if scale is None else as_float("attention", "the scale", scale),
+        scale=scale,
         causal=bool(causal) and positions is None,
         window=None if window is None or window >= upper(k.shape[-2]) else int(window),
         positioned=positions is not None,
