@@ -30,7 +30,7 @@ def main():
         fuzzer = _fuzzer(options.fuzzer, folder, options.device)
         seeds = range(options.first, options.first + options.count)
         endings = running.run(fuzzer, seeds, 60 * options.minutes, verbose=options.count == 1)
-    print(f"{endings.total()} seeds:", ", ".join(f"{count} {ending}" for ending, count in endings.most_common()))
+    print(running.summary(endings, "seeds"))
     return "FAILED" in endings
 
 

@@ -7,7 +7,6 @@ import contextlib
 import copy
 import json
 import math
-import random
 import shutil
 import struct
 from pathlib import Path
@@ -127,7 +126,7 @@ def _parsed(path):
 
 class Damage:
     def __init__(self, trial):
-        self.random, self._note = random.Random(trial.seed), trial.note
+        self.random, self._note = trial.random, trial.note
 
     def to_gguf(self, metadata, tensors):
         metadata, tensors = copy.copy(metadata), [dict(tensor) for tensor in tensors]

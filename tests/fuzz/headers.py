@@ -6,7 +6,6 @@ Whatever opens must hold what a naive parser reads there, and whatever is refuse
 import io
 import itertools
 import math
-import random
 import struct
 from pathlib import Path
 
@@ -55,7 +54,7 @@ class _Writer:
     """Keeps each field apart, so that damage can be aimed at the numbers that steer the parser."""
 
     def __init__(self, trial):
-        self._random, self._note = random.Random(trial.seed), trial.note
+        self._random, self._note = trial.random, trial.note
         self._fields, self._steering = [b"GGUF"], {}
 
     def file(self):

@@ -6,7 +6,6 @@ fit. So a new op is fuzzed as soon as it has a case.
 
 import inspect
 import math
-import random
 
 import numpy as np
 
@@ -53,7 +52,7 @@ def data(seed, shape, dtype, low=-3, high=3, special=()):
 
 class Program:
     def __init__(self, trial):
-        self.trial, self.random = trial, random.Random(trial.seed)
+        self.trial, self.random = trial, trial.random
         self.names = {"gg": gg, "np": np, "data": data, "nan": math.nan, "inf": math.inf, **DIMS}
         self.results = []  # names
         self.leaves = {}  # the `Data` of each input and state, by name

@@ -3,6 +3,7 @@
 import faulthandler
 import multiprocessing
 import os
+import random
 import resource
 import signal
 import sys
@@ -23,7 +24,7 @@ class Trial:
 
     def __init__(self, seed, verbose=False):
         self.seed, self.verbose = seed, verbose
-        self.lines = []
+        self.random, self.lines = random.Random(seed), []
 
     def note(self, line):
         self.lines.append(line)
@@ -58,6 +59,16 @@ def run(fuzzer, seeds, seconds=float("inf"), verbose=False):
     return endings
 
 
+def summary(endings, unit):
+    return f"{endings.total()} {unit}: " + ", ".join(f"{count} {ending}" for ending, count in endings.most_common())
+
+
+def forbid_foreign_warnings():
+    warnings.simplefilter("error")
+    warnings.simplefilter("ignore", gg.GgjitWarning)
+    warnings.simplefilter("ignore", DeprecationWarning)
+
+
 def _childrens_seconds():
     times = os.times()
     return times.children_user + times.children_system
@@ -67,9 +78,7 @@ def _work(fuzzer, seeds, seconds, verbose, pipe):
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, all_threads=False, chain=True)  # shows the stack before the end
-    warnings.simplefilter("error")
-    warnings.simplefilter("ignore", gg.GgjitWarning)
-    warnings.simplefilter("ignore", DeprecationWarning)
+    forbid_foreign_warnings()
     for seed in seeds:
         if time.process_time() > seconds:
             break

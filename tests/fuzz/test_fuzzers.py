@@ -33,6 +33,13 @@ def test_any_input_gives_a_result_or_a_clear_error(fuzzer, device, first, count,
     assert int(re.search(rf"(\d+) {best}", summary)[1]) >= count // 20  # or the fuzzer is stopped at the door
 
 
+@full
+@pytest.mark.parametrize(("fuzzer", "count", "best"), [("graphs", 60, "computed"), ("headers", 500, "opened though")])
+def test_so_does_any_input_that_coverage_leads_to(fuzzer, count, best):
+    output = output_of("tests.fuzz.guided", fuzzer, "--count", count)
+    assert int(re.search(rf"^{count} inputs: .*?(\d+) {best}", output, re.MULTILINE)[1]) >= count // 20
+
+
 def test_an_exception_a_crash_and_a_hang_are_each_reported_and_the_run_goes_on(run_python):
     script = """
 import os, signal
