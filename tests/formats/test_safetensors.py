@@ -78,7 +78,7 @@ def test_a_tensor_in_two_shards_is_refused(tmp_path):
     [
         ({"model_type": "llama"}, "not a safetensors index"),
         ({"weight_map": {"cube": "../w.safetensors"}}, "a file name in the same folder"),
-        ({"weight_map": {"ghost": "w.safetensors"}}, "puts tensor 'ghost' in w.safetensors, which lacks it"),
+        ({"weight_map": {"ghost": "w.safetensors"}}, "puts tensor 'ghost' in 'w.safetensors', which lacks it"),
     ],
 )
 def test_a_wrong_index_is_refused(tmp_path, index, message):

@@ -183,7 +183,8 @@ def test_another_librarys_spelling_of_a_changing_size_points_to_dim(shape):
 
 @pytest.mark.full
 def test_pytorchs_parameters_bfloat16_and_dtypes_are_taken():
-    torch = pytest.importorskip("torch")
+    import torch
+
     for dtype in (torch.float32, torch.bfloat16):
         weights = gg.constant(torch.nn.Parameter(torch.tensor([1.5, -3], dtype=dtype)))
         assert weights.dtype == dtype and weights.numpy().tolist() == [1.5, -3]
