@@ -9,7 +9,7 @@ from math import inf
 
 from ggjit.graph.dims import upper
 from ggjit.graph.dtypes import BOOL, FLOAT32, FLOAT64
-from ggjit.kernels.cpu.attention.unit import Unit
+from ggjit.kernels.cpu.attention.unit import Unit, prefetch_row
 from ggjit.kernels.cpu.functions import quick_exp
 from ggjit.kernels.cpu.memory import Lanes
 from ggjit.kernels.cpu.ops.softmax import reciprocal_or_zero
@@ -58,9 +58,8 @@ class Streamed:
         """Leaves each score as a vector whose lanes are still to be added."""
         k, keys, values = self.k, self.unit.keys, self.unit.values
         for row in k.range(count):
-            for view, ahead, level in ((keys, _PREFETCH_KEYS, 1), (values, 0, 2)):
-                for line in range(0, view.dtype.nbytes(upper(view.shape[1])), 64):
-                    k.prefetch(view.at(first + row + ahead).pointer.offset(line), level)
+            prefetch_row(keys.at(first + row + _PREFETCH_KEYS))
+            prefetch_row(values.at(first + row), level=2)
             sums = [k.variable(F32, 0, k.lanes) for _ in range(self.group)]
             for lanes in self._vectors(self.dim):
                 key = keys[first + row, lanes]

@@ -10,7 +10,7 @@ from math import inf
 from ggjit.graph.dims import same, upper
 from ggjit.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from ggjit.graph.layout import Layout
-from ggjit.kernels.cpu.attention.unit import Unit
+from ggjit.kernels.cpu.attention.unit import Unit, prefetch_row
 from ggjit.kernels.cpu.functions import quick_exp
 from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.cpu.ops.softmax import reciprocal_or_zero
@@ -22,6 +22,7 @@ QUERIES = 128
 """The most queries in a unit. They share the conversion of each tile of keys and values to float32."""
 _KEYS = 48
 _BLOCK = 64 * _KEYS  # the most keys that are summed in float32; with 131,072, like terms can lose 1e-9
+_AHEAD = 8  # tokens; a head's rows lie too far apart for the hardware to fetch, which costs MiniLM 2% on Zen 3
 _UNROLLED = 4  # steps of a product in a turn of its loop
 
 
@@ -52,6 +53,7 @@ class Tiled:
             count = (stop - first).at_most(_KEYS)
             for key in k.range(count):
                 for staged, source in ((self.keys, self.unit.keys), (self.values, self.unit.values)):
+                    prefetch_row(source.at(first + key + _AHEAD))
                     for lanes in k.vector_range(source.shape[1]):
                         staged[key, lanes] = source[first + key, lanes]
             for strip in k.range(self.strips):
@@ -79,6 +81,8 @@ class Tiled:
             if unit.mask is not None:
                 head_stride, token_stride = map(k.size, unit.mask.strides[:2])
                 self.mask_rows[strip, lane] = head * head_stride + (unit.first + token) * token_stride
+            for view in (unit.queries, unit.out):
+                prefetch_row(view.at(head, unit.first + token + _AHEAD))
             for lanes in k.vector_range(self.dim):
                 self.queries[strip, lanes, lane] = unit.queries[head, unit.first + token, lanes] * unit.options.scale
         for strip in k.range(self.strips):

@@ -12,6 +12,11 @@ from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.jit.values import I64, Index, Value
 
 
+def prefetch_row(row: View, level: int = 1) -> None:
+    for line in range(0, row.dtype.nbytes(upper(row.shape[0])), 64):
+        row.k.prefetch(row.pointer.offset(line), level)
+
+
 class Options(NamedTuple):
     scale: float
     causal: bool
