@@ -38,9 +38,16 @@ class WorkQueue:
         with self._lock:
             self._jobs.append(job)
             self._given += not isinstance(job, QueueEvent)
-            if not self._busy:
+            if self._busy:
+                return
+            try:
                 threading.Thread(target=self._work, name=self._name, daemon=True).start()
-                self._busy = True
+                has_thread = True
+            except RuntimeError:  # a limit on threads, or the interpreter is shutting down
+                has_thread = False
+            self._busy = True
+        if not has_thread:
+            self._work()
 
     def record(self) -> QueueEvent:
         self.put(event := QueueEvent())

@@ -72,3 +72,12 @@ def test_a_failure_skips_later_work_reaches_events_and_is_reported_once():
 def test_impossible_properties_are_refused(wrong):
     with pytest.raises(gg.ArgumentError, match=next(iter(wrong))):
         SimulatedDevice("gpu", **wrong)
+
+
+def test_the_caller_does_the_work_when_no_thread_can_be_started(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    plan = gg.compile(gg.input("x", (2,)) + 1, devices=[SimulatedDevice("gpu")])
+    monkeypatch.setattr("threading.Thread.start", refuse)
+    assert plan(x=[1, 2]).tolist() == plan.submit({"x": [1, 2]}).result(20).tolist() == [2, 3]
