@@ -99,12 +99,9 @@ class NativeFunction:
         callee = self._cached(op, types, llvm.Machine("") if self._is_bare else machine)
         exports = ("kernel", "measure")
         if callee is not None:
-            kernel = cache.load(key, source, machine, exports, callee.addresses)
-        else:
-            callee = self._uncached(op, types, machine)
-            kernel = llvm.Library(llvm.object_code(source(), machine), exports, callee.addresses)
-        _needs.setdefault(kernel, callee)
-        return kernel
+            return cache.load(key, source, machine, exports, callees=[callee])
+        callee = self._uncached(op, types, machine)
+        return llvm.Library(llvm.object_code(source(), machine), exports, {}, [callee])
 
     def _cached(self, op: str, types: Sequence[Any], machine: llvm.Machine) -> llvm.Library | None:
         def source() -> str:
