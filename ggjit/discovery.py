@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-import os
 import pkgutil
-import re
-import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from ggjit.errors import warn
 from ggjit.locks import Lock
 
 PLUGIN_GROUP = "ggjit.plugins"
 PLUGIN_INTERFACE = 1
-"""A later release may add an interface, but must go on loading plug-ins that were written for this one."""
 
 problems: dict[str, str] = {}
 """By name, why a module or a plug-in did not load."""
@@ -25,13 +20,8 @@ problems: dict[str, str] = {}
 _loaded: set[str] = set()
 _lock = Lock()
 
-
-class _Plugin(NamedTuple):
-    package: str
-    registrations: list[Registration]
-
-
-_starting: ContextVar[_Plugin | None] = ContextVar("plugin", default=None)
+_starting: ContextVar[list[Registration] | None] = ContextVar("plugin", default=None)
+"""What the plug-in that is starting has registered so far."""
 
 
 class Registration:
@@ -39,8 +29,8 @@ class Registration:
 
     def __init__(self, undo: Callable[[], None]) -> None:
         self._undo: Callable[[], None] | None = undo
-        if plugin := _starting.get():
-            plugin.registrations.append(self)
+        if (made := _starting.get()) is not None:
+            made.append(self)
 
     def undo(self) -> None:
         undo, self._undo = self._undo, None
@@ -56,12 +46,6 @@ class Registration:
 
 def is_plugin_starting() -> bool:
     return _starting.get() is not None
-
-
-def may_know(function: Callable[..., object]) -> bool:
-    """Whether the code that is registering something can know of a function. A plug-in knows only its own."""
-    plugin = _starting.get()
-    return plugin is None or plugin.package == str(function.__module__).partition(".")[0]
 
 
 def describe(error: BaseException) -> str:
@@ -102,8 +86,6 @@ def load_plugins() -> None:
 
 
 def _entry_points(failures: dict[str, str]) -> list[Any]:
-    if not any(map(_may_hold_plugins, sys.path)):
-        return []
     from importlib.metadata import distributions
 
     found: dict[tuple[str, str], Any] = {}
@@ -116,24 +98,10 @@ def _entry_points(failures: dict[str, str]) -> list[Any]:
     return [found[key] for key in sorted(found)]
 
 
-def _may_hold_plugins(place: str) -> bool:
-    """A quick look, which spares most starts the import of `importlib.metadata`."""
-    try:
-        names = os.listdir(place or ".")
-    except OSError:
-        return os.path.isfile(place)  # an archive
-    for name in names:
-        if name.lower().endswith((".dist-info", "egg-info")):
-            with contextlib.suppress(OSError), open(os.path.join(place, name, "entry_points.txt"), "rb") as file:
-                if PLUGIN_GROUP.encode() in file.read():
-                    return True
-    return False
-
-
 def _start(entry: Any) -> str | None:
     """Loads one plug-in, or says why it cannot be."""
     made: list[Registration] = []
-    token = _starting.set(_Plugin(re.split(r"[.:]", entry.value)[0].strip(), made))
+    token = _starting.set(made)
     try:
         plugin = entry.load()
         interface = getattr(plugin, "GGJIT_INTERFACE", None)

@@ -34,5 +34,5 @@ class ToyDevice(gg.Device):
 
 def register():
     gg.register_backend("toy", lambda: [ToyDevice()])
-    for op in ("add", "multiply", "tanh"):
-        gg.register_kernel(op, getattr(np, op), backend="toy", supports=lambda node: node.dtype == "float32")
+    for op, ufunc in {gg.add: np.add, gg.multiply: np.multiply, gg.tanh: np.tanh}.items():
+        gg.register_kernel(op, ufunc, backend="toy", supports=lambda node: node.dtype == "float32")

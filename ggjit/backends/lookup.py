@@ -14,7 +14,7 @@ from ggjit.errors import require_type
 from ggjit.graph.graph import Graph
 from ggjit.graph.patterns import Uses
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.registry import candidates, outside_backend
+from ggjit.kernels.registry import GENERATING_BACKENDS, candidates
 
 _uses: weakref.WeakKeyDictionary[Graph | Split, Uses] = weakref.WeakKeyDictionary()
 
@@ -57,8 +57,9 @@ def find_kernels(
     uses = Uses(()) if within is None else _uses_in(within)
     found = []
     for each in registry.automatic_devices() if device is None else [registry.device(device)]:
-        kind, target = each.name.partition(":")[0], getattr(each, "kernel_target", each)
-        backend = outside_backend(kind) if target is each else kind
+        backend, target = each.name.partition(":")[0], getattr(each, "kernel_target", each)
+        if backend in GENERATING_BACKENDS and target is each:
+            continue  # a user's device with such a name cannot run generated code
         for kernel, match, verdict in candidates(node, backend, target, uses):
             reason = "" if verdict else verdict.reason
             found.append(FoundKernel(kernel.name, each, kernel.priority, reason, match.nodes, kernel.function))

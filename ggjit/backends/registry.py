@@ -11,8 +11,6 @@ from ggjit.locks import Lock
 
 _backends: dict[str, BackendRegistration] = {}
 
-_RESERVED = ("blas", "cpu", "cuda", "mpi", "reference", "webgpu")
-"""Never add to these. A user may already have the name of a later built-in backend, which must then give way."""
 _Survey = tuple[list[Device], dict[str, str]]
 
 
@@ -24,13 +22,11 @@ class BackendRegistration(discovery.Registration):
     """A registered backend: its `name`, its `devices()`, and the `reason` if it could not list them."""
 
     def __init__(self, name: str, list_devices: Callable[[], Iterable[Device]]) -> None:
-        displaced = _backends.get(name)
-        super().__init__(lambda: _backends.__setitem__(name, displaced) if displaced else _backends.__delitem__(name))
+        super().__init__(lambda: _backends.__delitem__(name))
         self.name, self.reason = name, ""
         self._list_devices = list_devices
         self._is_promising: Callable[[], bool] | None = None
         self._is_builtin = _is_builtin(list_devices)
-        self._gives_way = self._is_builtin and name not in _RESERVED
         self._devices: list[Device] | None = None
         self._lock = Lock()
 
@@ -80,7 +76,7 @@ def register_backend(name: str, list_devices: Callable[[], Iterable[Device]]) ->
         )
     if not _is_builtin(list_devices):
         discovery.load_package("ggjit.backends")  # so that ours keep their names
-    if name in _backends and not _backends[name]._gives_way:
+    if name in _backends:
         raise ArgumentError(f"register_backend: there is already a backend named {name!r}")
     _backends[name] = BackendRegistration(name, list_devices)
     return _backends[name]
@@ -107,7 +103,7 @@ def _survey(is_worth_listing: Callable[[BackendRegistration], bool] | None = Non
     _load()
     found: dict[str, Device] = {}
     reasons = {}
-    for backend in sorted(_backends.values(), key=lambda backend: backend._gives_way):
+    for backend in list(_backends.values()):
         if backend._is_promising and is_worth_listing and not is_worth_listing(backend):
             continue
         for each in backend.devices():

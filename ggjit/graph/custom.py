@@ -3,40 +3,23 @@
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ggjit import discovery
 from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.bundles import Bundle, Result, results_of
 from ggjit.graph.dims import Expr, Size, product, upper
 from ggjit.graph.dtypes import FLOAT32, DType, plain_dtype
 from ggjit.graph.functions import ArrayFunction
-from ggjit.graph.op import OPS, Op
+from ggjit.graph.op import CUSTOM_OPS, CustomName, Op
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.shapes import as_shape
 from ggjit.graph.tensor import Tensor
 
-PREFIX = "custom."
-"""Sets a user's op apart from a built-in one of its name, so that a release can add any op and break no program."""
-
-
-class _Node(Tensor):
-    """Keeps its own definition, as the name may be defined again: in a notebook, or by a factory."""
-
-    def __init__(self, definition: Op, /, *arguments: Any, **attrs: Any) -> None:
-        self._own_definition = definition
-        super().__init__(definition.name, *arguments, **attrs)
-
-    @property
-    def _definition(self) -> Op:
-        return self._own_definition
-
-
-class _BundleNode(_Node, Bundle):
-    pass
+_times_defined: Counter[str] = Counter()
 
 
 def computed_as(dtype: DType) -> DType:
@@ -50,14 +33,8 @@ def work(function: ArrayFunction, node: Tensor) -> Size:
     return max(map(product, shapes), key=upper) * function.flops
 
 
-def op_named(name: str) -> str:
-    """The op that a user means: their own, if it has a built-in one's name. Another's plug-in means the built-in."""
-    own = OPS.get(PREFIX + name)
-    return own.name if own and own.function and discovery.may_know(own.function.python) else name
-
-
 def define(name: str, rule: Callable[..., Any], function: ArrayFunction) -> Op:
-    op = PREFIX + name if name in OPS and OPS[name].function is None else name
+    op = CustomName(name)
     wanted = _keywords(rule, function.attributes)
 
     def build(*operands: TensorLike, **given: Any) -> Any:
@@ -76,18 +53,21 @@ def define(name: str, rule: Callable[..., Any], function: ArrayFunction) -> Op:
         inputs = [x.astype(computed_as(x.dtype)) for x in inputs]
         wide = [Result(shape, computed_as(dtype)) for shape, dtype in results]
         if len(wide) == 1:
-            nodes: Sequence[Tensor] = [_Node(definition, inputs, *wide[0], **attrs)]
+            nodes: Sequence[Tensor] = [Tensor(op, inputs, *wide[0], **attrs)]
         else:
-            nodes = _BundleNode(definition, inputs, wide, **attrs).unpacked()
+            nodes = Bundle(op, inputs, wide, **attrs).unpacked()
         outputs = tuple(node.astype(result.dtype) for node, result in zip(nodes, results, strict=True))
         return outputs if several else outputs[0]
 
     build.__name__ = build.__qualname__ = name
     build.__doc__, build.__module__ = function.python.__doc__, function.python.__module__
     defaults = {each: _plain_data(name, each, value) for each, value in function.defaults.items()}
-    definition = Op(op, build, function=function, defaults=defaults, flops=lambda node: work(function, node))
-    OPS[op] = definition
-    return definition
+    op.definition = Op(op, build, function=function, defaults=defaults, flops=lambda node: work(function, node))
+    qualified = f"{build.__module__}.{name}"
+    _times_defined[qualified] += 1
+    op.address = f"{qualified}#{_times_defined[qualified]}"
+    CUSTOM_OPS[op.address] = op.definition
+    return op.definition
 
 
 def _keywords(rule: Callable[..., Any], attributes: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -76,7 +77,43 @@ class Op:
     """Whether the result lives in the memory of the first input."""
 
 
-OPS: dict[str, Op] = {}
+class CustomName(str):
+    """The name of a user's op, which is also its nodes' `op`. It stands for one definition.
+
+    It reads as the plain name, but never equals the name of another op, whether built in or a user's. So code that
+    tests `node.op == "tanh"`, or looks `node.op` up in a table, cannot take a user's `tanh` for the built-in one.
+    """
+
+    definition: Op
+    address: str
+    """Its key in `CUSTOM_OPS`, which is the same in each process that runs the same program."""
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, CustomName):
+            return other is self
+        return str(self) == other and other not in OPS
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)  # in a profile or a report that is pickled, it is only a label
+
+
+class _Definitions(dict[str, Op]):
+    def __missing__(self, name: str) -> Op:
+        if isinstance(name, CustomName):
+            return name.definition
+        raise KeyError(name)
+
+
+OPS: dict[str, Op] = _Definitions()
+"""The built-in ops, by name. `OPS[node.op]` gives the definition of any node, including one of a user's op."""
+
+CUSTOM_OPS: weakref.WeakValueDictionary[str, Op] = weakref.WeakValueDictionary()
+"""The users' ops that are still in use, oldest first, by address."""
 
 
 def op(*, name: str = "", **definition: Any) -> Callable[[Builder], Builder]:

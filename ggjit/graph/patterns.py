@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ggjit.graph.dims import same
+from ggjit.graph.op import CustomName
 from ggjit.graph.tensor import Tensor
 
 
@@ -78,6 +79,16 @@ class Chain:
             if uses.is_private_to(operand, {root}) and (earlier := Chain(self.ops[:-1]).match(operand, uses)):
                 return (*earlier, root)
         return None
+
+
+class AnyCustomOp:
+    """One node of any op that a user has defined."""
+
+    ROOT = "any custom op"
+    roots = (ROOT,)
+
+    def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...] | None:
+        return (root,) if isinstance(root.op, CustomName) else None
 
 
 @dataclass(frozen=True)

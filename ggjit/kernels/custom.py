@@ -5,17 +5,36 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, overload
 
-from ggjit.discovery import Registration
 from ggjit.errors import ArgumentError
 from ggjit.graph import custom
 from ggjit.graph.functions import ArrayFunction, Rows
-from ggjit.graph.patterns import Chain
+from ggjit.graph.op import CustomName
+from ggjit.graph.patterns import AnyCustomOp
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.registry import YES, Kernel, add_kernel
+from ggjit.kernels.registry import YES, Kernel, Match, add_kernel
 
 Function = Callable[..., Any]
 
-_own_kernels: dict[str, Registration] = {}
+
+def _call_its_function(match: Match, selection: Any) -> Any:
+    from ggjit.kernels.cpu import calls
+
+    return calls.caller()(match, selection)
+
+
+add_kernel(
+    Kernel(
+        "numba",
+        "cpu",
+        0,
+        AnyCustomOp(),
+        _call_its_function,
+        requires=lambda target: YES,
+        supports=lambda match: YES,
+        attrs=None,
+        claims=lambda node: isinstance(node.op, CustomName),  # folding would run it in Python
+    )
+)
 
 
 @overload
@@ -45,7 +64,7 @@ def custom_op(
     call the last axis of the first input and the last two of the second. `flops` is the rough work per element,
     from which the op's cost is estimated.
 
-    The nodes' op is `name`, by default the function's; or, if a built-in op has that name, "custom." and the name.
+    The nodes' op is `name`, by default the function's. It may be a name that another op has.
     """
     if not callable(shape):
         raise ArgumentError(f"custom_op: the shape rule must be a function, not {shape!r}")
@@ -53,26 +72,9 @@ def custom_op(
         raise ArgumentError(f"custom_op: flops must be an integer from 0 to 10,000,000, not {flops!r}")
 
     def define(python: Function) -> Function:
-        from ggjit.kernels.cpu import calls
-
         if isinstance(python, Tensor):
             raise ArgumentError("custom_op: it needs a shape rule before the function, as in @custom_op(lambda x: x)")
         callee = ArrayFunction("custom_op", python, rows, flops)
-        op = custom.define(str(name or callee.name), shape, callee)
-        if earlier := _own_kernels.pop(op.name, None):
-            earlier.undo()
-        kernel = Kernel(
-            "numba",
-            "cpu",
-            0,
-            Chain((op.name,)),
-            calls.caller(),
-            requires=lambda target: YES,
-            supports=lambda match: YES,
-            attrs=None,
-            claims=lambda node: node.op == op.name,  # folding would run it in Python
-        )
-        _own_kernels[op.name] = add_kernel(kernel)
-        return op.build
+        return custom.define(str(name or callee.name), shape, callee).build
 
     return define if function is None else define(function)

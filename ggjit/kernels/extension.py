@@ -8,13 +8,12 @@ from typing import Any, overload
 
 from ggjit.discovery import Registration, describe, is_plugin_starting
 from ggjit.errors import ArgumentError, Error
-from ggjit.graph import custom
 from ggjit.graph.dims import same
 from ggjit.graph.functions import ArrayFunction, Rows
-from ggjit.graph.op import OPS
+from ggjit.graph.lookup import OpLike, find_op
 from ggjit.graph.patterns import Chain, Uses
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.registry import YES, Kernel, Match, Misfit, Support, add_kernel, no, outside_backend
+from ggjit.kernels.registry import GENERATING_BACKENDS, YES, Kernel, Match, Misfit, Support, add_kernel, no
 
 Function = Callable[..., Any]
 
@@ -46,22 +45,17 @@ class _Pipeline(Chain):
         return tuple(reversed(nodes))
 
 
-def _ops(ops: str | Sequence[str], backend: str) -> tuple[str, ...]:
-    names = (ops,) if isinstance(ops, str) or not isinstance(ops, Sequence) else tuple(ops)
-    if not names or not all(isinstance(name, str) for name in names):
-        raise ArgumentError(f"register_kernel: expected an op's name, or a sequence of them, not {ops!r}")
-    names = tuple(map(custom.op_named, names))
-    for name in names:
-        if name not in OPS:
-            from difflib import get_close_matches
-
-            hints = "".join(f"; did you mean {close}?" for close in get_close_matches(name, OPS, 1))
-            raise ArgumentError(f"register_kernel: no node has the op {name!r}{hints}")
-        if not (OPS[name].evaluate or OPS[name].function):
-            raise ArgumentError(f"register_kernel: {name} is a leaf or a view, which no kernel computes")
-        if backend == "cpu" and OPS[name].writes_state:
-            raise ArgumentError(f"register_kernel: {name} writes to a state, which a function of arrays cannot")
-    return names
+def _ops(ops: OpLike | Sequence[OpLike], backend: str) -> tuple[str, ...]:
+    given = ops if isinstance(ops, Sequence) and not isinstance(ops, str) else [ops]
+    if not given:
+        raise ArgumentError(f"register_kernel: expected an op's name or function, or a sequence of them, not {ops!r}")
+    definitions = [find_op("register_kernel", each) for each in given]
+    for op in definitions:
+        if not (op.evaluate or op.function):
+            raise ArgumentError(f"register_kernel: {op.name} is a leaf or a view, which no kernel computes")
+        if backend == "cpu" and op.writes_state:
+            raise ArgumentError(f"register_kernel: {op.name} writes to a state, which a function of arrays cannot")
+    return tuple(op.name for op in definitions)
 
 
 def _ask(what: str, check: Callable[[Any], Any] | None, subject: Any) -> Support:
@@ -96,7 +90,7 @@ def _is_at_default(node: Tensor, attribute: str) -> bool:
 
 @overload
 def register_kernel(
-    ops: str | Sequence[str],
+    ops: OpLike | Sequence[OpLike],
     function: Function,
     /,
     *,
@@ -110,7 +104,7 @@ def register_kernel(
 ) -> KernelRegistration: ...
 @overload
 def register_kernel(
-    ops: str | Sequence[str],
+    ops: OpLike | Sequence[OpLike],
     /,
     *,
     name: str | None = None,
@@ -122,7 +116,7 @@ def register_kernel(
     rows: Rows = False,
 ) -> Callable[[Function], KernelRegistration]: ...
 def register_kernel(
-    ops: str | Sequence[str],
+    ops: OpLike | Sequence[OpLike],
     function: Function | None = None,
     /,
     *,
@@ -136,6 +130,8 @@ def register_kernel(
 ) -> KernelRegistration | Callable[[Function], KernelRegistration]:
     """Registers a kernel for an op, or for a chain of ops, in plans compiled from now on; also a decorator.
 
+    An op is given by its name or by its function, such as `gg.relu`. A name that two ops have is an error.
+
     Of the kernels that apply, the highest `priority` wins; the built-in ones have 100 at most. A kernel applies
     if `requires(device)` and `supports(node)` hold, for the last node of a chain, and if each attribute that it
     does not declare, in `attrs` or as a keyword-only parameter, is at its default.
@@ -146,6 +142,8 @@ def register_kernel(
     names = _ops(ops, backend)
     if not isinstance(backend, str):
         raise ArgumentError(f"register_kernel: backend must be a name such as 'cpu', not {backend!r}")
+    if backend != "cpu" and backend in GENERATING_BACKENDS:
+        raise ArgumentError(f"register_kernel: of the built-in backends only cpu runs users' kernels, not {backend}")
     if not isinstance(priority, int):
         raise ArgumentError(f"register_kernel: priority must be an integer, not {priority!r}")
     for what, check in (("requires", requires), ("supports", supports)):
@@ -183,8 +181,7 @@ def register_kernel(
 
         label = str(name or getattr(python, "__name__", type(python).__name__))
         conditions = has_hardware, applies, declared
-        kind, claim = ("cpu", claims) if callee else (outside_backend(backend), None)
-        kernel = Kernel(label, kind, priority, _Pipeline(names), generate, *conditions, python, claim)
+        kernel = Kernel(label, backend, priority, _Pipeline(names), generate, *conditions, python, callee and claims)
         added = add_kernel(kernel)
 
         def undo() -> None:

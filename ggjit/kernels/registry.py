@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ggjit.discovery import Registration
 from ggjit.graph.dims import same
-from ggjit.graph.patterns import Chain, Pattern, Uses
+from ggjit.graph.op import CustomName
+from ggjit.graph.patterns import AnyCustomOp, Chain, Pattern, Uses
 from ggjit.graph.tensor import Tensor
 
 Generator = TypeVar("Generator", bound=Callable[..., Any])
+
+GENERATING_BACKENDS = ("cpu", "cuda", "webgpu")
+"""The backends whose kernels are generators of code. Any other backend gets its kernels as they were registered."""
 
 
 @dataclass(frozen=True)
@@ -95,15 +99,19 @@ _kernels: dict[tuple[str, str], tuple[Kernel, ...]] = {}  # by backend and root 
 _claims: list[Callable[[Tensor], bool]] = []
 
 
-def outside_backend(name: str) -> str:
-    """The key of the kernels for a user's backend, apart from those of any built-in one that has its name."""
-    return f"outside {name}"
+def _ranked(kernels: Iterable[Kernel]) -> tuple[Kernel, ...]:
+    return tuple(sorted(kernels, key=lambda kernel: kernel.rank))
+
+
+def _kernels_for(op: str, backend: str) -> tuple[Kernel, ...]:
+    own = _kernels.get((backend, op), ())
+    return _ranked((*own, *_kernels.get((backend, AnyCustomOp.ROOT), ()))) if isinstance(op, CustomName) else own
 
 
 def add_kernel(kernel: Kernel) -> Registration:
     keys = [(kernel.backend, op) for op in kernel.pattern.roots]
     for key in keys:
-        _kernels[key] = tuple(sorted((*_kernels.get(key, ()), kernel), key=lambda k: k.rank))
+        _kernels[key] = _ranked((*_kernels.get(key, ()), kernel))
     if kernel.claims:
         _claims.append(kernel.claims)
 
@@ -112,6 +120,8 @@ def add_kernel(kernel: Kernel) -> Registration:
             _claims.remove(kernel.claims)
         for key in keys:
             _kernels[key] = tuple(other for other in _kernels[key] if other is not kernel)
+            if not _kernels[key]:
+                del _kernels[key]  # which would keep a user's op alive
 
     return Registration(undo)
 
@@ -156,7 +166,7 @@ def candidates(
     root: Tensor, backend: str, target: Any, uses: Uses = _ALONE, below: Kernel | None = None
 ) -> Iterator[tuple[Kernel, Match, Support]]:
     """Each kernel whose pattern fits at `root`, best first. With no `uses`, nothing is fused."""
-    for kernel in _kernels.get((backend, root.op), ()):
+    for kernel in _kernels_for(root.op, backend):
         if (below is None or kernel.rank > below.rank) and (nodes := kernel.pattern.match(root, uses)):
             match = Match(nodes, target)
             yield kernel, match, kernel.check(match)

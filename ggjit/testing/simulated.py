@@ -20,11 +20,10 @@ from ggjit.backends.split import Split
 from ggjit.backends.timing import Log
 from ggjit.buffers.bindings import Bindings, Slot
 from ggjit.errors import ArgumentError, DeviceError, require_type, warn
-from ggjit.graph.custom import op_named
 from ggjit.graph.dims import Sizes, checked_sizes
 from ggjit.graph.dtypes import Array
 from ggjit.graph.graph import Graph
-from ggjit.graph.op import OPS
+from ggjit.graph.lookup import OpLike, find_op, ops_named
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import YES, Support, no
 from ggjit.locks import Lock
@@ -46,9 +45,9 @@ class Activity:
 class SimulatedDevice(Device):
     """It computes with NumPy, and each job takes at least its estimate. It does one split at a time.
 
-    `ops` names the ops that it supports, besides views; by default all. `memory` is in bytes, `speed` a
-    multiple of the CPU's, `bandwidth` in bytes a second, and `latency` the seconds to start a split or a copy.
-    `delay` gives more seconds to wait before each job, which no estimate knows of.
+    `ops` has the names or functions of the ops that it supports, besides views; by default all.
+    `memory` is in bytes, `speed` a multiple of the CPU's, `bandwidth` in bytes a second, and `latency` the seconds
+    to start a split or a copy. `delay` gives more seconds to wait before each job, which no estimate knows of.
     """
 
     type = "gpu"
@@ -60,7 +59,7 @@ class SimulatedDevice(Device):
     def __init__(
         self,
         name: str,
-        ops: Collection[str] | None = None,
+        ops: Collection[OpLike] | None = None,
         memory: int = 1 << 34,
         speed: float = 4,
         bandwidth: float = math.inf,
@@ -80,15 +79,19 @@ class SimulatedDevice(Device):
             )
         self.name, self.memory, self._delay = name, int(min(memory, sys.maxsize)), delay
         self.speed, self.bandwidth, self.latency = speed, bandwidth, latency
-        self.ops = None if ops is None else frozenset([ops] if isinstance(ops, str) else map(str, ops))
-        if unknown := sorted(map(repr, (self.ops or frozenset()) - OPS.keys())):  # a custom op may yet be defined
-            warn(f"SimulatedDevice {name!r}: no op is named {' or '.join(unknown)}")
+        self.ops = None if ops is None else frozenset(map(self._name_of, [ops] if isinstance(ops, str) else ops))
         self.buffer_type = SimulatedMemory(name, self.memory)
         self.host_buffer_type = PinnedMemory(name)
         self.timeline: deque[Activity] = deque(maxlen=_REMEMBERED_JOBS)
         """The latest jobs, in the order in which they ended."""
         self._jobs_to_failure = -1
         self._counting, self._processor = Lock(), Lock()
+
+    def _name_of(self, op: OpLike) -> str:
+        if isinstance(op, str) and not ops_named(str(op)):  # a custom op may yet be defined
+            warn(f"SimulatedDevice {self.name!r}: no op is named {op!r}")
+            return op
+        return find_op("SimulatedDevice", op).name
 
     @property
     def free_memory(self) -> int:
@@ -106,7 +109,7 @@ class SimulatedDevice(Device):
     def supports_op(self, node: Tensor) -> Support:
         if self.ops is None or node.is_leaf or node.is_view or node.op == "unpack":
             return YES
-        return YES if node.op in map(op_named, self.ops) else no(f"{node.op} is not among its ops")
+        return YES if node.op in self.ops else no(f"{node.op} is not among its ops")
 
     def offload_op(self, node: Tensor, sizes: Sizes) -> bool:
         """Never over a free link, through which any weights would fit in any memory."""

@@ -141,15 +141,6 @@ def test_a_plugin_computes_beside_broken_ones_which_leave_nothing_registered(wit
     ]
 
 
-def test_with_no_plugin_installed_the_packages_metadata_is_not_parsed(run_python):
-    script = """
-    import importlib.metadata
-    importlib.metadata.distributions = None
-    print(gg.device("cpu").name)
-    """
-    assert run_python(script) == "cpu\n"
-
-
 @pytest.mark.full
 def test_the_example_plugin_builds_installs_and_passes_the_check(tmp_path):
     done = command(install(tmp_path, EXAMPLE), "check", "--device", "toy:0")

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import ggjit as gg
+from ggjit import discovery
+from ggjit.kernels import registry
 
 X = gg.input("x", (2, 3))
 VALUES = np.array([[-1, 0, 1], [2, 3, 4]], "float32")
@@ -21,6 +23,11 @@ def difference(a, b, out):
 
 def kernels(output):
     return [step.kernel for step in gg.compile(output, devices=["cpu"]).steps]
+
+
+def test_a_users_kernel_outranks_every_built_in_one_by_default():
+    discovery.load_package("ggjit.kernels.cpu.ops")
+    assert max(each.priority for entry in registry._kernels.values() for each in entry if each.is_builtin) < 1000
 
 
 def test_a_decorated_kernel_serves_plans_compiled_until_it_is_undone():
@@ -172,7 +179,8 @@ def test_another_backends_kernels_do_not_touch_the_cpu():
     [
         ("rleu", {}, "did you mean relu"),
         ((), {}, "expected an op's name"),
-        (gg.relu, {}, "expected an op's name"),
+        (np.tanh, {}, "expected an op's name"),
+        ("relu", {"backend": "webgpu"}, "only cpu runs users' kernels"),
         ("reshape", {}, "no kernel computes"),
         ("set_rows", {}, "writes to a state"),
         ("relu", {"priority": "high"}, "priority must be an integer"),

@@ -27,6 +27,11 @@ def halves(x, low, high, *, at=0.0):
     low[:], high[:] = np.minimum(x, at), np.maximum(x, at)
 
 
+@gg.custom_op(lambda x: x, name="negative")
+def own_negative(x, out):
+    out[:] = x + 200
+
+
 class Peeking(SimulatedDevice):
     """Like a plug-in that looks into constants, and replaces one with a copy that it has made itself."""
 

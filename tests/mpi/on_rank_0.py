@@ -19,7 +19,7 @@ from ggjit.scheduler.options import Options
 from ggjit.testing import SimulatedDevice, check_device, compare_devices
 from ggjit.testing.oracle import error
 from tests.models.tiny import TinyLlama
-from tests.mpi.inside import FOLDER, PROCESSES, SIMULATED_MEMORY, halves
+from tests.mpi.inside import FOLDER, PROCESSES, SIMULATED_MEMORY, halves, own_negative
 
 TWO = ["mpi:1", "mpi:2"]
 T = gg.Dim("T", max=600)
@@ -217,6 +217,13 @@ def test_a_custom_op_runs_where_it_was_defined_before_the_start():
     low, high = gg.compile(halves(x, at=1.0), devices=["mpi:3"])(x=[0, 1, 2])
     assert low.tolist() == [0, 1, 1] and high.tolist() == [1, 1, 2]
     assert "defined after start_mpi" in gg.device("mpi:3").supports_op(late(x)).reason
+
+
+@pytest.mark.parametrize("device", ["mpi:1", "mpi:3"])
+def test_a_custom_op_and_a_built_in_one_of_its_name_stay_apart_on_another_rank(device):
+    x = gg.input("x", (2,))
+    own, built_in = gg.compile((own_negative(x), -x), devices=[device])(x=[1, 2])
+    assert own.tolist() == [201, 202] and built_in.tolist() == [-1, -2]
 
 
 def test_a_device_can_look_into_a_constant_and_add_one_of_its_own():

@@ -19,7 +19,7 @@ from ggjit.backends.split import Step
 from ggjit.buffers.buffer import BufferType
 from ggjit.errors import GraphError
 from ggjit.graph.dims import Sizes
-from ggjit.graph.op import OPS
+from ggjit.graph.op import CUSTOM_OPS, CustomName
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import YES, Support, no
 
@@ -41,7 +41,7 @@ class RemoteDevice(Device):
         self.speed = served.speed * served.threads / own_threads
         self.buffer_type = RemoteMemory(self, 0, self.name)
         self._memories = {0: self.buffer_type}
-        self._custom_ops = {name: op for name, op in OPS.items() if op.function}
+        self._custom_ops = set(CUSTOM_OPS)
         self._verdicts: dict[bytes, Support] = {}
         self.latency = statistics.median(self._ping(0) for _ in range(9))
         seconds = min(self._ping(_PROBE_BYTES) for _ in range(3))
@@ -72,7 +72,7 @@ class RemoteDevice(Device):
         """A model's layers are alike, so most answers are remembered ones."""
         if node.is_leaf or node.is_view:
             return YES
-        if node._definition.function and self._custom_ops.get(node.op) is not node._definition:
+        if isinstance(node.op, CustomName) and node.op.address not in self._custom_ops:
             return no(f"{node.op} was defined after start_mpi, so the other ranks do not have it")
         try:
             nodes = graphs.Writer([node], names=False).nodes

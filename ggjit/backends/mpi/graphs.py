@@ -14,7 +14,7 @@ from ggjit.graph.bundles import Bundle, Result
 from ggjit.graph.dims import Expr, Size
 from ggjit.graph.dtypes import BYTES, Array, as_dtype
 from ggjit.graph.leaves import Constant, Source
-from ggjit.graph.op import OPS
+from ggjit.graph.op import CUSTOM_OPS, OPS, CustomName
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
 
@@ -131,7 +131,7 @@ class Writer:
     def _add_node(self, node: Tensor) -> None:
         self._add(
             node,
-            as_text(node.op),
+            as_text(node.op.address if isinstance(node.op, CustomName) else node.op),
             inputs=tuple(map(self.operand, node.inputs)),
             after=tuple(self.numbers[earlier] for earlier in node._after if earlier in self.numbers),
             attrs={name: write_attribute(value) for name, value in node.attrs.items()},
@@ -147,7 +147,7 @@ class Writer:
 def read(nodes: Sequence[messages.Node]) -> list[Tensor]:
     tensors: list[Tensor] = []
     for number, node in enumerate(nodes):
-        if node.op not in OPS:
+        if node.op not in OPS and node.op not in CUSTOM_OPS:
             raise GraphError(f"the op {node.op!r} is not defined on this rank")
         if any(earlier >= number for earlier in (*node.inputs, *node.after)):
             raise GraphError(f"node {number}, {node.op}, needs a node that does not come before it")
@@ -171,10 +171,11 @@ def _tensor(node: messages.Node, form: Result, inputs: list[Tensor], number: int
         if node.values is not None and node.values.size != constant.max_bytes:
             raise GraphError(f"{constant} came with {node.values.size} bytes")
         return constant
-    if OPS[node.op].writes_state:
+    op = OPS[node.op] if node.op in OPS else CUSTOM_OPS[node.op]
+    if op.writes_state:
         if not inputs or not isinstance(inputs[0], State | Write):
             raise GraphError(f"node {number}, {node.op}, has no state to write to")
         return Write(node.op, inputs[0], *inputs[1:], **attrs)
     if node.results is not None:
-        return Bundle(node.op, inputs, [*map(read_form, node.results)], **attrs)
-    return Tensor(node.op, inputs, *form, **attrs)
+        return Bundle(op.name, inputs, [*map(read_form, node.results)], **attrs)
+    return Tensor(op.name, inputs, *form, **attrs)
