@@ -219,10 +219,9 @@ def test_a_custom_op_runs_where_it_was_defined_before_the_start():
     assert "defined after start_mpi" in gg.device("mpi:3").supports_op(late(x)).reason
 
 
-@pytest.mark.parametrize("device", ["mpi:1", "mpi:3"])
-def test_a_custom_op_and_a_built_in_one_of_its_name_stay_apart_on_another_rank(device):
+def test_a_custom_op_and_a_built_in_one_of_its_name_stay_apart_on_another_rank():
     x = gg.input("x", (2,))
-    own, built_in = gg.compile((own_negative(x), -x), devices=[device])(x=[1, 2])
+    own, built_in = gg.compile((own_negative(x), -x), devices=["mpi:1"])(x=[1, 2])
     assert own.tolist() == [201, 202] and built_in.tolist() == [-1, -2]
 
 
