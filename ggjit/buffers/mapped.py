@@ -6,12 +6,18 @@ import contextlib
 import errno
 import mmap
 import os
+import time
+import weakref
+from collections.abc import Iterable
 
 import numpy as np
 
 from ggjit.buffers.host import HOST, HostBuffer, HostBufferType
-from ggjit.errors import ArgumentError, BoundsError, NotFoundError, OutOfMemoryError
+from ggjit.errors import ArgumentError, BoundsError, FormatError, NotFoundError, OutOfMemoryError
+from ggjit.graph.dtypes import Array
 from ggjit.graph.leaves import Source
+
+_CLOCK_TICK = 0.01  # seconds; Linux dates a write by a clock that moves at least this often
 
 
 class MappedBufferType(HostBufferType):
@@ -25,17 +31,38 @@ MAPPED = MappedBufferType()
 
 
 class MappedFile(HostBuffer):
-    """A whole file, read-only. Pages are read when they are first touched."""
+    """A whole file, read-only. Pages are read when they are first touched.
+
+    The mapping shows any later write to the file, and touching a page that was cut off ends the process. So
+    whoever is about to read it calls `check_unchanged`.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
         try:
             with open(path, "rb") as file:
-                empty = os.fstat(file.fileno()).st_size == 0
-                self._mapping = None if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self._descriptor = os.dup(file.fileno())  # it follows the file through a rename or a deletion
+            weakref.finalize(self, os.close, self._descriptor).atexit = False
+            self._version = size, written = self._current_version()
+            self._mapping = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) if size else None
         except OSError as error:  # a limit on memory or open files, or a file system that maps nothing
             kind = OutOfMemoryError if error.errno == errno.ENOMEM else NotFoundError
             raise kind(f"{path}: cannot be mapped into memory: {error.strerror}") from None
         super().__init__(MAPPED, np.frombuffer(self._mapping or b"", np.uint8))
+        if abs(time.time() - written / 1e9) < _CLOCK_TICK:
+            time.sleep(_CLOCK_TICK)  # so that the next write gets a later date
+
+    def check_unchanged(self) -> None:
+        try:
+            is_same = self._current_version() == self._version
+        except OSError:  # a network file system has lost the file
+            is_same = False
+        if not is_same:
+            raise FormatError(f"{self._path}: the file has changed since its weights were loaded; load them again")
+
+    def _current_version(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
 
     def region(self, offset: int, nbytes: int) -> Source:
         if not 0 <= offset <= offset + nbytes <= self.size:
@@ -52,13 +79,22 @@ class MappedFile(HostBuffer):
 
 class _Region(Source):
     def __init__(self, file: MappedFile, offset: int, nbytes: int) -> None:
-        super().__init__(file.memory[offset : offset + nbytes])
-        self.file, self.offset = file, offset
+        self.file, self._offset, self._nbytes = file, offset, nbytes
+
+    @property
+    def memory(self) -> Array:  # type: ignore[override]
+        self.file.check_unchanged()
+        return self.file.memory[self._offset : self._offset + self._nbytes]
 
     def release(self) -> None:
-        self.file.release(self.offset, self.memory.size)
+        self.file.release(self._offset, self._nbytes)
 
 
 def buffer_over(source: Source) -> HostBuffer:
     """A constant's bytes as a read-only buffer, with no copy."""
     return HostBuffer(MAPPED if isinstance(source, _Region) else HOST, source.memory)
+
+
+def files_of(sources: Iterable[Source]) -> list[MappedFile]:
+    """The files that some constants are mapped from, each once."""
+    return list(dict.fromkeys(source.file for source in sources if isinstance(source, _Region)))

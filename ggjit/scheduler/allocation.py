@@ -10,7 +10,7 @@ from ggjit.buffers import weights
 from ggjit.buffers.bindings import Slot, aligned
 from ggjit.buffers.buffer import Buffer, BufferType
 from ggjit.buffers.host import HOST
-from ggjit.buffers.mapped import MAPPED, buffer_over
+from ggjit.buffers.mapped import MAPPED, MappedFile, buffer_over, files_of
 from ggjit.graph.leaves import Constant
 from ggjit.graph.state import State
 from ggjit.scheduler.fleet import pool
@@ -38,6 +38,8 @@ class Needs:
         self._lasting: dict[Hashable, _Item] = {}
         self._per_call: dict[Hashable, _Item] = {}
         self.arena_sizes: dict[BufferType, int] = {}
+        self.mapped_files: list[MappedFile] = []
+        """The files that calls read in place, which `allocate_lasting` finds out."""
         for plan in plans:
             for buffer_type, arena in plan.arenas.items():
                 self.arena_sizes[buffer_type] = max(arena.size, self.arena_sizes.get(buffer_type, 0))
@@ -85,7 +87,7 @@ class Needs:
 
     def allocate_lasting(self) -> dict[Cell, Slot]:
         cells = [cell for plan in self._plans for cell in plan.cells]
-        slots = _constant_slots(cells)
+        slots, self.mapped_files = _constant_slots(cells)
         for cell in cells:
             if isinstance(state := cell.tensor, State) and cell.kind == "state":
                 with state._lock:
@@ -105,22 +107,23 @@ class Needs:
         }
 
 
-def _constant_slots(cells: Iterable[Cell]) -> dict[Cell, Slot]:
+def _constant_slots(cells: Iterable[Cell]) -> tuple[dict[Cell, Slot], list[MappedFile]]:
+    """Where each constant lies, and the files of those that are not copied."""
+    sources = {}
     slots: dict[Cell, Slot] = {}
     copied: dict[Cell, tuple[weights.Key, Constant]] = {}
     for cell in cells:
         if not isinstance(constant := cell.tensor, Constant) or cell.kind == "arena":
             continue
+        source = sources[cell] = constant._source
         if cell.device is None:
-            slots[cell] = Slot(buffer_over(constant._source))
-        elif cell.buffer_type == cell.device.buffer_type and (
-            wrapped := cell.device.buffer_from_host(constant._source.memory)
-        ):
+            slots[cell] = Slot(buffer_over(source))
+        elif cell.buffer_type == cell.device.buffer_type and (wrapped := cell.device.buffer_from_host(source.memory)):
             slots[cell] = Slot(wrapped)
         else:
             copied[cell] = weights.key(constant, cell.buffer_type), constant
     held = weights.hold(dict(copied.values()))
-    return slots | {cell: held[key] for cell, (key, _) in copied.items()}
+    return slots | {cell: held[key] for cell, (key, _) in copied.items()}, files_of(sources[cell] for cell in slots)
 
 
 def arena_slots(plan: MemoryPlan, buffers: Mapping[BufferType, Sequence[Buffer]]) -> dict[Cell, Slot]:

@@ -14,6 +14,7 @@ from ggjit.backends.event import Event
 from ggjit.backends.split import Copy, Split
 from ggjit.buffers.bindings import Bindings, Slot, live_bytes
 from ggjit.buffers.host import BorrowedBuffer, HostBuffer
+from ggjit.buffers.mapped import MappedFile
 from ggjit.errors import DeviceError, Error, OutOfMemoryError
 from ggjit.graph.dims import Sizes
 from ggjit.graph.dtypes import Array
@@ -120,9 +121,10 @@ class Runner:
         backends: Mapping[Stream, Backend],
         borrowers: Sequence[BorrowedBuffer],
         to_free: list[SplitStage],
+        mapped_files: Sequence[MappedFile],
     ) -> None:
         tasks = variant._route.tasks
-        self.slots, self._borrowers = slots, borrowers
+        self.slots, self._borrowers, self._mapped_files = slots, borrowers, mapped_files
         self.stages: list[Stage] = []
         for task, waits in zip(tasks, find_waits(tasks, variant._memory), strict=True):
             stage: Stage
@@ -140,6 +142,8 @@ class Runner:
 
     def run(self, arrays: Sequence[Array], live: Live, around: Around | None = None) -> None:
         """Computes the results, which follow the inputs in `arrays`. No work is left running, even on an error."""
+        for file in self._mapped_files:
+            file.check_unchanged()
         backend = None  # the one to blame
         try:
             if live is not self._live:
@@ -209,7 +213,7 @@ class Frame:
         for variant in variants:
             slots = {**lasting, **arena_slots(variant._memory, arenas)}
             slots |= {cell: borrowed[cell.tensor] for cell in variant._memory.cells if cell.kind == "caller"}
-            self.runners[variant] = Runner(variant, slots, streams, borrowers, stages)
+            self.runners[variant] = Runner(variant, slots, streams, borrowers, stages, needs.mapped_files)
 
 
 def _free(stages: Sequence[SplitStage], streams: Mapping[Stream, Backend]) -> None:
