@@ -9,7 +9,7 @@ import numpy as np
 from typer import Option
 
 from ggjit.cli.measuring import AnyModelName, Call, Dims, is_onnx, onnx_call
-from ggjit.cli.options import Devices, Quantize, Threads, load_model
+from ggjit.cli.options import Devices, Quantize, Revision, Threads, load_model
 from ggjit.cli.terminal import note, print_table
 from ggjit.models.batch import MAX_TOKENS
 from ggjit.models.model import Model
@@ -28,16 +28,19 @@ def bench(
     quantize: Quantize = None,
     devices: Devices = None,
     threads: Threads = None,
+    revision: Revision = None,
 ) -> None:
     """Measure a model's speed. That is tokens/s for a prompt and for decoding, or an ONNX model's time for a call."""
     from ggjit.backends.cpu.limits import Gauge, Limits  # loads LLVM, which --help has no need of
 
-    if is_onnx(name, dims, prompt_tokens=prompt_tokens, decode_tokens=decode_tokens, quantize=quantize):
+    if is_onnx(
+        name, dims, prompt_tokens=prompt_tokens, decode_tokens=decode_tokens, quantize=quantize, revision=revision
+    ):
         _time_calls(onnx_call(name, dims, devices, threads), repeats)
         return
     prompt_tokens, decode_tokens = prompt_tokens or 512, decode_tokens or 128
     context = max(prompt_tokens, decode_tokens)
-    model = load_model(name, context, quantize, devices, threads)
+    model = load_model(name, context, quantize, devices, threads, revision)
     tokens = np.random.default_rng(0).integers(model.vocabulary, size=context).tolist()
     phases = {"prompt": [tokens[:prompt_tokens]], "decode": [[token] for token in tokens[:decode_tokens]]}
     gauge = Gauge(threads)

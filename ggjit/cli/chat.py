@@ -12,6 +12,7 @@ from typer import Option
 from ggjit.cli import options
 from ggjit.cli.terminal import note, write
 from ggjit.models.sampling import Sampler
+from ggjit.models.tokenizer import encode_prompt
 
 
 def chat(
@@ -27,12 +28,13 @@ def chat(
     quantize: options.Quantize = None,
     devices: options.Devices = None,
     threads: options.Threads = None,
+    revision: options.Revision = None,
 ) -> None:
     """Talk to a model. Each line of stdin is a turn, and the replies go to stdout."""
     sampling = asdict(Sampler(temperature, top_k, top_p, min_p, seed))
-    model = options.load_model(name, context, quantize, devices, threads)
+    model = options.load_model(name, context, quantize, devices, threads, revision)
     messages = [] if system is None else [{"role": "system", "content": system}]
-    model.tokenizer._chat_template.render([*messages, {"role": "user", "content": "Hi"}])  # fails before any typing
+    encode_prompt(model.tokenizer, [*messages, {"role": "user", "content": "Hi"}], model.context)  # fails early
     for line in _typed_lines() if sys.stdin.isatty() else _piped_lines():
         if line.strip():
             messages.append({"role": "user", "content": line})

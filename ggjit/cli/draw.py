@@ -7,7 +7,7 @@ from typer import Option
 
 import ggjit as gg
 from ggjit.cli.measuring import AnyModelName, Dims, Profiled, Tokens, call_of
-from ggjit.cli.options import Context, Devices, Quantize, Threads
+from ggjit.cli.options import Context, Devices, Quantize, Revision, Threads
 from ggjit.cli.terminal import note
 
 
@@ -21,11 +21,12 @@ def draw(
     quantize: Quantize = None,
     devices: Devices = None,
     threads: Threads = None,
+    revision: Revision = None,
 ) -> None:
     """Draw a model's plan, as a picture or as an interactive page."""
     from ggjit.viz.picture import checked_suffix
 
     checked_suffix(output)  # before the wait for the model
-    call = call_of(name, dims, tokens, context, quantize, devices, threads)
+    call = call_of(name, dims, tokens, context, quantize, devices, threads, revision)
     gg.draw(call.profile() if profile else call.shown, output)
     note(f"wrote {output}")

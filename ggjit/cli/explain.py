@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from ggjit.cli.measuring import AnyModelName, Dims, Profiled, Tokens, call_of
-from ggjit.cli.options import Context, Devices, Quantize, Threads
+from ggjit.cli.options import Context, Devices, Quantize, Revision, Threads
 from ggjit.cli.terminal import note
 from ggjit.errors import ArgumentError
 
@@ -22,11 +22,12 @@ def explain(
     quantize: Quantize = None,
     devices: Devices = None,
     threads: Threads = None,
+    revision: Revision = None,
 ) -> None:
     """Show or profile the steps of a model's plan. Each has its device, its kernel, and why."""
     if json and profile:
         raise ArgumentError("--json cannot be mixed with the tables of --profile; --trace writes times as JSON")
-    call = call_of(name, dims, tokens, context, quantize, devices, threads)
+    call = call_of(name, dims, tokens, context, quantize, devices, threads, revision)
     print(call.shown.explain("json" if json else "text"))
     if profile or trace:
         measured = call.profile()

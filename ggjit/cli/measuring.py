@@ -80,11 +80,12 @@ def call_of(
     quantize: str | None,
     devices: list[str] | None,
     threads: int | None,
+    revision: str | None,
 ) -> Call:
     """For a language model: some tokens from an empty cache, and one row of logits."""
-    if is_onnx(name, dims, tokens=tokens, context=context, quantize=quantize):
+    if is_onnx(name, dims, tokens=tokens, context=context, quantize=quantize, revision=revision):
         return onnx_call(name, dims, devices, threads)
-    model = load_model(name, context, quantize, devices, threads)
+    model = load_model(name, context, quantize, devices, threads, revision)
     most = min(model.context, MAX_TOKENS)
     if (count := tokens or most) > most:
         raise ArgumentError(f"--tokens is {tokens}, but one call of this model takes at most {most}")

@@ -34,6 +34,7 @@ ModelName = Annotated[
 Context = Annotated[
     int | None, typer.Option(help="Tokens that the cache holds; by default the model's own, up to 4096.")
 ]
+Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit of a hub repository; by default main.")]
 Quantize = Annotated[
     str | None, typer.Option(metavar="DTYPE", help=f"Quantise float matrices: {', '.join(ENCODABLE)}.")
 ]
@@ -52,12 +53,25 @@ Seed = Annotated[int | None, typer.Option(help="Makes the sampling repeatable.")
 
 
 def load_model(
-    name: str, context: int | None, quantize: str | None, devices: list[str] | None, threads: int | None
+    name: str,
+    context: int | None,
+    quantize: str | None,
+    devices: list[str] | None,
+    threads: int | None,
+    revision: str | None,
 ) -> Model:
     start = time.perf_counter()
     if sys.stderr.isatty():  # elsewhere, a failure leaves its one line and no other
         note(f"loading {name}")
     balance = len(set(filter(_is_remote, devices or ()))) > 1
-    model = load(name, context=context, quantize=quantize, devices=devices or None, threads=threads, balance=balance)
+    model = load(
+        name,
+        context=context,
+        quantize=quantize,
+        devices=devices or None,
+        threads=threads,
+        balance=balance,
+        revision=revision,
+    )
     note(f"loaded in {time.perf_counter() - start:.1f} s")
     return model

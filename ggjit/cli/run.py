@@ -31,11 +31,12 @@ def run(
     quantize: options.Quantize = None,
     devices: options.Devices = None,
     threads: options.Threads = None,
+    revision: options.Revision = None,
 ) -> None:
     """Continue a prompt. The text goes to stdout, and the speed to stderr."""
     sampling = asdict(Sampler(temperature, top_k, top_p, min_p, seed))  # checked before the wait for the model
     prompt = _read_prompt(prompt, prompt_file)
-    model = options.load_model(name, context, quantize, devices, threads)
+    model = options.load_model(name, context, quantize, devices, threads, revision)
     pieces = model.generate(prompt, max_tokens=max_tokens, **sampling)
     if sys.stdout.isatty():
         write(prompt)

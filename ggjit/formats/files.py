@@ -1,5 +1,6 @@
 """Reads small files, text and JSON, and turns each way in which that fails into a clear error."""
 
+import io
 import json
 import os
 from collections import Counter
@@ -26,21 +27,20 @@ def read_text(path: Path) -> str:
 
 
 def decode_text(data: bytes, origin: str) -> str:
-    """Text in UTF-8, UTF-16 or UTF-32, without its byte order mark, and with "\\n" to end each line."""
+    """UTF-8 text, without its byte order mark, and with "\\n" to end each line."""
     if len(data) > MAX_TEXT_BYTES:
         raise FormatError(f"{origin}: the text passes the limit of {MAX_TEXT_BYTES:,} bytes")
-    encoding = json.detect_encoding(data)  # goes by the mark, or else by where the first zero bytes lie
     try:
-        text = data.decode(encoding)
+        text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise FormatError(
             f"{origin}: line {line} has the byte {error.object[error.start]:#04x}, which is not valid "
-            f"{error.encoding.upper()} there; save the text as UTF-8"
+            "UTF-8 there; save the text as UTF-8"
         ) from None
     if "\0" in text:
         raise FormatError(f"{origin}: this has zero bytes, so it is not plain text; save the text as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -56,8 +56,9 @@ def parse_json(text: bytes, origin: str, *, unique_keys: bool = False) -> dict[s
             raise ValueError(f"two keys are named {key!r}")
         return members
 
+    decoded = decode_text(text, origin)
     try:
-        value = json.loads(text, object_pairs_hook=checked if unique_keys else None)
+        value = json.loads(decoded, object_pairs_hook=checked if unique_keys else None)
     except RecursionError:
         raise FormatError(f"{origin}: the JSON is nested too deeply") from None
     except ValueError as error:

@@ -28,11 +28,16 @@ class LocalFolder:
             paths = [path for directory in self._directories for path in directory.iterdir()]
         except OSError as error:
             raise NotFoundError(f"{error.filename}: cannot be read: {error.strerror}") from None
-        return sorted({path.name for path in paths if os.path.isfile(path)})
+        return sorted({path.name for path in paths if os.path.isfile(path) and not is_sidecar(path.name)})
 
     def fetch(self, name: str) -> Path | None:
         paths = (directory / name for directory in self._directories)
         return next((path for path in paths if os.path.isfile(path)), None)  # a name may be too long to look up
+
+
+def is_sidecar(name: str) -> bool:
+    """On a disk or in an archive that has no place for a file's attributes, macOS keeps them in ._ and its name."""
+    return name.startswith("._")
 
 
 def aliases(path: Path) -> Iterator[Path]:

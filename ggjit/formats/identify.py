@@ -11,6 +11,7 @@ _LOOKALIKES = {
     (b"<!doctype", b"<html", b"<head", b"<?xml"): "an HTML page, not a model; the download probably failed",
     (b"lmgg", b"fmgg", b"tjgg"): "in the old GGML format; convert it to GGUF",
     (b"pk\x03\x04",): "a zip archive, such as a PyTorch checkpoint; save it as safetensors",
+    (b"\0\5\x16\7",): "the attributes that macOS keeps beside a file; open the one without ._ before its name",
 }
 
 

@@ -3,18 +3,23 @@
 import os
 import posixpath
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from ggjit.errors import ArgumentError, NotFoundError
 from ggjit.formats.folders import Folder, LocalFolder, aliases
 from ggjit.formats.hub import HubFolder, open_repository
 from ggjit.formats.shards import whole_name
 
+T = TypeVar("T")
+
 _MODEL_SUFFIXES = (".gguf", ".safetensors", ".safetensors.index.json")
 _CHECKPOINT_NAMES = ("model.safetensors", "model.safetensors.index.json")
 _REPOSITORY = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?::(?P<tag>\w[\w./-]*))?", re.ASCII)
+_REVISION = re.compile(r"\w[^\s/\\:\0]*(/\w[^\s/\\:\0]*)*")  # it also names a file in the cache
 _FILE_SUFFIXES = (".gguf", ".safetensors", ".json", ".bin", ".onnx")
 
 
@@ -55,11 +60,35 @@ class Location:
         return NotFoundError(f"{self.label}: {what}{caveat}")
 
 
-def locate(path_or_repo: str | os.PathLike[str]) -> Location:
-    """A path that exists wins. Otherwise only a string like "owner/name" or "owner/name:tag" goes to the hub."""
+def open_model(path_or_repo: str | os.PathLike[str], revision: str | None, read: Callable[[Location], T]) -> T:
+    """Finds a model, and gives what `read` makes of it. Offline, that is the first download that lacks no file.
+
+    A path that exists wins. Otherwise only a string like "owner/name" or "owner/name:tag" goes to the hub.
+    """
+    if revision is not None and not (isinstance(revision, str) and _REVISION.fullmatch(revision)):
+        raise ArgumentError(f"revision is {revision!r}; it must name a branch, a tag or a commit")
     if not isinstance(path_or_repo, str | os.PathLike) or not os.fspath(path_or_repo):
         raise ArgumentError(f"a model is named by a path or a hub repository, not by {path_or_repo!r}")
     label = os.fsdecode(path_or_repo)
+    if location := _on_disk(label):
+        if revision is not None:
+            raise ArgumentError(f"{label}: this is a path, and only a hub repository has a revision")
+        return read(location)
+    named = _REPOSITORY.fullmatch(label) if isinstance(path_or_repo, str) else None
+    if not named or named["repo"].lower().endswith(_FILE_SUFFIXES):
+        is_bare = _REPOSITORY.fullmatch(f"owner/{label}") and not label.lower().endswith(_FILE_SUFFIXES)
+        hint = "; a hub repository is named as owner/name" if is_bare else ""
+        raise NotFoundError(f"{label}: there is no such file or folder{hint}")
+    failures = []
+    for repository in open_repository(named["repo"], revision or "main"):
+        try:
+            return read(_in_repository(label, repository, named["tag"]))
+        except NotFoundError as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def _on_disk(label: str) -> Location | None:
     path = Path(os.path.expanduser(label)).absolute()
     if os.path.isdir(path):
         return Location(label, LocalFolder(path))
@@ -67,15 +96,13 @@ def locate(path_or_repo: str | os.PathLike[str]) -> Location:
         return Location(label, LocalFolder(*(alias.parent for alias in aliases(path))), path.name)
     if os.path.lexists(path):
         raise NotFoundError(f"{label}: this is a broken link, a pipe or a device, not a file or folder")
-    named = _REPOSITORY.fullmatch(label) if isinstance(path_or_repo, str) else None
-    if not named or named["repo"].lower().endswith(_FILE_SUFFIXES):
-        is_bare = _REPOSITORY.fullmatch(f"owner/{label}") and not label.lower().endswith(_FILE_SUFFIXES)
-        hint = "; a hub repository is named as owner/name" if is_bare else ""
-        raise NotFoundError(f"{label}: there is no such file or folder{hint}")
-    repository = open_repository(named["repo"])
-    if not named["tag"]:
+    return None
+
+
+def _in_repository(label: str, repository: HubFolder, tag: str | None) -> Location:
+    if not tag:
         return Location(label, repository)
-    directory, name = posixpath.split(_pick_gguf(repository, named["tag"]))
+    directory, name = posixpath.split(_pick_gguf(repository, tag))
     return Location(label, replace(repository, directory=directory), name)
 
 

@@ -5,6 +5,7 @@ import math
 import ggjit as gg
 
 MAX_TOKENS = 512  # a longer prompt goes in pieces, which bounds the memory for activations
+_LARGEST_FLOAT16 = 65504.0
 _PIECES_A_STAGE = 8  # stages wait while a pipeline fills and drains, for less than 1/8 of the time
 _PIECE_STEP = 64  # fewer tokens would not repay reading the weights
 
@@ -17,9 +18,9 @@ def piece_size(tokens: int, stages: int) -> int:
 
 
 class Batch:
-    def __init__(self, context: int, balanced: bool = False) -> None:
+    def __init__(self, context: int, balanced: bool = False, cache_dtype: str = "float16") -> None:
         """Layers are balanced at the Dims' bounds. With logits for every token, the last device would get too few."""
-        self.context = context
+        self.context, self._cache_dtype = context, cache_dtype
         self.length = gg.Dim("tokens", min=1, max=min(context, MAX_TOKENS))
         self.tokens = gg.input("tokens", (self.length,), "int32")
         self.positions = gg.input("positions", (self.length,), "int32")
@@ -34,6 +35,8 @@ class Batch:
         self, q: gg.Tensor, k: gg.Tensor, v: gg.Tensor, scale: float | None = None, window: int | None = None
     ) -> gg.Tensor:
         """Adds keys and values to a cache of their own and attends over it, giving (tokens, heads × dim)."""
+        if self._cache_dtype == "float16":  # an infinite key can score −inf, which would hide the overflow
+            k = gg.where(abs(k) <= _LARGEST_FLOAT16, k, math.nan)
         keys, values = self._cached(k), self._cached(v)
         window = window if window and window < self.context else None
         heads = gg.attention(q, keys, values, positions=self.positions, scale=scale, window=window)
@@ -41,4 +44,4 @@ class Batch:
 
     def _cached(self, x: gg.Tensor) -> gg.Tensor:
         heads, _, dim = x.shape
-        return gg.set_rows(gg.state((heads, self.context, dim), "float16"), self.positions, x)
+        return gg.set_rows(gg.state((heads, self.context, dim), self._cache_dtype), self.positions, x)

@@ -1,64 +1,98 @@
-"""Turns a conversation into a prompt with the model's own template, in Jinja's sandbox."""
+"""Turns a conversation into a prompt with the model's own template, which runs in a process of its own."""
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import json
-import re
+import os
 import reprlib
-import time
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn, TypeAlias
+from pathlib import Path
+from typing import Any, TypeAlias
 
-from ggjit.errors import ArgumentError, FormatError
+from ggjit.errors import ArgumentError, FormatError, NotFoundError
 
 Messages: TypeAlias = Sequence[Mapping[str, str]]
 
-_TRAINING_MARK = re.compile(r"(\{%-?\s*(?:end)?)generation(?=\s*-?%\})")  # transformers' tag, a plain block here
+MAX_SECONDS = 2.0  # published templates take a few milliseconds
+
+_idle: list[subprocess.Popen[bytes]] = []  # a thread takes a worker out while it uses it, so there is no lock
 
 
 class ChatTemplate:
-    """A template is code from a stranger. It gets the helpers that transformers gives it, and nothing else."""
+    """A template is code from a stranger, so `template_worker.py` runs it."""
 
     def __init__(self, origin: str, source: str, special_tokens: Mapping[str, str]) -> None:
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-        self._origin = origin
-        sandbox = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        sandbox.filters["tojson"] = _to_json
-        names = {**special_tokens, "raise_exception": _refuse, "strftime_now": time.strftime}
-        try:
-            self._template = sandbox.from_string(_TRAINING_MARK.sub(r"\1with", source), names)
-        except Exception as error:  # besides Jinja's own, deep nesting raises Python's
-            raise self._failure(error) from None
+        self._origin, self._source = origin, source
+        self._variables = {**special_tokens, "add_generation_prompt": True, "tools": None, "documents": None}
 
     def render(self, messages: Messages) -> str:
         """The conversation so far, and then whatever opens the assistant's turn."""
-        if not (isinstance(messages, Sequence) and messages and all(map(_is_message, messages))):
-            raise ArgumentError(
-                f"a prompt is a str, or a list of messages that each have a 'role' and a 'content' "
-                f"of type str, not {reprlib.repr(messages)}"
-            )
-        try:
-            return self._template.render(messages=messages, add_generation_prompt=True, tools=None, documents=None)
-        except ArgumentError:
-            raise
-        except Exception as error:  # a template's expressions can raise anything
-            raise self._failure(error) from None
+        variables = {**self._variables, "messages": plain_messages(messages)}
+        match _ask({"source": self._source, "variables": variables, "seconds": MAX_SECONDS}):
+            case {"text": str(text)}:
+                return text
+            case {"refusal": reason}:
+                raise ArgumentError(f"the model's chat template refuses this conversation: {reason}")
+            case answer:
+                cause = answer.get("failure", f"it crashed, or computed for more than {MAX_SECONDS:g} s")
+                raise FormatError(f"{self._origin}: the chat template failed: {cause}")
 
-    def _failure(self, error: Exception) -> FormatError:
-        return FormatError(f"{self._origin}: the chat template failed: {type(error).__name__}: {error}")
+
+def plain_messages(messages: Messages) -> list[dict[str, Any]]:
+    """A checked copy of the messages that has only JSON's types. A value of any other type becomes its text."""
+    if isinstance(messages, Sequence) and messages and all(map(_is_message, messages)):
+        with contextlib.suppress(TypeError, ValueError, RecursionError):
+            text = json.dumps(list(messages), default=lambda x: dict(x) if isinstance(x, Mapping) else str(x))
+            return list(json.loads(text))
+    raise ArgumentError(
+        f"a prompt is a str, or a list of messages that each have a 'role' and a 'content' "
+        f"of type str, not {reprlib.repr(messages)}"
+    )
 
 
 def _is_message(message: object) -> bool:
     return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
 
 
-def _refuse(reason: str) -> NoReturn:
-    raise ArgumentError(f"the model's chat template refuses this conversation: {reason}")
+def _ask(request: Mapping[str, Any]) -> dict[str, str]:
+    """A worker's answer, which is empty if the request ended the worker."""
+    worker, answer = _take_worker(), {}
+    assert worker.stdin and worker.stdout
+    try:
+        with contextlib.suppress(OSError, ValueError):
+            worker.stdin.write(f"{json.dumps(request)}\n".encode())
+            worker.stdin.flush()
+            answer = json.loads(worker.stdout.readline())
+    finally:
+        (_idle.append if answer else _stop)(worker)
+    return answer
 
 
-def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter escapes HTML, which no model was trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+def _take_worker() -> subprocess.Popen[bytes]:
+    with contextlib.suppress(IndexError):
+        while (worker := _idle.pop()).poll() is not None:  # to a forked child, its parent's workers look ended
+            _stop(worker)
+        return worker
+    command = [sys.executable, "-S", "-P", str(Path(__file__).with_name("template_worker.py"))]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    try:
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
+        )
+    except OSError as error:
+        raise NotFoundError(f"a chat template runs in another Python process, which cannot start: {error}") from None
+
+
+def _stop(worker: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(OSError), worker:  # leaving the block closes the pipes, and waits
+        worker.kill()
+
+
+@atexit.register
+def _stop_idle_workers() -> None:
+    while _idle:
+        _stop(_idle.pop())

@@ -26,7 +26,9 @@ class Decoder(ABC):
         self.width = checkpoint.size("embedding_length")
         self.heads = checkpoint.size("attention.head_count")
         self.tied = checkpoint.flag("tie_word_embeddings", default=self.TIED or checkpoint.is_gguf)
-        self.embeddings = checkpoint.matrix("token_embd.weight", None, self.width)
+        is_under_head = self.tied and checkpoint.has("output.weight") and not checkpoint.has("token_embd.weight")
+        self.has_head = not self.tied or (checkpoint.has("output.weight") and not is_under_head)
+        self.embeddings = checkpoint.matrix("output.weight" if is_under_head else "token_embd.weight", None, self.width)
         checkpoint.require("attention.causal", True)
 
     def logits(self) -> gg.Tensor:
@@ -40,7 +42,7 @@ class Decoder(ABC):
                 h = h + self.linear(f"blk.{layer}.attn_output", attended, self.width)
                 h = h + self.feed_forward(layer, self.norm(f"blk.{layer}.ffn_norm", h))
         h = self.norm("output_norm", h)
-        if self.tied and not self.checkpoint.has("output.weight"):
+        if not self.has_head:
             return gg.linear(h, self.embeddings)
         return self.linear("output", h, int(self.embeddings.shape[0]))
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 import ggjit as gg
-from ggjit.formats.location import locate
+from ggjit.formats.location import Location, open_model
 from ggjit.models.arguments import check_integer
 from ggjit.models.batch import Batch
 from ggjit.models.checkpoint import Checkpoint
@@ -28,29 +28,40 @@ def load(
     devices: Sequence[str | gg.Device] | None = None,
     threads: int | None = None,
     balance: bool = False,
+    revision: str | None = None,
 ) -> Model:
     """Loads a GGUF file or a transformers checkpoint, and compiles one plan for prompts and decoding.
 
     `context` is the number of tokens that the cache holds: by default as many as the model was trained
     on, up to 4,096. `quantize` names a dtype for the matrices that are stored as floats. `devices`,
     `threads` and `balance` go to `compile`; a balanced model pipelines a long prompt over its devices.
+    `revision` names a branch, a tag or a commit of a hub repository.
     """
     if context is not None:
         check_integer("context", context, minimum=1)
-    source = Source(locate(path_or_repo))
-    checkpoint = Checkpoint(source, quantize)
-    tokenizer = _find_tokenizer(source)
-    context = int(context or min(checkpoint.size("context_length", DEFAULT_CONTEXT), DEFAULT_CONTEXT))
-    logits = checkpoint.architecture(checkpoint, Batch(context, balance)).logits()
-    checkpoint.check_all_used()
-    plan = gg.compile(logits, devices=devices, threads=threads, balance=balance)
-    stages = len({split.device for split in plan.splits}) if balance else 1
-    return Model(plan, tokenizer, context, int(logits.shape[-1]), stages)
+
+    def read(location: Location) -> Model:
+        source = Source(location)
+        checkpoint = Checkpoint(source, quantize)
+        tokenizer = _find_tokenizer(source)
+        length = int(context or min(checkpoint.size("context_length", DEFAULT_CONTEXT), DEFAULT_CONTEXT))
+
+        def compile_plan(cache_dtype: str) -> gg.Plan:
+            logits = checkpoint.architecture(checkpoint, Batch(length, balance, cache_dtype)).logits()
+            checkpoint.check_all_used()
+            return gg.compile(logits, devices=devices, threads=threads, balance=balance)
+
+        return Model(compile_plan, tokenizer, length, balance)
+
+    return open_model(path_or_repo, revision, read)
 
 
-def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
+def load_tokenizer(path: str | os.PathLike[str], *, revision: str | None = None) -> Tokenizer:
     """Loads the tokenizer of anything that `load` accepts, or a tokenizer.json on its own."""
-    location = locate(path)
+    return open_model(path, revision, _read_tokenizer)
+
+
+def _read_tokenizer(location: Location) -> Tokenizer:
     name = location.file_name or "tokenizer.json"
     if name.lower().endswith(".json") and not name.endswith(".index.json") and (found := location.folder.fetch(name)):
         return JsonTokenizer(found, location.folder)

@@ -1,8 +1,7 @@
 """A compiled language model and the tokens that its cache holds."""
 
 import operator
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 
 import numpy as np
@@ -10,11 +9,12 @@ from numpy.typing import NDArray
 
 import ggjit as gg
 from ggjit.errors import ArgumentError, BoundsError, NotFoundError
+from ggjit.locks import Lock
 from ggjit.models.arguments import Tokens, check_integer, token_list
 from ggjit.models.batch import piece_size
 from ggjit.models.chat import Messages
 from ggjit.models.sampling import Sampler
-from ggjit.models.tokenizer import Tokenizer
+from ggjit.models.tokenizer import Tokenizer, encode_prompt
 
 DEFAULT_MAX_TOKENS = 256
 
@@ -24,16 +24,20 @@ _Inputs = dict[str, NDArray[np.int32]]
 class Model:
     """What `load` returns. A call that fails or is interrupted leaves the model ready for the next."""
 
-    def __init__(self, plan: gg.Plan, tokenizer: Tokenizer | None, context: int, vocabulary: int, stages: int) -> None:
-        """`stages` is the number of devices that can each work on another piece of a prompt."""
-        self.plan = plan
+    def __init__(
+        self, compile_plan: Callable[[str], gg.Plan], tokenizer: Tokenizer | None, context: int, balanced: bool
+    ) -> None:
+        """`compile_plan` makes the plan for a dtype of the cache."""
+        self.plan = plan = compile_plan("float16")
         self.context = context
-        self.vocabulary = vocabulary
-        self._tokenizer, self._stages = tokenizer, stages
+        self.vocabulary = int(plan.graph.outputs.shape[-1])
+        self._tokenizer = tokenizer
+        self._compile_plan: Callable[[str], gg.Plan] | None = compile_plan  # None once the cache is float32
+        self._stages = len({split.device for split in plan.splits}) if balanced else 1  # devices that work at once
         self._most_rows = next(dim.max for dim in plan.graph.dims if dim.name == "rows")
         self._cached: list[int] = []  # the plan never reads the cache's rows past these
         self._counting = np.arange(context, dtype=np.int32)
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -59,9 +63,10 @@ class Model:
         with self._lock:
             if self.position + len(ids) > self.context:
                 raise self._full(f"it holds {self.position} and cannot take {len(ids)} more")
-            size = self._most_rows if all else piece_size(len(ids), self._stages)
-            pieces = self._run([self._piece(ids, start, size, all) for start in range(0, len(ids), size)])
-            logits = np.concatenate(pieces) if all else pieces[-1][0]
+            logits = self._computed(ids, self.position, all)
+            if self._compile_plan and not np.isfinite(logits[..., 0]).all():  # an overflow spreads to a whole row
+                self._widen_cache(self._compile_plan("float32"))
+                logits = self._computed(ids, self.position, all)
             self._cached += ids
         return logits
 
@@ -84,12 +89,12 @@ class Model:
         check_integer("max_tokens", max_tokens, minimum=0)
         sampler = Sampler(temperature, top_k, top_p, min_p, seed)
         is_text = isinstance(prompt, str)
-        text = prompt if isinstance(prompt, str) else self.tokenizer._chat_template.render(prompt)
-        ids = self.tokenizer.encode(text, add_special=is_text)  # a template spells its start token out
+        ids = encode_prompt(self.tokenizer, prompt, self.context)
+        if ids is None or len(ids) > self.context:
+            count = f"more than {self.context}" if ids is None else len(ids)
+            raise self._full(f"the {'prompt' if is_text else 'conversation'} has {count}")
         if not ids:
             raise ArgumentError("generate: the prompt is empty, and this model adds no token to start from")
-        if len(ids) > self.context:
-            raise self._full(f"the {'prompt' if is_text else 'conversation'} has {len(ids)}")
         if is_text:
             self.reset()
         return self.tokenizer._stream(self._continuation(list(ids), sampler, max_tokens), after=ids)
@@ -110,10 +115,27 @@ class Model:
             same = takewhile(bool, map(operator.eq, self._cached, tokens))
             del self._cached[sum(same) :]
 
-    def _piece(self, ids: list[int], start: int, size: int, all: bool) -> _Inputs:
+    def _widen_cache(self, plan: gg.Plan) -> None:
+        """Moves to a plan whose cache is float32, and computes the cached tokens again."""
+        before = self.plan
+        try:
+            self.plan = plan
+            if self._cached:
+                self._computed(self._cached, 0, all=False)
+        except BaseException:
+            self.plan = before
+            raise
+        self._compile_plan = None
+
+    def _computed(self, ids: list[int], position: int, all: bool) -> NDArray[np.float32]:
+        size = self._most_rows if all else piece_size(len(ids), self._stages)
+        pieces = self._run([self._piece(ids, position, start, size, all) for start in range(0, len(ids), size)])
+        return np.concatenate(pieces) if all else pieces[-1][0]
+
+    def _piece(self, ids: list[int], position: int, start: int, size: int, all: bool) -> _Inputs:
         tokens = np.array(ids[start : start + size], np.int32)
         first_wanted = 0 if all else len(ids) - 1 - start  # past the end, in every piece but the last
-        positions = self._counting[self.position + start :][: len(tokens)]
+        positions = self._counting[position + start :][: len(tokens)]
         return {"tokens": tokens, "positions": positions, "rows": self._counting[first_wanted : len(tokens)]}
 
     def _run(self, pieces: list[_Inputs]) -> list[NDArray[np.float32]]:

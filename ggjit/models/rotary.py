@@ -23,6 +23,7 @@ _GGUF_KEYS = {
     "beta_slow": ["rope.scaling.yarn_beta_slow"],
     "truncate": ["rope.scaling.yarn_truncate"],
 }
+_BESIDE_SECTION = ("rope_theta", "partial_rotary_factor", "max_position_embeddings")  # in a config.json
 _GGUF_NEUTRAL = {"rope.scaling.yarn_ext_factor": 1, "rope.scaling.yarn_log_multiplier": 0}
 _GGUF_SCALINGS = {"none": "default", "linear": "linear", "yarn": "yarn"}
 
@@ -47,9 +48,11 @@ def _from_gguf(checkpoint: Checkpoint, head_dim: int) -> Rotary:
     _check_whole_head(settings, checkpoint.size("rope.dimension_count", head_dim), head_dim)
     for name, neutral in _GGUF_NEUTRAL.items():
         checkpoint.require(name, neutral)
-    rope = settings.aliased({name: list(map(key, keys)) for name, keys in _GGUF_KEYS.items()})
+    rope = _without_zeros(settings, key("rope.scaling.original_context_length")).aliased(
+        {name: list(map(key, keys)) for name, keys in _GGUF_KEYS.items()}
+    )
     kind = settings.choice(key("rope.scaling.type"), "RoPE scaling", _GGUF_SCALINGS, "linear")
-    if kind == "linear" and "factor" not in rope:
+    if rope.values.get(rope.aliases["factor"], 0) == 0:  # llama.cpp takes a factor of 0 for none
         kind = "none"
     frequencies, magnitude = _scaled(_GGUF_SCALINGS[kind], rope, head_dim)
     if checkpoint.has("rope_freqs.weight"):  # Llama 3's scaling, as the converter worked it out
@@ -62,15 +65,25 @@ def _from_gguf(checkpoint: Checkpoint, head_dim: int) -> Rotary:
 
 def _from_config(config: Settings, head_dim: int) -> Rotary:
     # transformers 5 keeps everything in rope_parameters; before, the base stood beside rope_scaling.
-    section = config.section("rope_scaling" if "rope_scaling" in config else "rope_parameters")
+    section = config.section("rope_scaling" if config.values.get("rope_scaling") else "rope_parameters")
     if nested := [name for name, value in section.values.items() if isinstance(value, dict)]:
         raise config.error(f"RoPE has settings of its own for {nested[0]!r}; all layers must share them")
     trained = "original_max_position_embeddings"
-    rope = Settings(config.origin, {**config.values, **section.values})
-    rope = rope.aliased({trained: [trained, "max_position_embeddings"]})
+    given = {name: value for name, value in section.values.items() if value is not None}
+    rope = Settings(config.origin, {name: config.values.get(name) for name in _BESIDE_SECTION} | given)
+    if trained in config:  # of this one, transformers prefers the value outside the section
+        rope = Settings(config.origin, {**rope.values, trained: config.values[trained]})
+    rope = _without_zeros(rope, "beta_fast", "beta_slow").aliased({trained: [trained, "max_position_embeddings"]})
     _check_whole_head(rope, int(head_dim * rope.number("partial_rotary_factor", 1.0)), head_dim)
     section = section.aliased({"rope_type": ["rope_type", "type"]})
     return _scaled(section.choice("rope_type", "RoPE scaling", _SCALINGS, "default"), rope, head_dim)
+
+
+def _without_zeros(settings: Settings, *keys: str) -> Settings:
+    """For keys whose 0 means the same as leaving them out."""
+    return Settings(
+        settings.origin, {**settings.values, **{key: None for key in keys if settings.values.get(key) == 0}}
+    )
 
 
 def _check_whole_head(settings: Settings, rotated: int, head_dim: int) -> None:
@@ -94,10 +107,11 @@ def _llama3(frequencies: NDArray[np.float64], rope: Settings) -> Rotary:
 
 def _yarn(frequencies: NDArray[np.float64], rope: Settings) -> Rotary:
     """The same idea, but it blends by the index of the pair, and sharpens attention (arXiv 2309.00071)."""
-    pairs, factor = len(frequencies), rope.number("factor")
+    pairs, trained = len(frequencies), rope.size("original_max_position_embeddings")
+    factor = rope.number("factor") if "factor" in rope else rope.size("max_position_embeddings") / trained
 
     def pair_that_turns(times: float) -> float:
-        turns_of_first = rope.size("original_max_position_embeddings") / math.tau
+        turns_of_first = trained / math.tau
         return pairs * math.log(turns_of_first / times, rope.number("rope_theta", _DEFAULT_BASE))
 
     def sharpening(weight: float) -> float:

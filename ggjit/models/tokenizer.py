@@ -1,21 +1,41 @@
 """Text to token ids and back: what every kind of tokenizer offers."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import accumulate
 
 from ggjit.errors import ArgumentError, NotFoundError
 from ggjit.models.arguments import Tokens, token_list
-from ggjit.models.chat import ChatTemplate
+from ggjit.models.chat import ChatTemplate, Messages, plain_messages
+from ggjit.models.masking import mask_tokens
 
-# Files often declare one end token where the model has several, so these special tokens end a text too.
-END_TOKENS = {"<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|end|>", "<|eot_id|>", "<|eom_id|>", "</s>"}
+# Files often declare one end token where the model has several, so these end a text too, as they do in llama.cpp.
+END_TOKENS = {
+    "<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<｜end▁of▁sentence｜>",
+    "<|im_end|>", "<|end|>", "<|eot|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<end_of_utterance>", "<turn|>",
+    "<EOT>", "_<EOT>", "[EOT]",
+}  # fmt: skip
+MAX_TOKEN_LENGTH = 256  # characters, on average over a prompt; ordinary text has about 4
+
+_LOOKS_SPECIAL = re.compile(r"<[|｜].*[|｜]>")  # files often mark a token that opens a turn as an ordinary word
 _MOST_PENDING = 16  # tokens that a stream holds back
+_SLICE = 1 << 15  # characters of a long prompt that are counted at a time
+_TOKENS_A_CUT = 64  # more than cutting a text in two adds to it
 
 
 class Tokenizer(ABC):
-    def __init__(self, stop_ids: Iterable[int]) -> None:
+    def __init__(self, added: Mapping[int, str], special_ids: Iterable[int], stop_ids: Iterable[int]) -> None:
+        """`added` has the tokens that are matched whole in a text, and `special_ids` those that are no words."""
         self.stop_ids = frozenset(stop_ids)
+        marked = {*special_ids, *self.stop_ids}
+        self._control = {
+            index: token
+            for index, token in added.items()
+            if token and (index in marked or _LOOKS_SPECIAL.fullmatch(token))
+        }
+        """The tokens that a template may write, and a message may not."""
 
     @cached_property
     def _chat_template(self) -> ChatTemplate:
@@ -27,13 +47,7 @@ class Tokenizer(ABC):
         """`add_special` adds the tokens that the model expects around a text, such as a start token."""
         if not isinstance(text, str):
             raise ArgumentError(f"encode: the text must be a str, not {type(text).__name__}")
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ArgumentError(
-                f"encode: the text is not valid Unicode: it has {text[error.start]!r} at index {error.start}"
-            ) from None
-        return self._ids(text, add_special)
+        return self._ids(_checked(text), add_special, {})
 
     def decode(self, ids: Tokens) -> str:
         """Special tokens are spelled out, and bytes that make no whole character become U+FFFD."""
@@ -67,10 +81,48 @@ class Tokenizer(ABC):
         """One more than the largest id."""
 
     @abstractmethod
-    def _ids(self, text: str, add_special: bool) -> list[int]: ...
+    def _ids(self, text: str, add_special: bool, masks: Mapping[str, str]) -> list[int]:
+        """`masks` gives the characters to put back once the added tokens are matched; see `masking.py`."""
 
     @abstractmethod
     def _text(self, ids: list[int]) -> str: ...
 
     @abstractmethod
     def _find_chat_template(self) -> ChatTemplate | None: ...
+
+
+def encode_prompt(tokenizer: Tokenizer, prompt: str | Messages, most: int) -> list[int] | None:
+    """The ids of a text or a conversation, or None as soon as it is clear that they number more than `most`."""
+    if isinstance(prompt, str):
+        return None if _is_too_long(tokenizer, prompt, most) else tokenizer.encode(prompt)
+    messages = plain_messages(prompt)
+    if sum(len(message["content"]) for message in messages) > most * MAX_TOKEN_LENGTH:
+        return None
+    text = tokenizer._chat_template.render(messages)
+    if _is_too_long(tokenizer, text, most):
+        return None
+    messages, masks = mask_tokens(messages, tokenizer._control.values(), text)
+    if masks:
+        text = tokenizer._chat_template.render(messages)
+    return tokenizer._ids(_checked(text), False, masks)  # a template spells its start token out
+
+
+def _is_too_long(tokenizer: Tokenizer, text: str, most: int) -> bool:
+    """Counts a long text's tokens slice by slice, so that the work is bounded by `most` and not by the text."""
+    if len(text) <= _SLICE:
+        return False
+    if len(text) > most * MAX_TOKEN_LENGTH:
+        return True
+    starts = range(0, len(_checked(text)), _SLICE)
+    counts = (len(tokenizer._ids(text[start : start + _SLICE], False, {})) - _TOKENS_A_CUT for start in starts)
+    return any(total > most for total in accumulate(counts))
+
+
+def _checked(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ArgumentError(
+            f"encode: the text is not valid Unicode: it has {text[error.start]!r} at index {error.start}"
+        ) from None
+    return text

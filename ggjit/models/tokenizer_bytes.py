@@ -1,5 +1,6 @@
 """Byte-level BPE from GGUF metadata, as GPT-2, SmolLM, Llama 3 and Qwen use it."""
 
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,11 @@ _LLAMA3_WORDS = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _QWEN2_WORDS = _LLAMA3_WORDS.replace(r"\p{N}{1,3}", r"\p{N}")
+_UPPER, _LOWER = r"[\p{L}\p{M}&&[^a-z]]", r"[\p{L}\p{M}&&[^A-Z]]"  # llama.cpp tells only ASCII's cases apart
+_TEKKEN_WORDS = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 @dataclass(frozen=True)
@@ -25,13 +31,15 @@ class _Splitting:
     adds_start: bool = False
 
 
-_PRE_TOKENIZERS = {
-    "gpt-2": _Splitting((_GPT2_WORDS,)),
-    "smollm": _Splitting((r"\p{N}", _GPT2_WORDS)),
-    "llama-bpe": _Splitting((_LLAMA3_WORDS,), whole_words=True, adds_start=True),
-    "qwen2": _Splitting((_QWEN2_WORDS,)),
-    "deepseek-r1-qwen": _Splitting((_QWEN2_WORDS,)),
+_FAMILIES = {  # llama.cpp has several names for most
+    "gpt-2 phi-2 gigachat a.x-4.0 mellum mpt olmo jais trillion exaone4": _Splitting((_GPT2_WORDS,)),
+    "smollm starcoder refact command-r codeshell exaone minerva-7b": _Splitting((r"\p{N}", _GPT2_WORDS)),
+    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2": _Splitting((_LLAMA3_WORDS,), True, True),
+    "smaug-bpe dbrx": _Splitting((_LLAMA3_WORDS,)),
+    "qwen2 deepseek-r1-qwen megrez kormo stablelm2 hunyuan": _Splitting((_QWEN2_WORDS,)),
+    "tekken pixtral": _Splitting((_TEKKEN_WORDS,), True, True),
 }
+_PRE_TOKENIZERS = {name: splitting for names, splitting in _FAMILIES.items() for name in names.split()}
 
 
 class ByteLevelTokenizer(GgufTokenizer):
@@ -47,6 +55,7 @@ class ByteLevelTokenizer(GgufTokenizer):
         self._splitter = pre_tokenizers.Sequence([*splits, to_bytes])
         self._from_bytes = decoders.ByteLevel()
         self._whole_words = splitting.whole_words
+        self._composes = metadata.flag("tokenizer.ggml.normalizer.nfc", False)
         self._merges = metadata.list_of("tokenizer.ggml.merges", str)
 
     @cached_property
@@ -54,17 +63,21 @@ class ByteLevelTokenizer(GgufTokenizer):
         return dict(zip(reversed(self._merges), range(len(self._merges), 0, -1), strict=True))  # the first wins
 
     def _plain_ids(self, text: str) -> Iterator[int]:
+        text = unicodedata.normalize("NFC", text) if self._composes else text
         words = [word for word, _ in self._splitter.pre_tokenize_str(text)]
         ids = {word: list(self._word_ids(word)) for word in dict.fromkeys(words)}
         return (index for word in words for index in ids[word])
 
     def _word_ids(self, word: str) -> Iterator[int]:
         is_whole = self._whole_words and word in self._index
-        for piece in [word] if is_whole else merge(word, lambda a, b: self._ranks.get(f"{a} {b}")):
+        for piece in [word] if is_whole else merge(word, self._rank):
             if piece in self._index:
                 yield self._index[piece]
             elif len(piece) > 1:  # SmolLM lacks a few control bytes, which its own tokenizer drops too
                 raise self._metadata.error(f"the merges make {piece!r}, which is not in the vocabulary")
+
+    def _rank(self, left: str, right: str) -> int | None:
+        return None if left + right in self._control_texts else self._ranks.get(f"{left} {right}")
 
     def _plain_text(self, tokens: list[str]) -> str:
         return str(self._from_bytes.decode(tokens))

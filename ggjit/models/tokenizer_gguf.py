@@ -1,7 +1,7 @@
 """What the tokenizers in GGUF metadata have in common: a list of tokens, of which some are special."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import groupby
 
@@ -10,6 +10,8 @@ from ggjit.models.settings import Settings
 from ggjit.models.tokenizer import END_TOKENS, Tokenizer
 
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4  # the token types that are matched whole, before any splitting
+_END_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
+_ENDS = END_TOKENS | {"<|fim_pad|>", "<|repo_name|>", "<|file_sep|>"}  # special, whatever type the file gives them
 _PHI3_KEEPS_SPACE_AFTER = ("<unk>", "<s>", "<|endoftext|>")
 
 
@@ -20,13 +22,14 @@ class GgufTokenizer(Tokenizer):
         self._metadata = metadata
         self._tokens = metadata.list_of("tokenizer.ggml.tokens", str)
         types = metadata.list_of("tokenizer.ggml.token_type", int, [])[: len(self._tokens)]
-        special = [index for index, kind in enumerate(types) if _UNKNOWN <= kind <= _USER_DEFINED]
+        ends = [index for index, token in enumerate(self._tokens) if token in _ENDS]
+        special = [index for index, kind in enumerate(types) if _UNKNOWN <= kind <= _USER_DEFINED] + ends
         self._special = {index: self._tokens[index] for index in special if self._tokens[index]}
         self._start, self._end = self._added("bos", adds_start), self._added("eos", False)
         # Phi-3's special tokens swallow the white space after them. Its files do not say so; their name does.
         self._is_phi3 = "phi3" in str(metadata.values.get("general.name")).lower().replace("phi-3", "phi3")
-        ends = [index for index, token in self._special.items() if token in END_TOKENS]
-        super().__init__([*self._roles("eos", "eot", "eom").values(), *ends])
+        control = [index for index in self._special if index >= len(types) or types[index] != _USER_DEFINED]
+        super().__init__(self._special, control, [*self._roles(*_END_ROLES).values(), *ends])
 
     @abstractmethod
     def _plain_ids(self, text: str) -> Iterator[int]: ...
@@ -40,12 +43,21 @@ class GgufTokenizer(Tokenizer):
 
     @cached_property
     def _index(self) -> dict[str, int]:
-        return dict(zip(self._tokens, range(len(self._tokens)), strict=True))
+        """The ids of the tokens that plain text can become."""
+        index = dict(zip(self._tokens, range(len(self._tokens)), strict=True))
+        for token in self._control_texts:
+            index.pop(token, None)
+        return index
 
-    def _ids(self, text: str, add_special: bool) -> list[int]:
+    @cached_property
+    def _control_texts(self) -> set[str]:
+        return {token for token in self._control.values() if len(token) > 1}  # one character has no other spelling
+
+    def _ids(self, text: str, add_special: bool, masks: Mapping[str, str]) -> list[int]:
         ids: list[int] = []
+        unmasking = str.maketrans(dict(masks))
         for part in self._split_at_special(text):
-            ids += [part] if isinstance(part, int) else self._plain_ids(part)
+            ids += [part] if isinstance(part, int) else self._plain_ids(part.translate(unmasking))
         return [*self._start, *ids, *self._end] if add_special else ids
 
     def _text(self, ids: list[int]) -> str:

@@ -18,8 +18,10 @@ class SentencePieceTokenizer(GgufTokenizer):
     def __init__(self, metadata: Settings) -> None:
         super().__init__(Settings(metadata.origin, {**_USUAL_IDS, **metadata.values}), adds_start=True)
         self._prefix = " " if metadata.flag("tokenizer.ggml.add_space_prefix", True) else ""
-        self._scores = metadata.list_of("tokenizer.ggml.scores", float)
-        if len(self._scores) != len(self._tokens):
+        scores = metadata.values.get("tokenizer.ggml.scores")
+        kind = int if isinstance(scores, list) and scores and type(scores[0]) is int else float
+        self._scores = metadata.list_of("tokenizer.ggml.scores", kind, [0] * len(self._tokens))
+        if len(self._scores) < len(self._tokens):
             raise metadata.error(f"there are {len(self._scores)} scores for {len(self._tokens)} tokens")
 
     def _plain_ids(self, text: str) -> Iterator[int]:
@@ -34,6 +36,11 @@ class SentencePieceTokenizer(GgufTokenizer):
         index = self._index.get(left + right)
         return None if index is None else -self._scores[index]
 
+    def _text(self, ids: list[int]) -> str:
+        """Only the space that was put before the whole text is dropped."""
+        text = super()._text(ids)
+        return text if ids and ids[0] in self._special else text.removeprefix(self._prefix)
+
     def _plain_text(self, tokens: list[str]) -> str:
         data = b"".join(_BYTES.get(token) or token.replace(_SPACE, " ").encode() for token in tokens)
-        return data.decode(errors="replace").removeprefix(self._prefix)
+        return data.decode(errors="replace")

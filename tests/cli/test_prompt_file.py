@@ -16,17 +16,16 @@ def generate(monkeypatch):
     return model.generate
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
 @pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\ufeff", "\r\n"), ("\ufeff", "\r")])
-def test_encodings_marks_and_line_ends_give_the_same_text(ggjit, tmp_path, generate, encoding, mark, newline):
-    (tmp_path / "prompt").write_bytes(f"{mark}{TEXT}\n".replace("\n", newline).encode(encoding))
+def test_marks_and_line_ends_give_the_same_text(ggjit, tmp_path, generate, mark, newline):
+    (tmp_path / "prompt").write_bytes(f"{mark}{TEXT}\n".replace("\n", newline).encode())
     assert ggjit("run", "model", "--prompt-file", tmp_path / "prompt").status == 0
     assert generate.call_args.args == (TEXT,)
 
 
 @pytest.mark.parametrize(("ending", "kept"), [("", ""), ("\n\n", "\n")])
 def test_stdin_is_read_and_only_one_final_newline_is_dropped(ggjit, monkeypatch, generate, ending, kept):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO((TEXT + ending).encode("utf-16"))))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO((TEXT + ending).encode("utf-8-sig"))))
     assert ggjit("run", "model", "--prompt-file", "-").status == 0
     assert generate.call_args.args == (TEXT + kept,)
 
@@ -35,7 +34,9 @@ def test_stdin_is_read_and_only_one_final_newline_is_dropped(ggjit, monkeypatch,
     ("data", "message"),
     [
         ("one\ncafé".encode("cp1252"), "line 2 has the byte 0xe9, which is not valid UTF-8 there"),
-        ("one".encode("utf-16")[:-1], "not valid UTF-16-LE"),
+        ("one".encode("utf-16"), "save the text as UTF-8"),
+        ("one".encode("utf-16-be"), "save the text as UTF-8"),
+        ("one".encode("utf-32"), "save the text as UTF-8"),
         (b"GGUF\3\0\0\0", "it is not plain text"),
         (None, "cannot be read: No such file"),
     ],

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
@@ -22,25 +23,32 @@ class FakeHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder = folder
         self.failure = self.download_failure = None
+        self.commit = "a" * 40  # what every revision means
+        self.revisions = []  # of each request
         self.listed = []
         self.downloaded = set()
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        hub, (repo, is_file, name) = self.server, unquote(self.path).partition("/resolve/main/")
+        hub, path = self.server, unquote(self.path).partition("?")[0]
+        is_file = re.fullmatch("/.+?/resolve/(?P<revision>.+?)/(?P<name>.+)", path)
+        asked = is_file or re.fullmatch("/api/models/(?P<name>.+?)/revision/(?P<revision>.+)", path)
+        name = asked["name"]
+        hub.revisions.append(asked["revision"])
         if is_file:
             hub.downloaded.add(name)
             body = (hub.folder / name).read_bytes()
         else:
-            hub.listed.append(repo.removeprefix("/api/models/"))
+            hub.listed.append(name)
             names = (path.relative_to(hub.folder).as_posix() for path in hub.folder.rglob("*") if path.is_file())
-            body = json.dumps({"id": hub.listed[-1], "siblings": [{"rfilename": name} for name in names]}).encode()
+            siblings = [{"rfilename": each} for each in names]
+            body = json.dumps({"id": name, "sha": hub.commit, "siblings": siblings}).encode()
         failure = hub.download_failure if is_file else hub.failure
         if failure == SILENCE:
             self.rfile.read()  # until the client hangs up
             return
-        status, headers = failure or (200, {"X-Repo-Commit": "a" * 40, "ETag": hashlib.sha1(body).hexdigest()})
+        status, headers = failure or (200, {"X-Repo-Commit": hub.commit, "ETag": hashlib.sha1(body).hexdigest()})
         self.send_response(status)
         for header in (headers | {"Content-Length": len(body)}).items():
             self.send_header(*header)

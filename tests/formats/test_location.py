@@ -192,3 +192,65 @@ def test_an_earlier_download_opens_without_the_hub(hub, monkeypatch, failure):
     assert list(gg.load_weights("owner/name:Q4_0")) == ["odd"]
     with pytest.raises(NotFoundError, match="the hub does not answer, and the earlier download has m-Q4_0"):
         gg.load_weights("owner/name:Q8_0")
+
+
+def test_offline_a_file_from_an_earlier_commit_opens(quantised):
+    gg.load_weights("owner/name:Q4_K_M")
+    quantised.commit = "b" * 40
+    gg.load_weights("owner/name:F16")
+    quantised.failure = (503, {})
+    for tag in ("Q4_K_M", "F16"):
+        assert_holds(gg.load_weights(f"owner/name:{tag}"), TENSORS)
+
+
+def test_offline_all_shards_come_from_the_newest_commit_that_has_them_all(hub):
+    write_sharded_safetensors(hub.folder, TENSORS, 2)
+    gg.load_weights("owner/name")
+    hub.commit = "b" * 40
+    shards = write_sharded_safetensors(hub.folder, {name: values + 1 for name, values in TENSORS.items()}, 2)
+    shards[1].unlink()
+    with pytest.raises(NotFoundError, match="is missing"):
+        gg.load_weights("owner/name")
+    hub.failure = (503, {})
+    assert_holds(gg.load_weights("owner/name"), TENSORS)
+
+
+@pytest.mark.parametrize("revision", [None, "v1.0", "refs/pr/3", "a" * 40])
+def test_a_revision_is_resolved_once_and_every_shard_is_asked_for_by_its_commit(hub, revision):
+    write_sharded_safetensors(hub.folder, TENSORS, 2)
+    gg.load_weights("owner/name", revision=revision)
+    assert (hub.revisions[0], set(hub.revisions[1:])) == (revision or "main", {hub.commit})
+    hub.failure = (503, {})
+    assert_holds(gg.load_weights("owner/name", revision=revision), TENSORS)
+
+
+def test_offline_one_revision_never_stands_in_for_another(hub):
+    write_gguf(hub.folder / "model.gguf", TENSORS)
+    gg.load_weights("owner/name", revision="draft")
+    hub.failure = (503, {})
+    for revision in (None, "v2", "b" * 40):
+        with pytest.raises(NotFoundError, match="HTTP status 503"):
+            gg.load_weights("owner/name", revision=revision)
+
+
+def test_a_revision_that_cannot_be_meant_is_refused(hub, tmp_path):
+    hub.failure = (404, {"X-Error-Code": "RevisionNotFound"})
+    with pytest.raises(NotFoundError, match="has no branch, tag or commit 'v9'"):
+        gg.load_weights("owner/name", revision="v9")
+    for revision in (3, "", "../other"):
+        with pytest.raises(ArgumentError, match="must name a branch, a tag or a commit"):
+            gg.load_weights("owner/name", revision=revision)
+    with pytest.raises(ArgumentError, match="only a hub repository has a revision"):
+        gg.load_weights(tmp_path, revision="main")
+
+
+@pytest.mark.parametrize("on_hub", [False, True])
+@pytest.mark.parametrize("sharded", [False, True])
+def test_the_files_that_macos_leaves_beside_a_model_are_passed_over(hub, on_hub, sharded):
+    files = (
+        write_sharded_safetensors(hub.folder, TENSORS, 2) if sharded else [write_gguf(hub.folder / "m.gguf", TENSORS)]
+    )
+    for path in list(hub.folder.iterdir()):
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X")
+    for name in ["owner/name"] if on_hub else [hub.folder, files[0]]:
+        assert_holds(gg.load_weights(name), TENSORS)

@@ -1,15 +1,18 @@
 """A list of messages goes through the file's template, in a sandbox, and reuses the cache."""
 
 import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import pytest
 
 from ggjit.errors import ArgumentError, BoundsError, FormatError, NotFoundError
-from ggjit.models import load, load_tokenizer
+from ggjit.models import chat, load, load_tokenizer
 from ggjit.models.chat import ChatTemplate
+from ggjit.models.tokenizer import encode_prompt
 from tests.models.smollm2 import REPOSITORY
-from tests.models.tiny import TEMPLATE, TinyLlama
+from tests.models.tiny import TEMPLATE, TOKENS, TinyLlama, reference_tokenizer
 
 HELLO = [{"role": "user", "content": "hi"}]
 RENDERED = "<|start|>u:hi<|stop|>a:"
@@ -120,6 +123,72 @@ def test_templates_have_transformers_helpers():
 def test_a_template_that_is_broken_or_leaves_the_sandbox_is_a_clear_error(source, cause):
     with pytest.raises(FormatError, match=rf"^model\.gguf: the chat template failed: {cause}"):
         render(source)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "computed for more than"),
+        ("{{ 9 ** (9 ** 9) }}", "computed for more than"),
+        ("{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}", "RecursionError"),
+        ("{{ 'x' * 5000000 }}", "wrote more than"),
+    ],
+)
+def test_a_template_without_an_end_is_stopped_and_the_next_one_works(monkeypatch, source, cause):
+    monkeypatch.setattr(chat, "MAX_SECONDS", 0.5)
+    with pytest.raises(FormatError, match=f"the chat template failed: .*{cause}"):
+        render(source)
+    assert render("{{ messages[0].content }}") == "hi"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on a process's memory")
+@pytest.mark.parametrize("expression", ["'x' * 10**10", "'x'.ljust(10**10)", "'%9999999999d' % 1", "[0] * 10**10"])
+def test_a_template_that_would_fill_the_memory_is_stopped(expression):
+    with pytest.raises(FormatError, match="needs more than 256 MiB of memory"):
+        render(f"{{{{ ({expression}) | length }}}}")
+
+
+def test_threads_that_render_at_once_each_get_their_own_text():
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(render, map(str, range(20)))) == list(map(str, range(20)))
+
+
+@pytest.mark.parametrize("text", ["a<|stop|> the <|start|>", "<|stop|><|stop|>", "\U000f0000<|endoftext|>"])
+def test_a_special_token_that_a_message_spells_stays_text(tmp_path, form, text):
+    path = TinyLlama().save(tmp_path, form)
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(TOKEN_NAMES | {"chat_template": TEMPLATE}))
+    oracle = reference_tokenizer()
+    oracle.encode_special_tokens = True
+    want = [1, *oracle.encode(f"u:{text}").ids, 2, *oracle.encode("a:").ids]
+    assert encode_prompt(load_tokenizer(path), [{"role": "user", "content": text}], 600) == want
+
+
+def test_no_part_of_a_message_writes_a_special_token_but_an_added_word_is_matched(tmp_path):
+    changes = {
+        "tokenizer.ggml.tokens": [*TOKENS, "<think>", "<｜User｜>"],
+        "tokenizer.ggml.token_type": [3] * 3 + [1] * (len(TOKENS) - 3) + [4, 4],
+        "tokenizer.chat_template": "<｜User｜>{{ messages | tojson }}",
+    }
+    tokenizer = load_tokenizer(TinyLlama().save_gguf(tmp_path, changes))
+    messages = [{"role": "<|stop|>", "content": "<think><｜User｜>", "calls": [{"<|start|>": "<|stop|>"}]}]
+    ids = encode_prompt(tokenizer, messages, 600)
+    assert tokenizer.decode(ids) == "<｜User｜>" + json.dumps(messages, ensure_ascii=False)
+    assert [index for index in ids if not 3 <= index < len(TOKENS)] == [len(TOKENS) + 1, len(TOKENS)]
+
+
+@pytest.mark.parametrize("size", [100_000, 12_000_000])
+@pytest.mark.parametrize("as_message", [False, True])
+def test_a_huge_prompt_is_refused_after_little_of_it_is_tokenized(model, monkeypatch, size, as_message):
+    monkeypatch.setattr(model.tokenizer, "_ids", spy := Mock(wraps=model.tokenizer._ids))
+    text = "the " * (size // 4)
+    with pytest.raises(BoundsError, match=r"context of 600 tokens is full: the \w+ has more than 600"):
+        model.generate([{"role": "user", "content": text}] if as_message else text)
+    assert sum(len(call.args[0]) for call in spy.call_args_list) < 40_000
+
+
+def test_a_long_prompt_that_just_fits_is_taken_whole(model):
+    text = "<|endoftext|> the" * 4000
+    assert encode_prompt(model.tokenizer, text, 8001) == [1, *[0, TOKENS.index("Ġthe")] * 4000]
 
 
 @pytest.mark.full

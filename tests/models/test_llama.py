@@ -72,6 +72,67 @@ def test_qwen_has_a_window_only_where_its_config_asks(tmp_path, settings, window
     assert_matches(load_on_reference(tiny.save_checkpoint(tmp_path, settings | {"sliding_window": 5})), tiny)
 
 
+@pytest.mark.parametrize(
+    ("scaling", "saved"),
+    [
+        (LINEAR, {"rope_scaling": {}, "rope_theta": None, "rope_parameters": LINEAR | {"rope_theta": 500.0}}),
+        (LINEAR, {"rope_parameters": {"rope_type": "default"}}),
+        (LINEAR, {"rope_scaling": LINEAR | {"rope_theta": None}}),
+        (YARN, {"rope_scaling": YARN | {"beta_fast": 0, "beta_slow": None}}),
+        (YARN, {"rope_scaling": YARN | {"factor": None}, "max_position_embeddings": 512}),
+        (
+            YARN,
+            {"rope_scaling": YARN | {"original_max_position_embeddings": 8}, "original_max_position_embeddings": 128},
+        ),
+    ],
+)
+def test_rope_settings_that_are_empty_or_given_twice_mean_what_they_do_in_transformers(tmp_path, scaling, saved):
+    tiny = TinyLlama(rope_scaling=scaling)
+    assert_matches(load_on_reference(tiny.save_checkpoint(tmp_path, saved)), tiny)
+
+
+@pytest.mark.parametrize("kind", [None, "linear", "yarn"])
+@pytest.mark.parametrize("factor", [{}, {"llama.rope.scaling.factor": 0.0}, {"llama.rope.scale_linear": 0.0}])
+def test_a_gguf_rope_factor_that_is_0_or_absent_is_no_scaling(tmp_path, kind, factor):
+    tiny = TinyLlama()
+    assert_matches(load_on_reference(tiny.save_gguf(tmp_path, {"llama.rope.scaling.type": kind} | factor)), tiny)
+
+
+def test_tied_weights_may_be_stored_under_the_name_of_the_head(tmp_path):
+    tiny, renamed = TinyLlama(tie_word_embeddings=True), TinyLlama(tie_word_embeddings=True)
+    renamed.weights["lm_head.weight"] = renamed.weights.pop("model.embed_tokens.weight")
+    assert_matches(load_on_reference(renamed.save_checkpoint(tmp_path)), tiny)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize(("larger", "smaller"), [("v_proj", "o_proj"), ("k_proj", "q_proj")])
+def test_keys_and_values_past_the_range_of_float16_give_the_right_logits(tmp_path, device, larger, smaller):
+    tiny = TinyLlama()
+    tiny.weights[f"model.layers.1.self_attn.{larger}.weight"] *= 2**20
+    tiny.weights[f"model.layers.1.self_attn.{smaller}.weight"] /= 2**20
+    assert_matches(load(tiny.save_gguf(tmp_path), devices=[device]), tiny)
+
+
+def test_an_overflow_at_a_later_token_keeps_the_tokens_before_it(tmp_path):
+    tiny = TinyLlama()
+    embeddings = tiny.weights["model.embed_tokens.weight"]
+    embeddings[:, 0], embeddings[9, 0] = 0, 1
+    tiny.weights["model.layers.0.self_attn.v_proj.weight"][0, 0] = 1e6
+    model = load_on_reference(tiny.save_gguf(tmp_path))
+    first_plan, _ = model.plan, model.logits([5, 6, 7])
+    assert model.plan is first_plan
+    assert relative_error(model.logits([9, 8], all=True), tiny.logits([5, 6, 7, 9, 8])[3:]) < FLOAT16_CACHE
+    assert model.position == 5
+
+
+def test_a_key_whose_overflow_would_only_score_minus_infinity_is_noticed(tmp_path):
+    tiny = TinyLlama(attention_bias=True, rope_theta=1e30)  # so the last feature of a head does not turn
+    tiny.weights["model.layers.0.self_attn.k_proj.bias"][15] = 1e5
+    tiny.weights["model.layers.0.self_attn.q_proj.weight"][[15, 31]] = 0
+    tiny.weights["model.layers.0.self_attn.q_proj.bias"][[15, 31]] = -1e-5
+    assert_matches(load_on_reference(tiny.save_checkpoint(tmp_path)), tiny)
+
+
 def test_a_gguf_window_of_0_is_no_window(tmp_path):
     tiny = TinyLlama()
     assert_matches(load_on_reference(tiny.save_gguf(tmp_path, {"llama.attention.sliding_window": 0})), tiny)

@@ -22,7 +22,7 @@ REFUSALS = [
     ("safetensors", {"rope_parameters": {"full_attention": {}}}, "settings of its own for 'full_attention'"),
     ("safetensors", {"rope_theta": 1}, "base is 1.0; it must be above 1"),
     ("safetensors", {"model_type": "mistral", "sliding_window": -1}, "sliding_window is -1"),
-    ("gguf", {"llama.rope.scaling.type": "yarn"}, "llama.rope.scaling.factor is missing"),
+    ("gguf", {"llama.rope.scaling.factor": -2.0}, "llama.rope.scaling.factor is -2.0"),
     ("gguf", {"llama.rope.scaling.yarn_ext_factor": 0.5}, "is 0.5; only 1 is supported"),
     ("gguf", {"llama.attention.causal": False}, "llama.attention.causal is False; only True is supported"),
     ("gguf", {"llama.rope.dimension_count": 8}, "RoPE turns 8 of a head's 16 features"),

@@ -49,10 +49,23 @@ def test_the_best_score_merges_first_and_each_stretch_of_text_starts_with_a_spac
     assert spelled(tokenizer, text) == pieces
 
 
-@given(st.lists(st.sampled_from([*"abc \né🦙", "<s>", "<|end|>"]), max_size=10).map("".join))
+@given(st.text("abc \né🦙", max_size=10))
 def test_ids_decode_and_stream_to_their_text(tokenizer, text):
     ids = tokenizer.encode(text, add_special=False)
     assert tokenizer.decode(ids) == "".join(tokenizer._stream(ids, after=[])) == text
+
+
+@pytest.mark.parametrize("kind", [3, 4], ids=["control", "user-defined"])
+def test_the_space_after_a_special_token_is_kept(tmp_path, kind):
+    vocabulary = {"tokens": ["<unk>", "<s>", "</s>", "Acme", "▁is"], "token_type": [2, 3, 3, kind, 1]}
+    tokenizer = make(tmp_path, **vocabulary)
+    assert tokenizer.decode([3, 4]) == "Acme is"
+    assert tokenizer.decode([4, 3, 4, 4]) == "isAcme is is"
+    assert list(tokenizer._stream([3, 4], after=[4])) == ["Acme", " is"]
+
+
+def test_scores_may_be_integers(tmp_path):
+    assert spelled(make(tmp_path, scores=list(range(0, -269, -1))), "abc") == "<s> ▁a bc"
 
 
 def test_a_file_can_turn_the_leading_space_off(tmp_path):

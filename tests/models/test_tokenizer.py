@@ -43,6 +43,8 @@ def test_ids_are_the_references_and_decode_to_the_same_text(tokenizer, text):
         ("gpt-2", "I ' S Ġ 123 4 Ġ 34 Ġ f l o w Ċ Ċ a"),
         ("smollm", "I ' S Ġ 1 2 3 4 Ġ 3 4 Ġ f l o w Ċ Ċ a"),
         ("llama-bpe", "<|start|> I 'S Ġ 123 4 Ġ 34 Ġflow ĊĊ a"),
+        ("llama3", "<|start|> I 'S Ġ 123 4 Ġ 34 Ġflow ĊĊ a"),
+        ("tekken", "<|start|> I 'S Ġ 1 2 3 4 Ġ 3 4 Ġflow ĊĊ a"),
         ("qwen2", "I 'S Ġ 1 2 3 4 Ġ 3 4 Ġ f l o w ĊĊ a"),
     ],
 )
@@ -58,6 +60,15 @@ def test_start_and_end_tokens_are_added_only_on_request(tmp_path):
 
 def test_declared_and_well_known_end_tokens_stop_a_text(tokenizer):
     assert spelled(sorted(tokenizer.stop_ids)) == "<|endoftext|> <|stop|>"
+
+
+@pytest.mark.parametrize("kind", [1, 3, 4], ids=["normal", "control", "user-defined"])
+@pytest.mark.parametrize("name", ["<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<EOT>", "<｜end▁of▁sentence｜>"])
+def test_an_end_of_turn_is_matched_and_stops_a_text_whatever_its_type(tmp_path, name, kind):
+    types = [*VOCABULARY["tokenizer.ggml.token_type"], kind]
+    tokenizer = from_gguf(tmp_path, tokens=[*TOKENS, name], token_type=types)
+    assert tokenizer.encode(f"a{name}") == [TOKENS.index("a"), len(TOKENS)]
+    assert len(TOKENS) in tokenizer.stop_ids
 
 
 def test_a_character_split_across_tokens_streams_whole(tokenizer):
