@@ -26,7 +26,13 @@ def test_every_option_reaches_the_model(ggjit, model_path, monkeypatch):
     sampling = "--prompt hi --max-tokens 3 --temperature 0.5 --top-k 7 --top-p 0.6 --min-p 0.2 --seed 9"
     assert ggjit("run", model_path, *loading.split(), *sampling.split()).status == 0
     loader.assert_called_once_with(
-        str(model_path), context=32, threads=1, quantize="q8_0", devices=["cpu", "reference"], balance=False
+        str(model_path),
+        context=32,
+        threads=1,
+        quantize="q8_0",
+        devices=["cpu", "reference"],
+        balance=False,
+        revision=None,
     )
     generate.assert_called_once_with("hi", max_tokens=3, temperature=0.5, top_k=7, top_p=0.6, min_p=0.2, seed=9)
 
