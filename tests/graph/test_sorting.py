@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ggjit as gg
+from ggjit.kernels.cpu.ops import sorting
 
 RANDOM = np.random.default_rng(0)
 N = gg.Dim("n", max=70)
@@ -34,6 +35,23 @@ def test_ties_keep_their_order_and_nan_is_largest_at_every_length(device, descen
         assert order.tolist() == [python_order(row, descending) for row in rows]
         assert indices.tolist() == order[:, : size // 3].tolist()
         np.testing.assert_array_equal(values, np.take_along_axis(rows, indices, -1), strict=True)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_a_long_row_is_sorted_in_pieces_to_the_same_order(monkeypatch, descending):
+    monkeypatch.setattr(sorting, "PIECE", 6)
+    x = gg.input("x", (2, N + 3))
+    ks = [0, 3, N // 3, N + 3]
+    outputs = gg.argsort(x, descending=descending), *(each for k in ks for each in gg.top_k(x, k, largest=descending))
+    plan = gg.compile(outputs, devices=["cpu"])
+    assert sum(step.kernel == "merge_pieces" for step in plan.steps) == 5
+    for size in range(3, N.max + 4):
+        rows = tied(2, size)
+        order, *tops = plan(x=rows)
+        assert order.tolist() == [python_order(row, descending) for row in rows]
+        for values, indices in zip(tops[::2], tops[1::2], strict=True):
+            assert indices.tolist() == order[:, : indices.shape[1]].tolist()
+            np.testing.assert_array_equal(values, np.take_along_axis(rows, indices, -1), strict=True)
 
 
 @DEVICES

@@ -70,7 +70,10 @@ def caller(
     def generate(match: Match, selection: Selection) -> list[Launch]:
         called = function or match.root._definition.function
         assert called is not None
-        return [Call(selection.share(called, lambda: NativeFunction(called, options)), match)]
+        code, operands = selection.share(called, lambda: NativeFunction(called, options)), _operands(match)
+        calls, values = _calls(called, match), [_attributes(called, match)[name] for name in called.attributes]
+        flops = max(map(product, calls.parts), key=upper) * called.flops
+        return [Call(code, match.root.op, match.root, operands, calls, values, flops)]
 
     return generate
 
@@ -91,21 +94,34 @@ def _type(value: Any) -> Any:
 
 
 class Call(Launch):
-    def __init__(self, code: NativeFunction, match: Match) -> None:
-        root, function, operands = match.root, code.function, _operands(match)
-        calls, results = _calls(function, match), results_of(root)
-        values = tuple(_attributes(function, match)[name] for name in function.attributes)
-        starts = root.starts if isinstance(root, Bundle) else [0]
-        flops = max(map(product, calls.parts), key=upper) * function.flops
-        super().__init__(call_function, root, operands, results, starts, calls, values, flops)
-        self._code, self._op = code, root.op
+    """Calls `code` on the parts of some operands and of `out`, with `values` for its attributes.
+
+    With `pieces`, each part gets that many calls, which threads share, and the first attribute is the call's number.
+    `flops` are those of one call.
+    """
+
+    def __init__(
+        self,
+        code: NativeFunction,
+        op: str,
+        out: Tensor,
+        operands: Sequence[Tensor],
+        calls: Calls,
+        values: Sequence[Any],
+        flops: Size,
+        pieces: Size | None = None,
+    ) -> None:
+        results = results_of(out)
+        starts = out.starts if isinstance(out, Bundle) else [0]
+        super().__init__(call_function, out, operands, results, starts, calls, values, flops, pieces)
+        self._code, self._op = code, op
         layouts = [*(operand.layout for operand in operands), *(Layout._dense(each.shape) for each in results)]
         self._types: list[Any] = []
-        for number, each in enumerate(_arrays(match)):
+        for number, dtype in enumerate([*(x.dtype for x in operands), *(each.dtype for each in results)]):
             shape, strides, _ = _seen(layouts[number], calls.batch, calls.parts[number])
             part = Layout(shape[len(calls.batch) :], strides[len(calls.batch) :])
-            self._types.append(ArrayType(each.dtype.name, len(part.shape), part.is_dense, number < len(operands)))
-        self._types += map(_type, values)
+            self._types.append(ArrayType(dtype.name, len(part.shape), part.is_dense, number < len(operands)))
+        self._types += map(_type, values if pieces is None else (0, *values))
 
     def key(self, isa: Isa) -> str:
         return f"{super().key(isa)} {self._code.key(self._types)}"
@@ -129,15 +145,17 @@ def call_function(
     calls: Calls,
     attributes: tuple[Any, ...],
     flops: Size,
+    pieces: Size | None,
 ) -> None:
     views = list(inputs)
     for (shape, dtype), start in zip(results, starts, strict=True):
         views.append(View(k, out.pointer.offset(k.size(start)), dtype, shape, Layout._dense(shape).strides))
     views = [x.laid_out(_seen(x.layout, calls.batch, part)) for x, part in zip(views, calls.parts, strict=True)]
     returned, exception = k.stack_cell(I64), k.stack_cell(I64)
-    for index in k.parallel(*calls.batch, flops=flops):
+    for *index, piece in k.parallel(*calls.batch, 1 if pieces is None else pieces, flops=flops):
         arrays = [word for view in views for word in _array_words(k, view.at(*index))]
-        status = k.call(native.ENTRY, I32, returned, exception, *arrays, *_attribute_words(k, attributes))
+        numbers = [*([] if pieces is None else [piece]), *_attribute_words(k, attributes)]
+        status = k.call(native.ENTRY, I32, returned, exception, *arrays, *numbers)
         with k.when((status != 0) & (status != native.RETURNED_NONE), likely=False):
             k.parameters[4].store(status.to(I64))
             k.parameters[4].offset(1, I64).store(exception.load(I64))
