@@ -91,6 +91,7 @@ class Needs:
         for cell in cells:
             if isinstance(state := cell.tensor, State) and cell.kind == "state":
                 with state._lock:
+                    state._lock.delays_fork = True
                     if state._storage is None:
                         state._attach(cell.buffer_type.alloc_buffer(cell.buffer_type.alloc_size(state)))
                 assert isinstance(state._storage, Buffer)

@@ -13,7 +13,7 @@ from ggjit.backends.device import Device
 from ggjit.backends.event import Event
 from ggjit.backends.split import Copy, Split
 from ggjit.buffers.bindings import Bindings, Slot, live_bytes
-from ggjit.buffers.host import BorrowedBuffer, HostBuffer
+from ggjit.buffers.host import BorrowedBuffer
 from ggjit.buffers.mapped import MappedFile
 from ggjit.errors import DeviceError, Error, OutOfMemoryError
 from ggjit.graph.dims import Sizes
@@ -21,6 +21,7 @@ from ggjit.graph.dtypes import Array
 from ggjit.graph.leaves import Constant
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler.allocation import Needs, arena_slots
+from ggjit.scheduler.commit import Commit, host_bytes
 from ggjit.scheduler.hazards import Stream, cells_of, find_waits, stream_of
 from ggjit.scheduler.routing import Cell, Computation, Task, Transfer
 from ggjit.scheduler.signature import Live
@@ -93,18 +94,12 @@ class CopyStage(Stage):
         size = live_bytes(tensor, self.sizes)
         if isinstance(tensor, Constant):
             self.backend.set_tensor_async(tensor, target, tensor._source.memory)
-        elif (data := _host_bytes(source, size)) is not None:
+        elif (data := host_bytes(source, size)) is not None:
             self.backend.set_tensor_async(tensor, target, data)
-        elif (out := _host_bytes(target, size)) is not None:
+        elif (out := host_bytes(target, size)) is not None:
             self.backend.get_tensor_async(tensor, source, out)
         else:
             self.backend.cpy_tensor_async(tensor, source, target, size)
-
-
-def _host_bytes(slot: Slot, size: int) -> Array | None:
-    if isinstance(slot.buffer, HostBuffer) and slot.buffer.type.is_host:
-        return slot.buffer.memory[slot.offset : slot.offset + size]
-    return None
 
 
 Around = Callable[[Stage], None]
@@ -137,8 +132,14 @@ class Runner:
                 earlier.is_awaited = True
             self.stages.append(stage)
         self._backends = list(dict.fromkeys(stage.backend for stage in self.stages))
-        self.commits = [(state.tensor, slots[state], slots[last]) for state, last in variant._route.commits]
+        self.commit = Commit([(state.tensor, slots[state], slots[last]) for state, last in variant._route.commits])
         self._live: Live | None = None
+
+    def call(self, arrays: Sequence[Array], live: Live, around: Around | None) -> None:
+        """Computes the results, and then assigns the states."""
+        self.run(arrays, live, around)
+        if self.commit.states:
+            self.commit.apply()
 
     def run(self, arrays: Sequence[Array], live: Live, around: Around | None = None) -> None:
         """Computes the results, which follow the inputs in `arrays`. No work is left running, even on an error."""
@@ -175,11 +176,6 @@ class Runner:
         finally:
             for buffer in self._borrowers:
                 buffer.give_back()
-
-    def commit(self) -> None:
-        """Carries out the writes that take effect only when a call has succeeded."""
-        for state, home, last in self.commits:
-            home.buffer.copy(last.buffer, state.max_bytes, last.offset)
 
 
 def _drain(backends: Iterable[Backend]) -> None:

@@ -7,17 +7,18 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
 from ggjit.backends.event import Event
+from ggjit.futures import Future
 from ggjit.graph.dtypes import Array
 from ggjit.graph.tensor import Tensor
-from ggjit.locks import Lock
+from ggjit.locks import Lock, call_holding
 from ggjit.scheduler.execution import Frame, Runner, Stage
 from ggjit.scheduler.signature import Live
 from ggjit.scheduler.variant import Variant
+from ggjit.threads import shielded
 
 
 @dataclass
@@ -71,12 +72,21 @@ class Pipeline:
         self._has_locks: threading.Event | None = None  # None while there is no dispatcher
 
     def submit(self, call: Call) -> Future[Any]:
+        """Queues a call. After an interrupt, it is either queued behind the plan's locks or not at all."""
+        is_daemon = threading.current_thread().daemon
+        shielded(lambda: self._enqueue(call, is_daemon), finish=True)
+        return call.future
+
+    def _enqueue(self, call: Call, is_daemon: bool) -> None:
         is_dispatcher = False
         with self._changed:
             if self._has_locks is None:
                 started = threading.Event()
+                arguments = self._locks, self._dispatch, started
                 try:
-                    threading.Thread(target=self._dispatch, args=[started], name="ggjit-pipeline").start()
+                    threading.Thread(
+                        target=call_holding, args=arguments, name="ggjit-pipeline", daemon=is_daemon
+                    ).start()
                 except RuntimeError:  # a limit on threads, or the interpreter is shutting down
                     is_dispatcher = True
                 self._has_locks = started
@@ -84,9 +94,8 @@ class Pipeline:
             self._waiting.append(call)
             self._changed.notify()
         if is_dispatcher:
-            self._dispatch(has_locks)
+            call_holding(self._locks, self._dispatch, has_locks)
         has_locks.wait()
-        return call.future
 
     def _next(self) -> tuple[Call, Frame] | None:
         with self._changed:
@@ -97,19 +106,16 @@ class Pipeline:
             return None
 
     def _dispatch(self, has_locks: threading.Event) -> None:
-        with contextlib.ExitStack() as held:
-            for lock in self._locks:
-                held.enter_context(lock)
-            has_locks.set()
-            theirs: _Batons = {}
-            while job := self._next():
-                ours = {state: _Baton() for state in self._written}
-                thread = threading.Thread(target=self._fly, args=[*job, theirs, ours], name="ggjit-call")
-                try:
-                    thread.start()
-                except RuntimeError:  # a limit on threads, or the interpreter is shutting down
-                    thread.run()
-                theirs = ours
+        has_locks.set()
+        theirs: _Batons = {}
+        while job := self._next():
+            ours = {state: _Baton() for state in self._written}
+            thread = threading.Thread(target=self._fly, args=[*job, theirs, ours], name="ggjit-call")
+            try:
+                thread.start()
+            except RuntimeError:  # a limit on threads, or the interpreter is shutting down
+                thread.run()
+            theirs = ours
 
     def _fly(self, call: Call, frame: Frame, theirs: _Batons, ours: _Batons) -> None:
         runner, error = frame.runners[call.variant], None
@@ -122,7 +128,7 @@ class Pipeline:
                 for baton in theirs.values():
                     baton.take()
             if is_wanted:
-                runner.commit()
+                runner.commit.apply()
         except BaseException as raised:
             error = raised
         for baton in ours.values():
@@ -138,7 +144,6 @@ class Pipeline:
 
 def _relay(runner: Runner, theirs: _Batons, ours: _Batons) -> Callable[[Stage], None]:
     last_user = {state: stage for stage in runner.stages for state in stage.states}
-    committed = {state for state, _, _ in runner.commits}
 
     def around(stage: Stage) -> None:
         written = [state for state in stage.states if state in ours]
@@ -150,7 +155,7 @@ def _relay(runner: Runner, theirs: _Batons, ours: _Batons) -> Callable[[Stage], 
             event = stage.guarded(stage.backend.event_record)
             for state in written:
                 ours[state].events.append(event)
-                if last_user[state] is stage and state not in committed:
+                if last_user[state] is stage and state not in runner.commit.states:
                     ours[state].handed_on.set()
 
     return around

@@ -14,7 +14,7 @@ from ggjit.errors import ArgumentError, OutOfMemoryError, ShapeError, require_ty
 from ggjit.graph.dims import Dim, Sizes, checked_sizes
 from ggjit.graph.graph import Graph
 from ggjit.graph.state import State
-from ggjit.locks import Lock
+from ggjit.locks import Lock, call_holding
 from ggjit.scheduler import watching
 from ggjit.scheduler.execution import Around, Frame, Runner, SplitStage
 from ggjit.scheduler.explanation import explain
@@ -65,12 +65,10 @@ class Plan:
         self.splits, self.steps = shown.splits, shown.steps
         self._memory, self._sizes, self._slot = shown._memory, shown._sizes, shown._slot
 
-        states = sorted((node for node in nodes if isinstance(node, State)), key=id)
-        self._locks = [Lock(), *(state._lock for state in states)]  # one order for all plans, so no deadlock
+        self._calling = Lock()
+        self._locks = [self._calling, *sorted((node._lock for node in nodes if isinstance(node, State)), key=id)]
         self._is_watched = bool(options.callback or options.after_step)
         self._latest: tuple[Live | None, Runner] = None, self._frames[0].runners[self._variants[0]]
-        self._caller: object = None
-        """The lock that a running call holds. A forked child has other locks, and so no such call."""
         self._pipeline: Pipeline | None = None
         self._submitting = Lock()
 
@@ -121,23 +119,9 @@ class Plan:
         if live is not known:
             runner = self._frames[0].runners[self._best(live.sizes)]
             self._latest = live, runner
-        held = []
-        try:
-            for lock in self._locks:
-                lock.native.acquire()
-                held.append(lock.native)
-            if self._caller is held[0]:  # only its own thread gets this far: in a callback, or a signal handler
-                raise ArgumentError("a plan cannot be called from within one of its own calls; compile another")
-            try:
-                self._caller = held[0]
-                runner.run(arrays + results, live, around)
-                if runner.commits:
-                    runner.commit()
-            finally:
-                self._caller = None
-        finally:
-            for native in held:
-                native.release()
+        if self._calling.is_held_here():  # in a callback, or a signal handler
+            raise ArgumentError("a plan cannot be called from within one of its own calls; compile another")
+        call_holding(self._locks, runner.call, arrays + results, live, around)
         return self.graph._shaped_like_outputs(results)
 
     def submit(self, inputs: Mapping[str, Any]) -> Future[Any]:

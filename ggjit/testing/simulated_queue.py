@@ -7,11 +7,13 @@ from collections import deque
 from collections.abc import Callable
 
 from ggjit.backends.event import Event
+from ggjit.locks import Flag
+from ggjit.threads import shielded
 
 
 class QueueEvent(Event):
     def __init__(self) -> None:
-        self.happened = threading.Event()
+        self.happened = Flag()
         self.error: Exception | None = None
 
     def synchronize(self) -> None:
@@ -35,9 +37,18 @@ class WorkQueue:
         self._error: Exception | None = None
 
     def put(self, job: Callable[[], object] | QueueEvent) -> None:
+        is_counted = not isinstance(job, QueueEvent)
         with self._lock:
+            if self._busy:
+                self._given += is_counted
+                self._jobs.append(job)
+                return
+        shielded(lambda: self._put_and_start(job, is_counted), finish=True)
+
+    def _put_and_start(self, job: Callable[[], object] | QueueEvent, is_counted: bool) -> None:
+        with self._lock:
+            self._given += is_counted
             self._jobs.append(job)
-            self._given += not isinstance(job, QueueEvent)
             if self._busy:
                 return
             try:

@@ -205,6 +205,7 @@ threading.Thread(target=serve).start()
 def test_the_caller_does_all_the_work_if_no_thread_can_be_started(monkeypatch):
     want = make(threads=1)(x=X)
     monkeypatch.setattr("threading.Thread.start", Mock(side_effect=RuntimeError("can't start new thread")))
+    monkeypatch.setattr("_thread.start_new_thread", Mock(side_effect=RuntimeError("can't start new thread")))
     plan, done = make(threads=64), []
     assert same(plan(x=X), want)
     assert all(same(plan.submit({"x": X}).result(timeout=0), want) for _ in range(2))

@@ -79,3 +79,21 @@ def test_a_new_number_as_an_operand_needs_no_new_kernel():
     first, second = (plan.steps[0].work[0].key(None) for plan in plans)
     assert first == second
     assert [plan(x=[1, 1, 1])[0] for plan in plans] == [0.75, 0.9375]
+
+
+def test_memory_levels_off_as_code_is_loaded_and_dropped(run_python):
+    script = """
+    import psutil
+    from ggjit.kernels.jit import llvm
+    code = llvm.object_code("define i64 @f() nounwind { ret i64 7 }", llvm.Machine(""))
+    kept = llvm.Library(code, ["f"], {})
+    def resident_after(count):
+        for _ in range(count):
+            llvm.Library(code, ["f"], {})
+        return psutil.Process().memory_info().rss
+    before = resident_after(300)
+    print((resident_after(2000) - before) // 2000)
+    import ctypes
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(kept.addresses["f"])() == 7
+    """
+    assert int(run_python(script)) < 1500

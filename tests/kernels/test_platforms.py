@@ -3,12 +3,14 @@
 import io
 
 import lief
+import numpy as np
 import pytest
 
 from ggjit.backends.cpu import loop
 from ggjit.kernels.cpu.calls import Call
 from ggjit.kernels.cpu.isa import all_isas
 from ggjit.kernels.jit import llvm, native
+from ggjit.kernels.jit.snapshot import Snapshot
 from ggjit.testing import conformance
 from tests.kernels.launches import a_trial_for_each_kernel, as_if_on, launches_of, trial_steps
 
@@ -49,6 +51,18 @@ def test_a_large_stack_frame_on_windows_calls_a_helper_that_the_loader_gives():
         }"""
     assert undefined_symbols(llvm.object_code(source, llvm.Machine("", (), WINDOWS)), WINDOWS) == {"__chkstk"}
     assert unresolved(source, llvm.Machine(""), WINDOWS) == set()
+
+
+def test_a_numba_function_has_no_unwind_table_on_windows():
+    def allocates(x, out):
+        out[:] = np.sort(x) ** 2.5
+
+    types = [native.ArrayType("float32", 1, True, is_input) for is_input in (True, False)]
+    source = native._compile(Snapshot(allocates, native.CHECKED), types).source
+    asking = "define void @g(ptr %f) uwtable(sync) {\n call void %f()\n call void %f()\n ret void\n}\n"
+    parsed = lief.COFF.parse(io.BytesIO(llvm.object_code(source + asking, llvm.Machine("", (), WINDOWS))))
+    names = {section.name for section in parsed.sections}
+    assert ".text" in names and not names & {".pdata", ".xdata"}
 
 
 @pytest.mark.full

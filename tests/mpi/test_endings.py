@@ -100,6 +100,19 @@ def test_a_program_can_end_mpi_itself():
     assert Job(program).end() == (0, "the other ranks have left, as rank 0 has ended its part in the job\n", "")
 
 
+def test_a_forked_child_of_a_rank_exits_with_its_own_status():
+    program = """
+for ending in ["sys.exit(3)", "raise SystemExit(4)", "sys.exit()"] * 4:
+    plan(x=x)
+    if not (child := os.fork()):
+        exec(ending)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), end=" ", flush=True)
+print(plan(x=0 * x).sum())
+"""
+    status, out, _ = Job(PLAN + program).end()
+    assert (status, out) == (0, "3 4 0 " * 4 + "65536.0\n")
+
+
 def test_a_rank_that_hangs_does_not_hold_up_the_exit():
     job = Job("os.kill(processes[1], 19)")  # SIGSTOP
     assert job.end()[0] != 0

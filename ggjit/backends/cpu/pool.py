@@ -14,7 +14,8 @@ from ggjit.backends.cpu.records import SEAT_WORDS, Seat, Team
 from ggjit.buffers.host import address_of, allocate
 from ggjit.graph.dtypes import Array
 from ggjit.kernels.cpu.kernel import SCRATCH_BYTES
-from ggjit.locks import on_fork
+from ggjit.locks import Lock, on_fork
+from ggjit.threads import shielded
 
 _TINY_PICOSECONDS = 100_000_000
 """A shorter job runs on one thread and keeps the GIL: beside a busy thread, retaking it costs milliseconds."""
@@ -30,6 +31,7 @@ class _Team:
         self.address = address_of(self.words)
         self.workers: list[threading.Thread] = []
         self._scratch: list[Array] = []
+        self._growing = Lock()
         self._add_seat()
 
     def _add_seat(self) -> None:
@@ -41,19 +43,23 @@ class _Team:
 
     def grow(self, threads: int) -> int:
         """Starts workers until there are `threads` with the caller, and returns how many could be had."""
-        while len(self.workers) + 1 < threads and not self.words[Team.STOPPED]:
-            number = len(self.workers) + 1
-            if len(self._scratch) == number:
-                self._add_seat()
-            arguments = self.address, number
-            worker = threading.Thread(target=self.loop.serve, args=arguments, name=f"ggjit-{number}", daemon=True)
-            self.workers.append(worker)  # first, so that an interrupt cannot put two workers in one seat
-            try:
-                worker.start()
-            except RuntimeError:  # a limit on threads, or the interpreter is shutting down
-                self.workers.pop()
-                break
+        if len(self.workers) + 1 < threads:
+            shielded(lambda: self._start_workers(threads - 1), finish=True)
         return min(threads, len(self.workers) + 1)
+
+    def _start_workers(self, count: int) -> None:
+        with self._growing:
+            while len(self.workers) < count and not self.words[Team.STOPPED]:
+                number = len(self.workers) + 1
+                if len(self._scratch) == number:
+                    self._add_seat()
+                arguments = self.address, number
+                worker = threading.Thread(target=self.loop.serve, args=arguments, name=f"ggjit-{number}", daemon=True)
+                try:
+                    worker.start()
+                except RuntimeError:  # a limit on threads, or the interpreter is shutting down
+                    return
+                self.workers.append(worker)
 
     def run(self, job: int, threads: int, tiny: bool) -> list[int] | None:
         try:
@@ -69,10 +75,10 @@ class _Team:
         return [row - 1, *details]
 
     def stop(self) -> None:
-        self.loop.stop(self.address, len(self._scratch))
+        with self._growing:
+            self.loop.stop(self.address, len(self._scratch))
         for worker in self.workers:
-            if worker.is_alive():
-                worker.join()
+            worker.join()
 
 
 _pool: _Team | None = None
@@ -91,8 +97,8 @@ def run(job: int, threads: int, picoseconds: int) -> list[int] | None:
                 _pool = _pool or _Team(MOST_THREADS)
                 return _pool.run(job, _pool.grow(threads), tiny)
         finally:
-            if _pool_user.get("ticket") is ticket:
-                _pool_user.clear()
+            if "ticket" in _pool_user and _pool_user["ticket"] is ticket:  # no call here, so no interrupt either
+                del _pool_user["ticket"]
     try:
         team = _solo_teams.pop()
     except IndexError:

@@ -14,7 +14,6 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future
 from typing import TypeVar
 
 from ggjit import errors
@@ -23,6 +22,7 @@ from ggjit.backends.mpi.link import GRACE_SECONDS, Link, abort
 from ggjit.backends.mpi.messages import Answer, Failure, Fault, Item, Task, Value
 from ggjit.discovery import describe
 from ggjit.errors import DeviceError
+from ggjit.futures import Future
 from ggjit.graph.dtypes import Array
 
 Expected = TypeVar("Expected")

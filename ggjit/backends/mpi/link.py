@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import queue
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from mpi4py import MPI
@@ -17,6 +17,9 @@ from ggjit.backends.mpi import messages
 from ggjit.backends.mpi.messages import Fault, Item
 from ggjit.errors import DeviceError
 from ggjit.graph.dtypes import Array
+from ggjit.locks import Lock, hold_during_forks
+
+Result = TypeVar("Result")
 
 GRACE_SECONDS = 3
 """How long a job that must end is given to do so in good order."""
@@ -29,6 +32,10 @@ _PIECE_BYTES = 16 << 20  # MPI counts in 32 bits, and a rank that is out of memo
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 50e-6, 5e-3
 _REMEMBERED_SILENCES = 4
 
+_lock = Lock()
+"""Held for each call into MPI, so that a fork finds MPI's own locks free: a child's exit takes them."""
+hold_during_forks(_lock)
+
 
 def pause_after(silence: float, usual: Iterable[float] = ()) -> float:
     """How long to sleep, when nothing has happened for some seconds and `usual` silences have ended in a message."""
@@ -36,9 +43,14 @@ def pause_after(silence: float, usual: Iterable[float] = ()) -> float:
     return min(max(distance / 4, silence / 128, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
+def _call(function: Callable[..., Result], *arguments: object) -> Result:
+    with _lock:
+        return function(*arguments)
+
+
 def _finish(request: MPI.Request) -> None:
     start = time.monotonic()
-    while not request.Test():
+    while not _call(request.Test):
         time.sleep(_transfer_pause(start))
 
 
@@ -67,12 +79,12 @@ class Link:
         self._silences: deque[float] = deque(maxlen=_REMEMBERED_SILENCES)
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._sending: list[MPI.Request] = []  # each keeps its bytes alive
-        self._is_closed, self._lock = False, threading.Lock()
+        self._is_closed = False
         self._status = MPI.Status()
 
     def send(self, rank: int, items: Sequence[Item]) -> None:
         message, payloads = messages.encode(items)
-        with self._lock:
+        with _lock:
             if not self._is_closed:
                 self._sending.append(self._comm.Isend(message, rank, _MESSAGE))
                 pieces = (piece for payload in payloads for piece in _pieces(payload))
@@ -101,17 +113,17 @@ class Link:
         yield from self._arrivals()
 
     def _arrivals(self) -> Iterator[tuple[int, Item]]:
-        probe = partial(self._comm.Improbe, MPI.ANY_SOURCE, _MESSAGE, self._status)
+        probe = partial(_call, self._comm.Improbe, MPI.ANY_SOURCE, _MESSAGE, self._status)
         while found := probe() or probe():  # MPICH's may fetch a message from the network only after it has looked
             if (silence := time.monotonic() - self.active_at) > _LONGEST_PAUSE:
                 self._silences.append(silence)
             rank, message = self._status.Get_source(), bytearray(self._status.Get_count())
-            _finish(found.Irecv(message))
+            _finish(_call(found.Irecv, message))
             yield from ((rank, item) for item in self._read(rank, bytes(message)))
             self.active_at = time.monotonic()
 
     def _retire(self) -> None:
-        with self._lock:
+        with _lock:
             unfinished = [request for request in self._sending if not request.Test()]
             if len(unfinished) < len(self._sending):
                 self._sending, self.active_at = unfinished, time.monotonic()
@@ -128,13 +140,13 @@ class Link:
             for start in range(0, payload.size, _PIECE_BYTES):
                 size = min(_PIECE_BYTES, payload.size - start)
                 piece = np.empty(size, np.uint8) if payload.memory is None else payload.memory[start : start + size]
-                _finish(self._comm.Irecv(piece, rank, _PAYLOAD))
+                _finish(_call(self._comm.Irecv, piece, rank, _PAYLOAD))
         return items
 
     def close(self) -> None:
         """Takes leave of every rank and waits for theirs, so that MPI ends with no message on its way."""
         others = set(range(self.size)) - {self.rank}
-        with self._lock:
+        with _lock:
             self._is_closed, self.active_at = True, time.monotonic()
             self._sending += [self._comm.Isend(b"", rank, _MESSAGE) for rank in others]
         while self._sending or others - self.departed:

@@ -12,6 +12,7 @@ from ggjit.backends.device import Device
 from ggjit.backends.mpi import messages
 from ggjit.backends.mpi.cluster import Cluster
 from ggjit.backends.mpi.device import RemoteDevice
+from ggjit.backends.mpi.forks import skip_finalize_in_children
 from ggjit.backends.mpi.link import Link, on_finalize
 from ggjit.backends.mpi.service import release
 from ggjit.backends.mpi.worker import Worker
@@ -21,6 +22,7 @@ from ggjit.locks import on_fork
 
 def join() -> list[Device]:
     link = Link()
+    skip_finalize_in_children()
     if link.rank:
         Worker(link).serve()
     if link.size == 1:

@@ -22,12 +22,14 @@ from pathlib import Path
 from ggjit import settings
 from ggjit.errors import ArgumentError
 from ggjit.kernels.jit import llvm
+from ggjit.locks import Lock
 
 _PACKAGE = Path(__file__).parents[2]
 _CHECKSUM_BYTES = 32
 _MOST_BYTES, _BLOCK_BYTES = 128 << 20, 4096  # on disk, where a file takes whole blocks
 _OUR_FILE = re.compile(r"[0-9a-f]{40}\.[os](\.\w+\.tmp)?")  # the folder may also hold a user's
 
+_loading = Lock()
 _loaded: weakref.WeakValueDictionary[str, llvm.Library] = weakref.WeakValueDictionary()
 _recent: collections.deque[llvm.Library] = collections.deque(maxlen=256)  # keeps dropped plans' code loaded
 
@@ -97,8 +99,7 @@ def listing(source: str, machine: llvm.Machine, language: str) -> str:
         return llvm.assembly(source, machine)
     if language != "ir":
         raise ArgumentError(f"code: the language must be 'ir' or 'assembly', not {language!r}")
-    with llvm.lock, llvm.optimize(source, machine) as module:
-        return str(module)
+    return llvm.optimized_ir(source, machine)
 
 
 def _report(event: str, generate: Callable[[], str], machine: llvm.Machine) -> None:
@@ -143,7 +144,7 @@ def load(
 ) -> llvm.Library:
     """The code that `key` stands for. `generate` gives its IR, and is called only if no cache has it."""
     name = _entry_name(key, machine, llvm.host_triple()) + ".o"
-    with llvm.lock:
+    with _loading:
         if (library := _loaded.get(name)) is None:
             code = _obtained(
                 name,

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
-import itertools
 import os
-import threading
+import re
+import sys
+import traceback
 import weakref
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 
 from ggjit.errors import DeviceError
 from ggjit.kernels.jit import arm
-from ggjit.locks import on_fork
+from ggjit.locks import Lock, hold_during_forks
+from ggjit.threads import shielded
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 VERSION: tuple[int, ...] = llvm.llvm_version_info
 
@@ -31,23 +37,49 @@ class Machine(NamedTuple):
 
 # Every use of LLVM holds this lock. A fork waits for it, so that the child finds LLVM at rest. It then waits for
 # llvmlite's own, which a finaliser or a user's numba function may hold without ours.
-lock = threading.RLock()
-
-
-def _renew_lock() -> None:
-    global lock
-    lock = threading.RLock()
-
-
+lock = Lock()
 _llvmlites_lock = llvm.ffi.lib._lock._lock
-on_fork(before=_llvmlites_lock.acquire, after_in_parent=_llvmlites_lock.release, after_in_child=_llvmlites_lock.release)
-# The later a handler is registered, the earlier it runs before a fork.
-on_fork(before=lambda: lock.acquire(), after_in_parent=lambda: lock.release(), after_in_child=_renew_lock)
+hold_during_forks(lock, _llvmlites_lock)
 
 
-def host_triple() -> str:
+def uses_llvm(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Makes a function hold LLVM's lock, and run where Ctrl-C cannot land inside it.
+
+    An interrupt inside llvmlite or numba can leave their locks held, free an object twice or lose a registration.
+    The caller is interrupted at once all the same, and the function finishes in the background.
+    """
+
+    @wraps(function)
+    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        def locked() -> Result:
+            with lock:
+                return function(*args, **kwargs)
+
+        return locked() if _would_block_other_threads() else shielded(locked)
+
+    return call
+
+
+def _would_block_other_threads() -> bool:
+    """Whether this thread holds a lock that a compile needs. That of a module being imported is one, for numba."""
+    locks = [lock, _llvmlites_lock]
+    if numbas := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
+        locks.append(numbas._lock)
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
+    return any(map(Lock.is_held_here, locks)) or "<frozen importlib._bootstrap>" in files
+
+
+@atexit.register
+def _wait_for_llvm() -> None:
+    """A compile that went on after Ctrl-C must end before the exit destroys LLVM's globals."""
     with lock:
-        return str(llvm.get_process_triple())
+        pass
+
+
+@cache
+@uses_llvm
+def host_triple() -> str:
+    return str(llvm.get_process_triple())
 
 
 def host_architecture() -> str:
@@ -56,14 +88,14 @@ def host_architecture() -> str:
 
 
 @cache
+@uses_llvm
 def host_features() -> frozenset[str]:
     if host_architecture() == "aarch64":
         return arm.features()
-    with lock:
-        try:
-            return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
-        except RuntimeError:  # LLVM cannot tell on every platform
-            return frozenset()
+    try:
+        return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    except RuntimeError:  # LLVM cannot tell on every platform
+        return frozenset()
 
 
 def _target_machine(machine: Machine) -> Any:
@@ -84,42 +116,49 @@ def _created(machine: Machine) -> Any:
 
 
 def optimize(source: str, machine: Machine) -> Any:
-    """Parses, verifies and tidies IR. Generators unroll and vectorise for themselves, so LLVM does not."""
-    with lock:
-        target = _target_machine(machine)
-        module = llvm.parse_assembly(source)
-        module.triple, module.data_layout = target.triple, str(target.target_data)
-        module.verify()  # code generation would end the process on a bad module
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = False
-        options.loop_unrolling = options.loop_interleaving = False
-        with llvm.create_pass_builder(target, options) as passes:
-            manager = passes.getModulePassManager()
-            manager.run(module, passes)
-            llvm.NewPassManager._dispose(manager)  # its own `close` frees nothing, which leaks 70 KB a kernel
-            manager.detach()
-        return module
+    """Parses, verifies and tidies IR, for a caller that holds the lock.
+
+    Generators unroll and vectorise for themselves, so LLVM does not.
+    """
+    target = _target_machine(machine)
+    is_windows = "windows" in target.triple
+    module = llvm.parse_assembly(_UNWIND_TABLE.sub(r"\1", source) if is_windows else source)
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    for function in module.functions if is_windows else ():
+        function.add_function_attribute("nounwind")
+    module.verify()  # code generation would end the process on a bad module
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    with llvm.create_pass_builder(target, options) as passes:
+        manager = passes.getModulePassManager()
+        manager.run(module, passes)
+        llvm.NewPassManager._dispose(manager)  # its own `close` frees nothing, which leaks 70 KB a kernel
+        manager.detach()
+    return module
 
 
+# On Windows, a function that may unwind, or that asks for one, gets an unwind table. The table's 32-bit addresses make
+# the loader end the process if it happens to map the sections in another order. No exception crosses our code.
+_UNWIND_TABLE = re.compile(r"^((?:attributes|define) .*) uwtable(?:\(\w+\))?(?= |$)", re.MULTILINE)
+
+
+@uses_llvm
+def optimized_ir(source: str, machine: Machine) -> str:
+    with optimize(source, machine) as module:
+        return str(module)
+
+
+@uses_llvm
 def object_code(source: str, machine: Machine) -> bytes:
-    with lock, optimize(source, machine) as module:
+    with optimize(source, machine) as module:
         return bytes(_target_machine(machine).emit_object(module))
 
 
+@uses_llvm
 def assembly(source: str, machine: Machine) -> str:
-    with lock, optimize(source, machine) as module:
+    with optimize(source, machine) as module:
         return str(_target_machine(machine).emit_assembly(module))
-
-
-@cache
-def _jit() -> Any:
-    """JITLink keeps an object's sections together. The older linker maps each alone, and ends the process if
-    code lands more than a few GiB from its constants; it stays on Windows, where JITLink is less complete.
-    """
-    _target_machine(Machine(""))
-    jit = llvm.create_lljit_compiler(use_jit_link=os.name != "nt", suppress_errors=True)
-    jit._owned = True  # never disposed of: at exit, another thread may still be running its code
-    return jit
 
 
 def function_address(function: Any) -> int:
@@ -141,8 +180,38 @@ def _helpers() -> dict[str, int]:
     return {name: function_address(library[name]) for name in names if hasattr(library, name)}
 
 
-_names = itertools.count()
-_unused: list[Any] = []  # code to unload; a finaliser can run anywhere, even inside LLVM, so it only queues
+class _Linker:
+    """An instance of LLVM's JIT. It keeps a few kB for each library that it has ever loaded, until it is disposed of.
+
+    So each one loads a limited number, and is disposed of once they have all been unloaded.
+    """
+
+    CAPACITY = 64
+
+    def __init__(self) -> None:
+        _target_machine(Machine(""))
+        # JITLink keeps an object's sections together. The older linker maps each alone, and ends the process if
+        # code lands more than a few GiB from its constants; it stays on Windows, where JITLink is less complete.
+        self._jit = llvm.create_lljit_compiler(use_jit_link=os.name != "nt", suppress_errors=True)
+        self._jit._owned = True  # no finaliser disposes of it: at exit, another thread may still be running its code
+        self.attempts = self._loaded = 0
+
+    def load(self, builder: Any) -> Any:
+        self.attempts += 1
+        tracker = builder.link(self._jit, f"ggjit{self.attempts}")
+        self._loaded += 1
+        return tracker
+
+    def unload(self, tracker: Any) -> None:
+        tracker.close()
+        self._loaded -= 1
+        if not self._loaded and self.attempts >= self.CAPACITY:
+            self._jit._owned = False
+            self._jit.close()
+
+
+_linker: _Linker | None = None
+_unused: list[tuple[_Linker, Any]] = []  # code to unload; a finaliser can run even inside LLVM, so it only queues
 
 
 class Library:
@@ -151,21 +220,24 @@ class Library:
     An undefined symbol that is neither a helper, nor among `imports`, nor exported by one of `callees`, is an error.
     """
 
+    @uses_llvm
     def __init__(
         self, code: bytes, exports: Iterable[str], imports: Mapping[str, int], callees: Sequence[Library] = ()
     ) -> None:
+        global _linker
         self._callees = callees
         builder = llvm.JITLibraryBuilder().add_object_img(code)
         for name, address in ChainMap(dict(imports), _helpers(), *(each.addresses for each in callees)).items():
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        with lock:
-            while _unused:
-                _unused.pop().close()
-            try:
-                tracker = builder.link(_jit(), f"ggjit{next(_names)}")
-            except RuntimeError as error:
-                raise DeviceError(f"generated code could not be loaded: {error}") from error
+        while _unused:
+            _Linker.unload(*_unused.pop())
+        if _linker is None or _linker.attempts >= _Linker.CAPACITY:
+            _linker = _Linker()
+        try:
+            tracker = _linker.load(builder)
+        except RuntimeError as error:
+            raise DeviceError(f"generated code could not be loaded: {error}") from error
         self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
-        weakref.finalize(self, _unused.append, tracker).atexit = False
+        weakref.finalize(self, _unused.append, (_linker, tracker)).atexit = False

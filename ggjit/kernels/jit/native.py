@@ -129,8 +129,7 @@ class NativeFunction:
     def _compile(self, op: str, types: Sequence[Any]) -> _Compiled:
         if repr(types) not in self._compiled:
             try:
-                with llvm.lock:  # so that a fork waits for numba too
-                    self._compiled[repr(types)] = _compile(self._snapshot, types)
+                self._compiled[repr(types)] = _compile(self._snapshot, types)
             except Exception as error:
                 pairs = zip(self.function.arrays, types, strict=False)
                 arrays = ", ".join(f"{name}: {type.ndim}-d {type.dtype}" for name, type in pairs)
@@ -139,6 +138,7 @@ class NativeFunction:
         return self._compiled[repr(types)]
 
 
+@llvm.uses_llvm
 def _compile(snapshot: Snapshot, types: Sequence[Any]) -> _Compiled:
     import numba
 
@@ -242,13 +242,13 @@ def _addresses(library: ctypes.CDLL, names: Sequence[str]) -> dict[str, int]:
 
 
 @once
+@llvm.uses_llvm
 def _numba_runtime() -> dict[str, int]:
     from numba import _helperlib
     from numba.core.registry import cpu_target
     from numba.core.runtime import _nrt_python, rtsys
 
-    with llvm.lock:  # it compiles, and a fork must wait for that
-        rtsys.initialize(cpu_target.target_context)
+    rtsys.initialize(cpu_target.target_context)
     helpers = {f"numba_{name}": address for name, address in _helperlib.c_helpers.items()}
     return helpers | {f"NRT_{name}": address for name, address in _nrt_python.c_helpers.items()}
 
