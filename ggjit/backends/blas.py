@@ -24,6 +24,9 @@ from ggjit.threads import for_each
 _LEAST_FLOPS = 1 << 24  # the CPU is estimated to do so few in less time than this device takes to start
 _BAND = 256
 """Rows of the result for one thread at a time. It is fixed, so that the thread count changes no result."""
+_LONGEST_SUM, _LONGEST_PLAIN_SUM = 16_384, 512
+"""Terms that one call may add in float32. BLAS sums a large product in blocks, but a thin or small one term by term."""
+_SMALL = 2048  # results; OpenBLAS has kernels without blocks for up to a million multiplications
 
 _limiting = Lock()  # the library's thread count belongs to the whole process
 
@@ -39,6 +42,19 @@ def _with_a_dense_axis(x: Array) -> Array:
     """BLAS takes no other, and NumPy would fall back to a plain loop."""
     strides = x.strides[-2:]
     return x if x.itemsize in strides and min(strides) > 0 else np.ascontiguousarray(x)
+
+
+def _multiply(a: Array, b: Array, out: Array) -> None:
+    """Computes `a @ b`. A long float32 sum is made in pieces, which are added in float64."""
+    (rows, columns), inner = out.shape[-2:], a.shape[-1]
+    piece = _LONGEST_PLAIN_SUM if min(rows, columns) == 1 or rows * columns < _SMALL else _LONGEST_SUM
+    if inner <= piece or out.dtype == np.float64:
+        np.matmul(a, b, out=out)
+        return
+    total = np.zeros(out.shape)
+    for start in range(0, inner, piece):
+        total += np.matmul(a[..., start : start + piece], b[..., start : start + piece, :], out=out)
+    out[...] = total
 
 
 class BlasBackend(ReferenceBackend):
@@ -64,7 +80,7 @@ class BlasBackend(ReferenceBackend):
 
         def multiply(band: slice) -> None:
             with np.errstate(all="ignore"):
-                np.matmul(a[..., band, :], b, out=out[..., band, :])
+                _multiply(a[..., band, :], b, out[..., band, :])
 
         if not len(libraries := _threaded_libraries()):  # Accelerate, whose threads are the system's
             return multiply(slice(None))

@@ -15,8 +15,14 @@ from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.products.product import Product
 from ggjit.kernels.gpu.tuning import power_of_two
 from ggjit.kernels.gpu.values import Value, Variable
+from ggjit.kernels.registry import Support, no
 
 _HEIGHT, _WIDTH = 32, 64  # of a warp's share, which is 64 sums to a thread
+_LONGEST_SUM = 1 << 16  # no registers are left to sum in blocks, as the portable kernels do
+
+
+def has_short_sums(depth: Size) -> Support | bool:
+    return upper(depth) <= _LONGEST_SUM or no("the sums are too long for tensor cores")
 
 
 class Shape(NamedTuple):

@@ -13,6 +13,7 @@ from ggjit.kernels.cuda.staging import HALVES
 from ggjit.kernels.gpu.ir import F32, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
+from ggjit.kernels.gpu.products.outliers import Row, limit_for_float16, outlier_lists, set_aside
 from ggjit.kernels.gpu.products.product import Product
 from ggjit.kernels.gpu.tiles import load_padded
 from ggjit.kernels.gpu.tuning import power_of_two
@@ -36,31 +37,35 @@ def scale_and_inverse(exponent: Value) -> tuple[Value, Value]:
 
 
 def narrow_rows(k: KernelBuilder, out: Sequence[View], x: View) -> None:
-    (row,), (narrow, scales) = k.group, out
-    slices, exponent = k.size(narrow.shape[1] // HALVES), k.variable(U32)
-    for number in k.range(k.thread, slices, k.threads):
-        values = load_padded(x.row(row), number * HALVES, HALVES, HALVES)
-        exponent.value = exponent.value.at_least(largest_exponent(values))
-    scale, inverse = scale_and_inverse(k.reduce(exponent.value, Value.at_least))
-    for number in k.range(k.thread, slices, k.threads):
-        values = load_padded(x.row(row), number * HALVES, HALVES, HALVES)
-        narrow.at(row).store(number * HALVES, [value * inverse for value in values])
+    (row,), (narrow, scales, lists) = k.group, out
+    whole = Row(k, x.shape[-1], lambda start, count: load_padded(x.row(row), start, count, count))
+    rest = set_aside(whole, limit_for_float16(whole), lists.at(row))
+    scale, inverse = scale_and_inverse(rest.largest() & _EXPONENT)
+    for start, values in rest.runs(HALVES):
+        narrow.at(row).store(start, [value * inverse for value in values])
     with k.when(k.thread == 0):
         scales[row] = scale
 
 
 def narrowed(job: Product, selection: Selection) -> tuple[list[Launch], Tensor, list[Tensor]]:
-    """For many rows: the launch, the activations in the weights' dtype, and their scales. They may need neither."""
+    """For many rows: the launch, the activations in the weights' dtype, and their scales and outliers.
+
+    Activations that have that dtype already need only themselves.
+    """
     x, dtype, when = job.x, job.weights[0].dtype, job.when_many
     if x.dtype is dtype:
         return [], x, []
 
     def make() -> Launch:
         slices = ceil_div(job.depth, HALVES)
-        out = temporary((job.rows, slices * HALVES), dtype), temporary((job.rows,), FLOAT32)
+        out = (
+            temporary((job.rows, slices * HALVES), dtype),
+            temporary((job.rows,), FLOAT32),
+            outlier_lists(job.rows, job.depth),
+        )
         threads = min(max(power_of_two(upper(slices)), WARP), job.target.tuning.threads)
         return Launch(narrow_rows, out, x, grid=[job.rows], threads=threads, when=when)
 
     launch = selection.share((narrow_rows, id(x), dtype.name, str(when)), make)
-    narrow, scales = launch.writes
-    return [launch], narrow if same(narrow.shape[1], job.depth) else narrow[:, : job.depth], [scales]
+    narrow, *remainders = launch.writes
+    return [launch], narrow if same(narrow.shape[1], job.depth) else narrow[:, : job.depth], remainders

@@ -14,7 +14,7 @@ from ggjit.kernels.registry import YES, Generator, Match, Support, no, register_
 BACKENDS = ("webgpu", "cuda")
 
 _MAX_INDEX = 2**31 - 2**16  # indices are 32-bit, and a loop's last step may pass the end
-_SPARE_BINDINGS = 2  # for the status memory and a temporary
+_SPARE_BINDINGS = 2  # for the status memory and a temporary, or for three temporaries in place of an operand
 
 
 def has_subgroups(target: Target) -> Support | bool:

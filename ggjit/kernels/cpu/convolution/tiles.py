@@ -8,16 +8,18 @@ from math import prod
 from typing import NamedTuple
 
 from ggjit.graph.dims import Size, upper
+from ggjit.graph.dtypes import FLOAT64
 from ggjit.graph.layout import Layout
 from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.isa.generic import Tile
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
-from ggjit.kernels.cpu.memory import Lanes, View
+from ggjit.kernels.cpu.memory import Lanes, View, register_type
 from ggjit.kernels.jit.values import F32, Index, Value
 
 LINE = 64
 _UNROLLED, _UNROLLED_WHOLE = 4, 9  # steps in one turn of a long loop, and the most that need no loop
 _LONGEST_SUM = 512  # steps; equal terms all round one way, and twice as many could break the error bound
+_MOST_BLOCKS = 64  # of those, whose sums are added in float32; more are added in float64
 
 
 def tile_for(isa: Isa, filters: int) -> Tile:
@@ -93,6 +95,7 @@ def multiply_tile(k: KernelBuilder, sums: View, rows: Sequence[View], panel: Vie
     weights = panel.laid_out(Layout._dense((steps, width)))
     totals = [[k.variable(F32, 0, k.lanes) for _ in vectors] for _ in rows]
     in_blocks = steps > _LONGEST_SUM
+    running = k.scratch(FLOAT64, len(rows), width) if steps > _MOST_BLOCKS * _LONGEST_SUM else sums
 
     def accumulate(lines: Sequence[View], first_step: Index, start: Index, count: int) -> None:
         for place, size in ahead:
@@ -109,7 +112,8 @@ def multiply_tile(k: KernelBuilder, sums: View, rows: Sequence[View], panel: Vie
     def flush() -> None:
         for number, row in enumerate(totals):
             for lanes, total in zip(vectors, row, strict=True):
-                sums[number, lanes] = total.value + sums[number, lanes] if in_blocks else total.value
+                value = total.value.to(register_type(running.dtype))
+                running[number, lanes] = value + running[number, lanes] if in_blocks else value
                 total.value = 0
 
     def add_run(run: Value) -> None:
@@ -122,10 +126,12 @@ def multiply_tile(k: KernelBuilder, sums: View, rows: Sequence[View], panel: Vie
         accumulate(lines, run * inner, whole, inner - whole)
 
     for number, lanes in itertools.product(range(len(rows)), vectors) if in_blocks else ():
-        sums[number, lanes] = 0
+        running[number, lanes] = 0
     count, together = steps // max(1, inner), max(1, _LONGEST_SUM // max(1, inner))
     for first in k.range(0, max(1, count), together):
         for run in k.range(*((0, count) if count <= together else (first, (first + together).at_most(count)))):
             add_run(run)
         if inner <= _LONGEST_SUM or whole < inner:
             flush()
+    for number, lanes in itertools.product(range(len(rows)), vectors) if running is not sums else ():
+        sums[number, lanes] = running[number, lanes]

@@ -9,11 +9,13 @@ from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.cpu.ops.normalization import Norm
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic
+from ggjit.kernels.cpu.products.outliers import set_aside
 
 
 def records_shape(arithmetic: Arithmetic, batch: Shape, rows: Size, inner: Size) -> Shape:
+    """After its slices, a tile has room for more, which holds each row's list of outliers."""
     tiles, slices = ceil_div(rows, arithmetic.rows), ceil_div(inner, arithmetic.depth)
-    return (*batch, tiles, slices, arithmetic.rows, arithmetic.record_bytes)
+    return (*batch, tiles, slices + arithmetic.list_records(inner), arithmetic.rows, arithmetic.record_bytes)
 
 
 def encode_rows(
@@ -26,6 +28,9 @@ def encode_rows(
         source = x.at(*index).row(row)
         read = source.__getitem__ if norm is None else norm.apply(k, source, parameters)
         tile, place = divmod(row, arithmetic.rows)
+        if room := arithmetic.list_records(inner):
+            lists = out.at(*index, tile, k.size(inner // arithmetic.depth)).pointer
+            read = set_aside(k, lists.offset(place * room * arithmetic.record_bytes), read, inner)
         for lanes in k.vector_range(inner, arithmetic.depth):
             number, _ = divmod(k.index(lanes.start), arithmetic.depth)
             arithmetic.encode(out.at(*index, tile, number, place).pointer, lanes.keep(read(lanes), 0))

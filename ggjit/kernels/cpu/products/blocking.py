@@ -23,6 +23,7 @@ _ROW_BLOCK_BYTES = 192 << 10  # of a 512 KiB L2
 _FEWEST_TILES = 15  # to share the staging of a panel well
 _FEWEST_STAGED = 15  # rows; on Zen 3, streaming is up to twice as fast for 4, and level at 14
 _MOST_ROWS, _GROUP_COLUMNS = 256, 128  # which bound the results in scratch
+LONGEST_SUM = 16_384  # terms in float32; at most 256 stretches, whose equal sums can all round one way
 
 
 class Product(NamedTuple):
@@ -70,6 +71,12 @@ class Product(NamedTuple):
             needed += [rows] if max(left) >= rows else []
             left = {count % rows for count in left}
         return tuple(needed)
+
+    @property
+    def float64_sums(self) -> int:
+        """How many results of a unit are kept in float64, as their sums are long: all of them, or none."""
+        tiles, panels = self.unit
+        return tiles * self.arithmetic.rows * panels * self.panels.width * (upper(self.inner) > LONGEST_SUM)
 
     @property
     def epilogue_lanes(self) -> int:

@@ -62,10 +62,10 @@ class _Slice(NamedTuple):
     def halves(self, kind: int) -> Value:
         return self.block.offset(kind * self.panels.isa.lanes, I16)
 
-    def subs(self, kind: int, group: int) -> Value:
+    def subs(self, kind: int, group: Index) -> Value:
         return self.part.offset((kind * self.panels.groups + group) * self.panels.isa.lanes)
 
-    def words(self, word: int) -> Value:
+    def words(self, word: Index) -> Value:
         return self.part.offset((self.panels.sub_bytes + 4 * word) * self.panels.isa.lanes)
 
 
@@ -103,7 +103,7 @@ class CodePanels(Panels):
         block = strip.offset(number * self.format.parts * self.slice_bytes)
         return _Slice(self, block, block.offset(2 * self._kinds * self.isa.lanes + part * self._part_bytes))
 
-    def factors(self, strip: Value, index: Index, group: int) -> Iterator[Value]:
+    def factors(self, strip: Value, index: Index, group: Index) -> Iterator[Value]:
         """One group's scales in float32, and then its minima if it has any."""
         fields, lanes = self._slice(strip, index), self.isa.lanes
         for kind in range(self._kinds):
@@ -123,11 +123,27 @@ class CodePanels(Panels):
 
     def floats(self, k: KernelBuilder, strip: Value, index: Index) -> Iterator[Value]:
         for group in range(self.groups):
-            scale, *minimum = self.factors(strip, index, group)
+            factors = list(self.factors(strip, index, group))
             for quad in self.quads(strip, index, group):
                 for shift in (0, 8, 16, 24):
-                    values = ((quad >> shift & 0xFF) - self.format.zero).to(F32) * scale
-                    yield values + minimum[0] if minimum else values
+                    yield self._values(quad >> shift, *factors)
+
+    def floats_at(self, k: KernelBuilder, strip: Value, step: Value) -> Value:
+        """The exact values at one step along the inner axis, which is known only at run time."""
+        index, place = divmod(step, PART)
+        fields, (quad, byte), table = self._slice(strip, index), divmod(place.to(I32), 4), self.format.table
+        codes, by_quad = k.constant(I32, 0, k.lanes), (_pieces(self.format.bits, each) for each in range(PART // 4))
+        for pieces in itertools.zip_longest(*by_quad, fillvalue=_Piece(0, 0, 0, 0)):
+            columns = zip(*pieces, strict=True)
+            word, start, position, bits = (k.table(I8, column).offset(quad).load(I8).to(I32) for column in columns)
+            codes |= (fields.words(word).load(I32, k.lanes) >> 8 * byte + start & (1 << bits) - 1) << position
+        codes = self.isa.look_up(table, codes.bitcast(I8)).bitcast(I32) if table else codes
+        return self._values(codes, *self.factors(strip, index, place / self.format.group))
+
+    def _values(self, codes: Value, scale: Value, minimum: Value | None = None) -> Value:
+        """The weight that the lowest byte of each lane stands for."""
+        values = ((codes & 0xFF) - self.format.zero).to(F32) * scale
+        return values if minimum is None else values + minimum
 
     def fill(self, k: KernelBuilder, strip: Value, weights: View, first_row: Value) -> None:
         (rows, inner), parts = weights.shape, self.format.parts

@@ -43,7 +43,8 @@ def multiply(
         first_panel, panels = k.span(column_block, group, job.panel_count)
         own_records = _batch_member(records, job.batch, index, 4).at(row_block * tiles).pointer
         stream = k.size(job.panels.stream_bytes(job.columns, job.inner))
-        sizes = [k.index(size) for size in (rows, panels, k.size(job.slices), job.stretch, stream, width)]
+        slices = k.size(job.slices), job.arithmetic.list_records(job.inner)
+        sizes = [k.index(size) for size in (rows, panels, *slices, job.stretch, stream, width)]
         for which, each in enumerate(weights):
             start = _batch_member(each, job.batch, index, 2).pointer
             own_weights = start.offset(first_panel * k.size(job.panels.strip_bytes(job.inner)))

@@ -13,14 +13,17 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ggjit.graph.dtypes import BYTES
+from ggjit.graph.dtypes import BYTES, FLOAT64
 from ggjit.kernels.cpu.dots import Step
 from ggjit.kernels.cpu.kernel import KernelBuilder
-from ggjit.kernels.cpu.products.arithmetic import Arithmetic, Cell
-from ggjit.kernels.cpu.products.blocking import Product, longest_stretch, whole_tiles
+from ggjit.kernels.cpu.memory import Lanes
+from ggjit.kernels.cpu.products.arithmetic import Arithmetic, Cell, IntegerArithmetic
+from ggjit.kernels.cpu.products.blocking import LONGEST_SUM, Product, longest_stretch, whole_tiles
+from ggjit.kernels.cpu.products.code_panels import CodePanels
+from ggjit.kernels.cpu.products.outliers import listed
 from ggjit.kernels.cpu.products.panels import Panels
 from ggjit.kernels.cpu.routines import Routine
-from ggjit.kernels.jit.values import F32, I64, POINTER, Index, Value
+from ggjit.kernels.jit.values import F32, F64, I64, POINTER, Index, Value
 
 _PREFETCH_BYTES = 1024  # in each stream; on Zen 3, 512 and 2,048 are a few percent slower, and none up to 10%
 _LINE = 64
@@ -28,8 +31,8 @@ _FEW_TILES = 4
 
 
 def unit_routine(job: Product) -> Routine:
-    options = job.arithmetic, job.panels, job.has_whole_tiles, job.streamed_rows
-    return Routine(multiply_unit, options, [POINTER] * 3 + [I64] * 6)
+    options = job.arithmetic, job.panels, job.has_whole_tiles, job.streamed_rows, job.float64_sums
+    return Routine(multiply_unit, options, [POINTER] * 3 + [I64] * 7)
 
 
 def multiply_unit(k: KernelBuilder, *arguments: Any) -> None:
@@ -53,6 +56,7 @@ class _Unit(NamedTuple):
     panels: Panels
     has_whole_tiles: bool
     streamed_rows: tuple[int, ...]
+    float64_sums: int
 
     sums: Value
     records: Value
@@ -61,19 +65,65 @@ class _Unit(NamedTuple):
     rows: Value
     panel_count: Value
     slices: Value
+    list_records: Value
     stretch: Value
     stream_bytes: Value
     width: Value
     """Of a row of `sums`."""
 
     def run(self) -> None:
-        k, arithmetic, strips = self.k, self.arithmetic, self.panels.strips
+        if self.float64_sums:
+            self._multiply_in_blocks()
+        else:
+            self._multiply(0, self.slices)
+        if isinstance(self.arithmetic, IntegerArithmetic):
+            self._add_outliers()
+
+    def _cells(self) -> Iterator[tuple[Lanes, Cell]]:
+        k = self.k
         for index in k.range(0, self.rows * self.width, k.lanes):
-            self.sums.offset(index, F32).store(k.constant(F32, 0, k.lanes))
+            yield Lanes(index, k.lanes), Cell(self.sums.offset(index, F32), k.lanes)
+
+    def _multiply_in_blocks(self) -> None:
+        """Sums each block of the inner axis in float32, and the blocks in float64."""
+        totals, block = self.k.scratch(FLOAT64, self.float64_sums), LONGEST_SUM // self.panels.depth
+        for lanes, _ in self._cells():
+            totals[lanes] = 0
+        for first in self.k.range(0, self.slices, block):
+            self._multiply(first, (first + block).at_most(self.slices))
+            for lanes, cell in self._cells():
+                totals[lanes] += cell.value.to(F64)
+        for lanes, cell in self._cells():
+            cell.value = totals[lanes].to(F32)
+
+    def _add_outliers(self) -> None:
+        """Adds the products of the activations that were set aside when their rows were rounded."""
+        k, panels = self.k, self.panels
+        assert isinstance(panels, CodePanels)
+        for row in k.range(self.rows):
+            tile, place = divmod(row, self.arithmetic.rows)
+            for step, value in listed(k, self._record(tile, self.slices, place * self.list_records)):
+                for panel in k.range(self.panel_count):
+                    start = self.weights.offset(panel * self.slices * panels.slice_bytes)
+                    for strip in k.range(panels.strips):
+                        column = (panel * panels.strips + strip) * k.lanes
+                        cell = Cell(self.sums.offset(row * self.width + column, F32), k.lanes)
+                        weights = panels.floats_at(k, start.offset(strip * self.stream_bytes), step)
+                        cell.value = weights.fma(value, cell.value)
+
+    def _record(self, tile: Value, index: Value, row: Index) -> Value:
+        number = (tile * (self.slices + self.list_records) + index) * self.arithmetic.rows + row
+        return self.records.offset(number * self.arithmetic.record_bytes)
+
+    def _multiply(self, first: Index, last: Value) -> None:
+        """Sets `sums` to the product over the slices from `first` up to `last`."""
+        k, arithmetic, strips = self.k, self.arithmetic, self.panels.strips
+        for _, cell in self._cells():
+            cell.value = k.constant(F32, 0, k.lanes)
         tiles = whole_tiles(arithmetic, self.panels, self.rows)
         if self.has_whole_tiles:
             with k.when(tiles > 0):
-                for span in self._spans():
+                for span in self._spans(first, last):
                     for strip in k.range(0, self.panel_count * strips, arithmetic.strips):
                         self._whole_tiles(tiles, _Stretch(strip, arithmetic.strips, *span))
         for panel in k.range(self.panel_count):
@@ -82,18 +132,18 @@ class _Unit(NamedTuple):
                 stop = top + (self.rows - top & -rows)
                 for row in k.range(top, stop, rows):
                     places = [divmod(row + number, arithmetic.rows) for number in range(rows)]
-                    for stretch in self._across(panel, strips if rows <= 2 else arithmetic.strips):
+                    for stretch in self._across(panel, strips if rows <= 2 else arithmetic.strips, first, last):
                         self._tile(row, places, stretch, self._streamed)
                 top = stop
 
-    def _spans(self) -> Iterator[tuple[Value, Value]]:
-        for first in self.k.range(0, self.slices, self.stretch):
-            yield first, (self.slices - first).at_most(self.stretch)
+    def _spans(self, first: Index, last: Value) -> Iterator[tuple[Value, Value]]:
+        for start in self.k.range(first, last, self.stretch):
+            yield start, (last - start).at_most(self.stretch)
 
-    def _across(self, panel: Value, strips: int) -> Iterator[_Stretch]:
+    def _across(self, panel: Value, strips: int, first: Index, last: Value) -> Iterator[_Stretch]:
         """The stretches of one panel, with so many strips at a time. Each is a stream, and needs its own totals."""
         for strip in self.k.range(0, self.panels.strips, strips):
-            for span in self._spans():
+            for span in self._spans(first, last):
                 yield _Stretch(panel * self.panels.strips + strip, strips, *span)
 
     def _addresses(self, stretch: _Stretch, slices: Index = 0) -> list[Value]:
@@ -167,8 +217,7 @@ class _Unit(NamedTuple):
         cells = [[Cell(row.offset(strip * k.lanes, F32), k.lanes) for strip in range(stretch.strips)] for row in rows]
         with arithmetic.totals(k, cells) as totals:
             for index in k.range(stretch.length):
-                numbers = ((tile * self.slices + stretch.first + index) * arithmetic.rows + row for tile, row in places)
-                records = [self.records.offset(number * arithmetic.record_bytes) for number in numbers]
+                records = [self._record(tile, stretch.first + index, row) for tile, row in places]
                 for left in range(0, stretch.strips, arithmetic.strips):
                     part = stretch._replace(strip=stretch.strip + left, strips=arithmetic.strips)
                     own_totals = [row[left : left + arithmetic.strips] for row in totals]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ggjit.graph.dims import product, same, upper
 from ggjit.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.cuda.fragments import Shape, Sums, accumulate, fragment
+from ggjit.kernels.cuda.fragments import Shape, Sums, accumulate, fragment, has_short_sums
 from ggjit.kernels.cuda.instructions import SLICE, Tile, keep_resident, pipelined
 from ggjit.kernels.cuda.library import Gemm, Matrix
 from ggjit.kernels.cuda.narrowing import narrowed
@@ -18,6 +18,7 @@ from ggjit.kernels.gpu import expressions
 from ggjit.kernels.gpu.epilogues import Epilogue, sources
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch, reachable
+from ggjit.kernels.gpu.products.outliers import with_outliers
 from ggjit.kernels.gpu.products.product import Product, element_at, products_where
 from ggjit.kernels.gpu.products.streamed import matvec, streamed
 from ggjit.kernels.gpu.values import Index, Value
@@ -32,8 +33,14 @@ _LEAST_FLOPS = 1 << 24
 _LONGEST_SUM = 16_384  # in float32, which cuBLAS does not promise to sum in blocks
 
 
-def _scaled(values: Sequence[Value], scales: Sequence[View], row: Value) -> Sequence[Value]:
-    return [value * scales[0][row] for value in values] if scales else values
+def _restored(
+    sums: Sequence[Value], remainders: Sequence[View], matrices: Sequence[View], row: Value, column: Value
+) -> Sequence[Value]:
+    """Applies the row's scale and adds its outliers, if the activations were narrowed."""
+    if not remainders:
+        return sums
+    scales, lists = remainders
+    return with_outliers([each * scales[row] for each in sums], lists, row, matrices, column)
 
 
 def matmul_mma(
@@ -46,7 +53,7 @@ def matmul_mma(
     shape: Shape,
 ) -> None:
     keep_resident(k, 2)
-    (batch, across, down), (x, *scales), (columns, depth) = k.group, activations, matrices[0].shape
+    (batch, across, down), (x, *remainders), (columns, depth) = k.group, activations, matrices[0].shape
     corner, element = (down * shape.height, across * shape.width), "f16" if x.dtype is FLOAT16 else "bf16"
     operands = [(x, corner[0], shape.height), *((matrix, corner[1], shape.width) for matrix in matrices)]
     rows = sum(count for _, _, count in operands)  # a buffer has the activations, and under them the weights
@@ -67,7 +74,9 @@ def matmul_mma(
             for (eighth, right), (half, left) in itertools.product(enumerate(rights), enumerate(lefts)):
                 accumulate(element, left, right, fragment(sums.cells, half, eighth))
     for row, column, values in sums.drain(corner, (x.rows, columns)):
-        epilogue.write(out, leaves, element_at(batch, 0, row, column), _scaled(values, scales, row))
+        epilogue.write(
+            out, leaves, element_at(batch, 0, row, column), _restored(values, remainders, matrices, row, column)
+        )
 
 
 def finish_product(
@@ -79,10 +88,10 @@ def finish_product(
     leaves: Sequence[View],
 ) -> None:
     """The epilogue, on sums that cuBLAS has left in memory."""
-    (batch, group), (sums, scales) = k.group, given
+    (batch, group), (sums, remainders) = k.group, given
     k.return_if((index := group * k.threads + k.thread) >= k.size(product(sums[0].shape)))
     row, column = k.unravel(index, sums[0].shape)
-    values = _scaled([each[row, column] for each in sums], scales, row)
+    values = _restored([each[row, column] for each in sums], remainders, matrices, row, column)
     epilogue.write(out, leaves, element_at(batch, 0, row, column), values)
 
 
@@ -97,7 +106,7 @@ def _takes_narrow_weights(job: Product) -> Support | bool:
         return no("the weights do not have 16 bits")
     if job.x.dtype is not dtype and job.target.exact:
         return no('precision="exact" forbids rounding the activations')
-    return needs(80 if dtype is BFLOAT16 else 75)(job.target)
+    return has_short_sums(job.depth) and needs(80 if dtype is BFLOAT16 else 75)(job.target)
 
 
 def _suits_tensor_cores(match: Match) -> Support | bool:
@@ -117,8 +126,8 @@ def _suits_tensor_cores(match: Match) -> Support | bool:
 )
 def product_mma(match: Match, selection: Selection) -> list[Launch]:
     job = Product(match)
-    first, x, scales = narrowed(job, selection)
-    return reachable(*first, streamed(job, matvec, job.x), Shape.of(job).launch(job, matmul_mma, [x, *scales]))
+    first, x, remainders = narrowed(job, selection)
+    return reachable(*first, streamed(job, matvec, job.x), Shape.of(job).launch(job, matmul_mma, [x, *remainders]))
 
 
 def _is_large(node: Tensor) -> Support | bool:
@@ -150,14 +159,14 @@ def _suits_cublas(match: Match) -> Support | bool:
 )
 def cublas(match: Match, selection: Selection) -> list[Launch]:
     job = Product(match)
-    first, x, scales = narrowed(job, selection)
+    first, x, remainders = narrowed(job, selection)
 
     def gemm(out: Tensor, weights: Tensor) -> Gemm:
         return Gemm(out, x, weights, rows=job.rows, when=job.when_many)
 
-    if len(match.nodes) == 1 and not scales:
+    if len(match.nodes) == 1 and not remainders:
         return reachable(streamed(job, matvec, job.x), gemm(job.out, job.weights[0]))
     sums, threads = [temporary((job.rows, job.columns), FLOAT32) for _ in job.weights], job.target.tuning.threads
     grid = [ceil_div(job.rows * job.columns, threads)]
-    last = job.launch(finish_product, (sums, scales), grid=grid, threads=threads, when=job.when_many)
+    last = job.launch(finish_product, (sums, remainders), grid=grid, threads=threads, when=job.when_many)
     return reachable(*first, streamed(job, matvec, job.x), *map(gemm, sums, job.weights), last)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ggjit.graph.dims import upper
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu.weights import format_of
-from ggjit.kernels.cuda.fragments import Shape, Sums, fragment
+from ggjit.kernels.cuda.fragments import Shape, Sums, fragment, has_short_sums
 from ggjit.kernels.cuda.instructions import (
     SLICE,
     WARP,
@@ -27,6 +27,7 @@ from ggjit.kernels.gpu.epilogues import Epilogue, sources
 from ggjit.kernels.gpu.ir import F32, I32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch, reachable
+from ggjit.kernels.gpu.products.outliers import with_outliers
 from ggjit.kernels.gpu.products.product import Product, element_at, products_where
 from ggjit.kernels.gpu.products.rounding import FACTORS, WORDS, Rounded, rounding
 from ggjit.kernels.gpu.products.streamed import Team, own_totals
@@ -79,6 +80,7 @@ def matvec_dp4a(
 
     mine = own_totals(k, sums, Team(WARP, share))
     with k.when((lane < share) & (first + lane < k.size(columns))):
+        mine = with_outliers(mine, rounded[2], row, weights, first + lane)
         epilogue.write(out, leaves, element_at(batch, 0, row, first + lane), mine)
 
 
@@ -86,7 +88,7 @@ class _Activations:
     """For each row of a tile:  | the codes of each part | the factors of each part |"""
 
     def __init__(self, k: KernelBuilder, rounded: Sequence[View], height: int) -> None:
-        self._k, self._rounded, self._height = k, rounded, height
+        self._k, self._rounded, self._height = k, rounded[:2], height
         self.tile = Tile(k, height, _TILE_PARTS * (WORDS + FACTORS))
 
     def fetch(self, first_row: Value, first_part: Value) -> None:
@@ -186,6 +188,7 @@ def matmul_mma_int8(
                 _add_part(k, sums, activations, weights, part)
         k.barrier()
     for row, column, values in sums.drain(corner, (rows, matrices[0].shape[0])):
+        values = with_outliers(values, rounded[2], row, matrices, column)
         epilogue.write(out, leaves, element_at(batch, 0, row, column), values)
 
 
@@ -193,7 +196,9 @@ def _has_codes(node: Tensor) -> Support | bool:
     weights, depth = node.inputs[1], node.inputs[0].shape[-1]
     if not weights.dtype.is_quantized:
         return no("the weights are not quantised")
-    return decodable(weights) if isinstance(depth, int) and depth else no("the inner size is not a fixed, positive one")
+    if not isinstance(depth, int) or not depth:
+        return no("the inner size is not a fixed, positive one")
+    return has_short_sums(depth) and decodable(weights)
 
 
 def _may_round(target: Target) -> Support | bool:

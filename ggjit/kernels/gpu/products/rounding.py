@@ -4,7 +4,7 @@ Each part of 32 activations has eight words of signed bytes in `codes`, and four
 
     | scale | sum of the part | sum of its first half | sum of its second half |
 
-The sums are of the rounded values, and serve the formats that have minima.
+The sums are of the rounded values, and serve the formats that have minima. A row's outliers are listed apart.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from ggjit.kernels.gpu.blocks import PART, Piece
 from ggjit.kernels.gpu.ir import F32, I32, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.launch import Launch
+from ggjit.kernels.gpu.products.outliers import LEAST_PEAK, Row, limit_for_8_bits, magnitude, outlier_lists, set_aside
 from ggjit.kernels.gpu.products.product import PRODUCTS, Product
 from ggjit.kernels.gpu.tuning import power_of_two
 from ggjit.kernels.gpu.values import Index, Value
@@ -29,8 +30,6 @@ from ggjit.kernels.selection import Selection
 from ggjit.kernels.temporary import temporary
 
 WORDS, FACTORS = PART // 4, 4
-
-_LEAST_PEAK = 0x04000000  # the bits of 2⁻¹¹⁹, above which neither the scale nor its inverse leaves float32's range
 
 
 class Rounded(NamedTuple):
@@ -41,7 +40,7 @@ class Rounded(NamedTuple):
 
     @classmethod
     def read(cls, activations: Sequence[View], row: Index, part: Index) -> Rounded:
-        codes, factors = (view.at(row, part) for view in activations)
+        codes, factors = (view.at(row, part) for view in activations[:2])
         return cls([word.to(U32) for word in codes.load(0, WORDS)], factors.load(0, FACTORS))
 
     def add_dot(self, total: Value, weights: Piece) -> Value:
@@ -59,7 +58,7 @@ class Rounded(NamedTuple):
 
 def _rounded(values: Sequence[Value]) -> Rounded:
     # As integers, so that a NaN wins and reaches the scale.
-    peak = reduce(Value.at_least, (value.bitcast(U32) & 0x7FFFFFFF for value in values)).at_least(_LEAST_PEAK)
+    peak = reduce(Value.at_least, map(magnitude, values)).at_least(LEAST_PEAK)
     scale, inverse = peak.bitcast(F32) / 127, 127 / peak.bitcast(F32)
     numbers = [(value * inverse).apply("round").to(I32) for value in values]
     fields = [(number.to(U32) & 0xFF) << index % 4 * 8 for index, number in enumerate(numbers)]
@@ -77,21 +76,28 @@ def round_rows(k: KernelBuilder, out: Sequence[View], x: View, eps: float | None
         for index in k.range(k.thread * 4, size, k.threads * 4):
             squares.value += reduce(operator.add, (value * value for value in source.load(index, 4)))
         scale = (k.reduce(squares.value) / size.to(F32) + eps).apply("rsqrt")
-    for part in k.spread(k.size(x.shape[-1] // PART)):
-        values = source.load(part * PART, PART)
+
+    def load(start: Value, count: int) -> list[Value]:
+        values = source.load(start, count)
         if scale is not None:
             values = [value * scale for value in values]
         for gain in gains:
-            values = list(map(operator.mul, values, gain.broadcast_to(source.shape).load(part * PART, PART)))
-        codes, factors = _rounded(values)
+            values = list(map(operator.mul, values, gain.broadcast_to(source.shape).load(start, count)))
+        return values
+
+    whole = Row(k, x.shape[-1], load)
+    rest = set_aside(whole, limit_for_8_bits(whole), out[2].at(row))
+    for part in k.spread(k.size(x.shape[-1] // PART)):
+        codes, factors = _rounded(rest.load(part * PART, PART))
         out[0].at(row, part).store(0, [word.to(I32) for word in codes])
         out[1].at(row, part).store(0, factors)
 
 
 def rounding(job: Product, selection: Selection, when: Size = 1) -> Launch:
-    """The launch that writes a product's codes and factors, each (rows, parts, ...). Products of one input share it.
+    """The launch that writes a product's codes and factors, each (rows, parts, ...), and its lists of outliers.
 
-    If it takes over the norm that makes the input, it runs at every size, and the input never reaches memory.
+    Products of one input share it. If it takes over the norm that makes the input, it runs at every size, and the
+    input never reaches memory.
     """
     x, kernel = job.x, selection.winner(job.node)
 
@@ -103,7 +109,8 @@ def rounding(job: Product, selection: Selection, when: Size = 1) -> Launch:
 
     def launch(source: Tensor, eps: float | None, gains: Sequence[Tensor], when: Size) -> Launch:
         parts = job.depth // PART
-        out = temporary((job.rows, parts, WORDS), INT32), temporary((job.rows, parts, FACTORS), FLOAT32)
+        codes, factors = temporary((job.rows, parts, WORDS), INT32), temporary((job.rows, parts, FACTORS), FLOAT32)
+        out = codes, factors, outlier_lists(job.rows, job.depth)
         threads = min(max(power_of_two(upper(parts)), 32), job.target.tuning.threads)
         covers = [] if eps is None else [x]
         return Launch(round_rows, out, source, eps, gains, grid=[job.rows], threads=threads, when=when, covers=covers)

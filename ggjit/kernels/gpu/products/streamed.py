@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from ggjit.graph.dims import upper
@@ -14,6 +12,7 @@ from ggjit.kernels.gpu.blocks import PART, Piece, read_piece
 from ggjit.kernels.gpu.epilogues import Epilogue
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
+from ggjit.kernels.gpu.products.outliers import with_outliers
 from ggjit.kernels.gpu.products.product import Product, element_at
 from ggjit.kernels.gpu.products.rounding import Rounded
 from ggjit.kernels.gpu.tiles import add_product, clamped, load_padded, summing
@@ -44,7 +43,13 @@ def own_totals(k: KernelBuilder, sums: Sequence[Variable], team: Team) -> list[V
 
 
 def _stream(
-    k: KernelBuilder, out: View, weights: Sequence[View], epilogue: Epilogue, leaves: Sequence[View], team: Team
+    k: KernelBuilder,
+    out: View,
+    weights: Sequence[View],
+    epilogue: Epilogue,
+    leaves: Sequence[View],
+    team: Team,
+    outliers: View | None = None,
 ) -> Iterator[tuple[Value, list[tuple[Variable, View]]]]:
     """Yields where a thread's next run starts, and each sum with its row of weights; then stores the results."""
     (batch, group, row), (*outer, columns, depth) = k.group, weights[0].shape
@@ -58,6 +63,8 @@ def _stream(
         yield start, list(zip(sums, rows, strict=True))
     mine = own_totals(k, sums, team)
     with k.when((lane < team.columns) & (first + lane < k.size(columns))):
+        if outliers is not None:
+            mine = with_outliers(mine, outliers, row, weights, first + lane)
         epilogue.write(out, leaves, element_at(batch, len(outer), row, first + lane), mine)
 
 
@@ -69,11 +76,11 @@ def _dot(a: Sequence[Value], b: Sequence[Value]) -> Value:
 
 
 def _add_dot(total: Value, weights: Piece, values: Sequence[Value]) -> Value:
+    if weights.minima:  # added apart, they would leave a trace of a large value whose weight is zero
+        return total + _dot(weights.values(), values)
     for group, words in enumerate(weights.groups()):
         own = values[4 * words.start : 4 * words.stop]
         total = _dot(weights.numbers(words), own).fma(weights.scales[group], total)
-        if weights.minima:
-            total = reduce(operator.add, own).fma(weights.minima[group], total)
     return total
 
 
@@ -106,7 +113,7 @@ def matvec_int8(
     leaves: Sequence[View],
     team: Team,
 ) -> None:
-    for start, pairs in _stream(k, out, weights, epilogue, leaves, team):
+    for start, pairs in _stream(k, out, weights, epilogue, leaves, team, rounded[2]):
         activations = Rounded.read(rounded, k.group[-1], start // PART)
         for total, source in pairs:
             total.value = activations.add_dot(total.value, read_piece(source, start))

@@ -12,6 +12,7 @@ from ggjit.kernels.gpu.epilogues import Epilogue
 from ggjit.kernels.gpu.ir import F32, U32, Type
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
+from ggjit.kernels.gpu.products.outliers import with_outliers
 from ggjit.kernels.gpu.products.product import Product, element_at
 from ggjit.kernels.gpu.products.rounding import FACTORS, WORDS, Rounded
 from ggjit.kernels.gpu.tiles import Sums, Tile, clamped, deepest, summing, tile_type
@@ -82,7 +83,7 @@ def matmul_int8(
     def piece(codes: list[Value], floats: list[Value]) -> Piece:
         return Piece(codes, floats[:groups], floats[groups : 2 * groups] if described.has_minimum else [])
 
-    for first in k.range(0, k.size(inner // PART), parts):
+    for first in summing(k, sums.all, 0, inner // PART, parts, terms=parts):
         for row, part in (divmod(index, parts) for index in k.spread(tiling.height * parts)):
             source = clamped(k, corner[0] + row, rows, tiling.height)
             left.write(row, part, *Rounded.read(rounded, source, first + part))
@@ -100,6 +101,7 @@ def matmul_int8(
                     cell.value = activations.add_dot(cell.value, each)
         k.barrier()
     for row, column, values in sums.drain(corner, (rows, columns)):
+        values = with_outliers(values, rounded[2], row, weights, column)
         epilogue.write(out, leaves, element_at(batch, 0, row, column), values)
 
 
