@@ -18,6 +18,7 @@ from ggjit.errors import ArgumentError, FormatError, NotFoundError
 Messages: TypeAlias = Sequence[Mapping[str, str]]
 
 MAX_SECONDS = 2.0  # published templates take a few milliseconds
+_SECONDS_A_MESSAGE = 0.01  # more, as some look through the whole conversation at each message
 
 _idle: list[subprocess.Popen[bytes]] = []  # a thread takes a worker out while it uses it, so there is no lock
 
@@ -32,13 +33,14 @@ class ChatTemplate:
     def render(self, messages: Messages) -> str:
         """The conversation so far, and then whatever opens the assistant's turn."""
         variables = {**self._variables, "messages": plain_messages(messages)}
-        match _ask({"source": self._source, "variables": variables, "seconds": MAX_SECONDS}):
+        seconds = MAX_SECONDS + _SECONDS_A_MESSAGE * len(messages)
+        match _ask({"source": self._source, "variables": variables, "seconds": seconds}):
             case {"text": str(text)}:
                 return text
             case {"refusal": reason}:
                 raise ArgumentError(f"the model's chat template refuses this conversation: {reason}")
             case answer:
-                cause = answer.get("failure", f"it crashed, or computed for more than {MAX_SECONDS:g} s")
+                cause = answer.get("failure", f"it crashed, or computed for more than {seconds:.1f} s")
                 raise FormatError(f"{self._origin}: the chat template failed: {cause}")
 
 
