@@ -99,10 +99,11 @@ def main() -> None:
     arguments = parser.parse_args()
     device = gg.device(arguments.device)
     print(f"{device.name}: {device.description}")
-    if not device.automatic:
+    is_software = device.connection.adapter.kind == "software"
+    if is_software:
         print("This adapter is software: its speeds are no figures for a GPU.")
     tokens(device, arguments.model)
-    kernels(device, arguments.width or (4096 if device.automatic else 256))
+    kernels(device, arguments.width or (256 if is_software else 4096))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ class BackendRegistration(discovery.Registration):
         super().__init__(lambda: _backends.__delitem__(name))
         self.name, self.reason = name, ""
         self._list_devices = list_devices
-        self._is_promising: Callable[[], bool] | None = None
+        self.is_automatic = True
         self._is_builtin = _is_builtin(list_devices)
         self._devices: list[Device] | None = None
         self._lock = Lock()
@@ -82,15 +82,12 @@ def register_backend(name: str, list_devices: Callable[[], Iterable[Device]]) ->
     return _backends[name]
 
 
-def register_costly_backend(
-    name: str, list_devices: Callable[[], Iterable[Device]], is_promising: Callable[[], bool]
-) -> None:
-    """For a built-in backend whose devices, named "name:N", take a while to list.
+def register_unverified_backend(name: str, list_devices: Callable[[], Iterable[Device]]) -> None:
+    """For a built-in backend that has never passed on real hardware.
 
-    A plan that does not name one has them listed only if `is_promising()`, a quick look, finds that some may be
-    `automatic`.
+    Its devices, named "name:N", are not `automatic`, so a plan that names none of them does not even list them.
     """
-    register_backend(name, list_devices)._is_promising = is_promising
+    register_backend(name, list_devices).is_automatic = False
 
 
 def _load() -> None:
@@ -98,13 +95,13 @@ def _load() -> None:
     discovery.load_plugins()
 
 
-def _survey(is_worth_listing: Callable[[BackendRegistration], bool] | None = None) -> _Survey:
-    """The costly backends are asked only if they are worth it, and by default all are."""
+def _survey(only_for: str | None = None) -> _Survey:
+    """With `only_for`, an unverified backend is asked only if it has that name."""
     _load()
     found: dict[str, Device] = {}
     reasons = {}
     for backend in list(_backends.values()):
-        if backend._is_promising and is_worth_listing and not is_worth_listing(backend):
+        if not backend.is_automatic and only_for not in (None, backend.name):
             continue
         for each in backend.devices():
             if found.setdefault(each.name, each) is not each:
@@ -121,7 +118,7 @@ def devices() -> list[Device]:
 
 def automatic_devices() -> list[Device]:
     """The devices for a plan that names none, best first."""
-    found, _ = _survey(lambda backend: bool(backend._is_promising and backend._is_promising()))
+    found, _ = _survey(only_for="")
     return [each for each in found if each.automatic]
 
 
@@ -157,7 +154,7 @@ def device(name_or_index: str | int | Device | None = None, *, type: str | None 
 
 def _named(text: str) -> list[Device]:
     name, *options = str(text).split(",")
-    listed, _ = _survey(lambda backend: name.partition(":")[0] == backend.name)
+    listed, _ = _survey(only_for=name.partition(":")[0])
     if exact := [each for each in listed if each.name == text]:
         return exact
     pairs = (option.partition("=") for option in options)

@@ -1,8 +1,10 @@
 """The tests here run on `webgpu:0`, and fail without it: `make test-full` installs lavapipe and naga for them.
 
-Every shader that any of them generates is also translated to Metal and HLSL.
+Every shader that any of them generates is also translated to Metal and HLSL, and every bind group is checked
+for writable ranges that overlap, which the specification forbids but wgpu does not notice.
 """
 
+import itertools
 import json
 import os
 import re
@@ -12,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from wgpu.backends.wgpu_native import GPUDevice
 
 import ggjit as gg
 from ggjit.kernels.gpu import wgsl
@@ -39,14 +42,22 @@ def translate():
 
 @pytest.fixture
 def gpu(translate, monkeypatch):
-    emit = wgsl.shader
+    emit, bind = wgsl.shader, GPUDevice.create_bind_group
 
     def shader(program, target):
         result = emit(program, target)
         translate(result.source)
         return result
 
+    def create_bind_group(device, *, layout, entries):
+        ranges = [entry["resource"] for entry in entries]
+        for a, b in itertools.combinations(ranges, 2):
+            if a["buffer"] is b["buffer"]:
+                assert a["offset"] + a["size"] <= b["offset"] or b["offset"] + b["size"] <= a["offset"], ranges
+        return bind(device, layout=layout, entries=entries)
+
     monkeypatch.setattr(wgsl, "shader", shader)
+    monkeypatch.setattr(GPUDevice, "create_bind_group", create_bind_group)
     return gg.device("webgpu:0")
 
 

@@ -1,7 +1,5 @@
 """What is made of the adapters that other machines report. These need no driver."""
 
-from types import SimpleNamespace
-
 import pytest
 
 import ggjit as gg
@@ -19,10 +17,16 @@ LIMITS = {
 }
 
 
-def adapter(title, api, kind, vendor, limits=LIMITS):
-    info = {"device": title, "backend_type": api, "adapter_type": kind, "vendor_id": vendor, "device_id": len(title)}
+def adapter(title, api, kind, vendor, limits=LIMITS, model=0):
+    info = {
+        "device": title,
+        "backend_type": api,
+        "adapter_type": kind,
+        "vendor_id": vendor,
+        "device_id": model or len(title),
+    }
     features = {"shader-f16", "subgroup", "mappable-primary-buffers"}
-    return Adapter(SimpleNamespace(info=info, limits=limits, features=features))
+    return Adapter({"info": info, "limits": limits, "features": features})
 
 
 def device_for(adapter):
@@ -33,29 +37,31 @@ APPLE = adapter("Apple M2", "Metal", "IntegratedGPU", 0)
 CARD = adapter("GeForce", "Vulkan", "DiscreteGPU", 0x10DE)
 INTEL = adapter("Iris", "Vulkan", "IntegratedGPU", 0x8086)
 SOFTWARE = adapter("llvmpipe", "Vulkan", "CPU", 0x10005)
+WARP = adapter("Microsoft Basic Render Driver", "D3D12", "IntegratedGPU", 0x1414, model=0x8C)
 
 
 def test_each_gpu_is_listed_once_and_the_best_is_first():
     twin = adapter("GeForce", "Vulkan", "DiscreteGPU", 0x10DE)
     others = [adapter("GeForce", api, "DiscreteGPU", 0x10DE) for api in ("D3D12", "OpenGL")]
     weak = adapter("Old", "Vulkan", "DiscreteGPU", 1, LIMITS | {"max-compute-invocations-per-workgroup": 128})
-    assert ranked([SOFTWARE, *others, INTEL, CARD, weak, twin]) == [CARD, twin, INTEL, SOFTWARE]
+    assert ranked([WARP, SOFTWARE, *others, INTEL, CARD, weak, twin]) == [CARD, twin, INTEL, SOFTWARE, WARP]
 
 
 @pytest.mark.parametrize(
-    ("adapter", "family", "subgroup", "int8_dot", "memory", "automatic"),
+    ("adapter", "family", "subgroup", "int8_dot", "memory"),
     [
-        (APPLE, "apple", 32, False, "mappable", True),
-        (CARD, "nvidia", 32, True, "local", True),
-        (INTEL, "intel", 8, True, "mappable", True),
-        (SOFTWARE, "software", 4, True, "mappable", False),
+        (APPLE, "apple", 32, False, "mappable"),
+        (CARD, "nvidia", 32, True, "local"),
+        (INTEL, "intel", 8, True, "mappable"),
+        (SOFTWARE, "software", 4, True, "mappable"),
+        (WARP, "software", 4, True, "mappable"),
     ],
 )
-def test_an_adapter_decides_the_kernels_and_the_memory(adapter, family, subgroup, int8_dot, memory, automatic):
+def test_an_adapter_decides_the_kernels_and_the_memory(adapter, family, subgroup, int8_dot, memory):
     device = device_for(adapter)
     target = device.kernel_target
     assert (target.family, target.subgroup, target.int8_dot) == (family, subgroup, int8_dot)
-    assert (device.buffer_type.kind, device.automatic) == (memory, automatic)
+    assert (device.buffer_type.kind, device.automatic) == (memory, False)
     assert device.buffer_type.max_size < 2**32 and adapter.title in device.description
 
 
@@ -95,6 +101,35 @@ def test_a_bad_option_is_a_clear_error(options, message):
 def test_a_refusal_has_its_reason(build, reason):
     verdict = device_for(CARD).supports_op(build())
     assert not verdict and reason in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [("import os; os.abort()", "ended with status"), ("raise OSError('no libvulkan')", "OSError: no libvulkan")],
+)
+def test_a_driver_that_ends_the_search_for_adapters_is_only_a_reason(run_python, tmp_path, fault, reason):
+    (tmp_path / "wgpu.py").write_text(fault)
+    script = f"""
+    import sys, wgpu
+    sys.path.insert(0, {str(tmp_path)!r})
+    print(gg.devices()[0].name)
+    try:
+        gg.device("cpuu")
+    except gg.DeviceError as error:
+        print(error)
+    """
+    first, message = run_python(script).splitlines()
+    assert first == "cpu" and "webgpu did not load" in message and reason in message
+
+
+def test_listing_and_using_adapters_is_safe_beside_pygraphviz(run_python):
+    """With Mesa's Vulkan drivers and no display, the second libxcb in its wheel made their search crash."""
+    script = """
+    import pygraphviz
+    names = ["cpu", *(device.name for device in gg.devices() if device.name.startswith("webgpu"))]
+    print({gg.compile(gg.input("x", ()) + 1, devices=[name])(x=1).item() for name in names})
+    """
+    assert run_python(script) == "{2.0}\n"
 
 
 def test_without_wgpu_the_error_names_the_install_command(monkeypatch):

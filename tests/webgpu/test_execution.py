@@ -6,7 +6,7 @@ import pytest
 import wgpu
 
 import ggjit as gg
-from ggjit.backends.webgpu import pipelines
+from ggjit.backends.webgpu import pipelines, submissions
 from ggjit.scheduler.compiler import Options, build_plan
 from ggjit.testing.oracle import error
 from tests import any_gpu
@@ -36,7 +36,7 @@ def test_random_graphs_with_views_and_state_match_numpy(gpu, plain_gpu, seed):
     subject.check(build_plan(subject.graph, options))
 
 
-def test_a_split_is_one_submission_with_bind_groups_that_are_made_once(gpu, monkeypatch):
+def test_a_short_split_is_one_submission_with_bind_groups_that_are_made_once(gpu, monkeypatch):
     x = gg.input("x", (ROWS, 8))
     plan = gg.compile(gg.softmax(gg.rms_norm(x + 1)), devices=[gpu])
     plan(x=np.ones((2, 8)))
@@ -47,6 +47,43 @@ def test_a_split_is_one_submission_with_bind_groups_that_are_made_once(gpu, monk
         counts = counted(gpu, lambda value=value: plan(x=value))
         assert (counts["dispatches"], counts["submissions"], counts["downloaded"]) == (3, 2, value.nbytes)
         assert error(plan(x=value), gg.softmax(gg.rms_norm(gg.constant(value) + 1)).numpy()) < 1e-10
+
+
+@pytest.mark.parametrize("seed", range(4, 7))
+def test_random_graphs_match_numpy_when_every_dispatch_is_cut_into_single_workgroups(gpu, monkeypatch, seed):
+    monkeypatch.setattr(submissions, "MOST_SECONDS", 1e-12)
+    subject = RandomGraph(seed)
+    subject.check(build_plan(subject.graph, Options(devices=[gpu], precision="exact")))
+
+
+def test_a_long_split_is_cut_by_its_work_at_the_live_sizes(gpu, monkeypatch):
+    monkeypatch.setattr(submissions, "MOST_SECONDS", 1e-4)
+    rows, total = gg.Dim("rows", max=400), gg.state((100_000,))
+    x, weights = gg.input("x", (rows, 256)), np.random.default_rng(0).standard_normal((256, 256), np.float32)
+    plan = gg.compile(gg.linear(x, weights), devices=[gpu])
+    counts = {}
+    for count in (1, 400, 1):
+        value = np.random.default_rng(count).standard_normal((count, 256), np.float32)
+        assert error(plan(x=value), value @ weights.T) < 1e-10
+        counts[count] = counted(gpu, lambda value=value: plan(x=value))["submissions"]
+    assert counts[1] == 2 and counts[400] > 8
+    assert len(plan.profile({"x": np.ones((400, 256))}).steps) == 1
+
+    increment = gg.compile(gg.assign(total, total + 1), devices=[gpu])  # a workgroup that ran twice would show
+    assert [set(increment()) for _ in range(3)] == [{1}, {2}, {3}]
+    assert counted(gpu, increment)["dispatches"] > 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64"])
+@pytest.mark.parametrize("binding_bytes", [1 << 27, 1 << 12])
+def test_views_that_overlap_and_work_in_place_share_a_binding(gpu_with, dtype, binding_bytes):
+    def compute(x):
+        y = x + 1
+        return (y[700:] - y[:-700]) * y[300:-400] + y[::-1][700:]
+
+    value = (np.arange(2000) % 23).astype(dtype)
+    plan = gg.compile(compute(gg.input("x", (2000,), dtype)), devices=[gpu_with(binding_bytes=binding_bytes)])
+    assert np.array_equal(plan(x=value), compute(value))
 
 
 def test_plans_share_pipelines(gpu, monkeypatch):

@@ -1,7 +1,7 @@
 """NVIDIA GPUs, through their driver alone: kernels are PTX, and a split is a CUDA graph."""
 
 from ggjit.backends.device import Device
-from ggjit.backends.registry import register_costly_backend
+from ggjit.backends.registry import register_unverified_backend
 
 
 def _devices() -> list[Device]:
@@ -13,4 +13,4 @@ def _devices() -> list[Device]:
     return usable_devices(count)
 
 
-register_costly_backend("cuda", _devices, is_promising=lambda: False)  # until it has passed on hardware
+register_unverified_backend("cuda", _devices)

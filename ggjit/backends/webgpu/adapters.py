@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Collection
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import Any
 
-import wgpu
-
+from ggjit.backends.registry import UnavailableError
+from ggjit.backends.webgpu import probe
 from ggjit.cgroups import total_memory
+from ggjit.errors import DeviceError
 from ggjit.kernels.gpu.launch import ALIGNMENT
 from ggjit.kernels.gpu.target import MAX_THREADS, Target
 
@@ -19,6 +24,8 @@ _APIS = ("Metal", "Vulkan", "D3D12")
 _KINDS = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "Unknown": "virtual", "CPU": "software"}
 _FAMILIES = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel", 0x106B: "apple"}
 _FAMILIES |= dict.fromkeys((0x13B5, 0x5143, 0x1010), "mobile")  # Arm, Qualcomm, Imagination
+_BASIC_RENDER_DRIVER = 0x1414, 0x8C  # Windows' software renderer, which calls itself an integrated GPU
+_PROBE_SECONDS = 60
 
 # wgpu does not report the sizes of subgroups. These are each family's smallest; WebGPU's smallest is 4.
 _SUBGROUPS = {"nvidia": 32, "amd": 32, "apple": 32, "intel": 8}
@@ -27,19 +34,31 @@ _DISCRETE_BUDGET = 4 << 30  # WebGPU does not say how much memory a card has
 
 
 class Adapter:
-    def __init__(self, native: Any) -> None:
-        self.native, info = native, native.info
+    """It is made from a description, as `probe` gives it. `twins` counts the earlier adapters with the same one."""
+
+    def __init__(self, description: Mapping[str, Any], twins: int = 0) -> None:
+        self._info, self._twins = description["info"], twins
+        info = self._info
         self.title, self.api = info["device"], info["backend_type"]
         self.hardware = info["vendor_id"], info["device_id"]
-        self.kind = _KINDS.get(info["adapter_type"], "virtual")
-        self.limits: dict[str, int] = dict(native.limits)
+        self.kind = _KINDS.get("CPU" if self.hardware == _BASIC_RENDER_DRIVER else info["adapter_type"], "virtual")
+        self.limits: dict[str, int] = description["limits"]
+        self.native_features = frozenset(description["features"])
         self.is_unified = self.kind in ("integrated", "software")
         vendor = "apple" if self.title.startswith("Apple") else _FAMILIES.get(info["vendor_id"], "generic")
         self.family = "software" if self.kind == "software" else vendor
 
+    @cached_property
+    def native(self) -> Any:
+        """wgpu's adapter. Asking for it loads the graphics drivers into this process."""
+        alike = [each for each in probe.native_adapters() if dict(each.info) == self._info]
+        if len(alike) <= self._twins:
+            raise DeviceError(f"wgpu does not offer {self.title} through {self.api} in this process")
+        return alike[self._twins]
+
     @property
     def features(self) -> frozenset[str]:
-        offered = {name for name, native in FEATURES.items() if native is None or native in self.native.features}
+        offered = {name for name, native in FEATURES.items() if native is None or native in self.native_features}
         lacking = {
             "int8_dot": self.api == "Metal",  # it has no such instruction, and wgpu would spell it out
             "mappable": not self.is_unified,
@@ -79,8 +98,17 @@ def ranked(adapters: Collection[Adapter]) -> list[Adapter]:
 
 
 def find_adapters() -> list[Adapter]:
-    from wgpu.backends.wgpu_native.extras import set_instance_extras
-
-    with contextlib.suppress(RuntimeError):  # the program already uses wgpu, and has made its own choice
-        set_instance_extras(backends=["Primary"])  # starting OpenGL is slow, and may write to the terminal
-    return ranked([Adapter(native) for native in wgpu.gpu.enumerate_adapters_sync()])
+    command = [sys.executable, "-P", probe.__file__]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=_PROBE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise UnavailableError(f"the graphics drivers did not list their adapters in {_PROBE_SECONDS} s") from None
+    if done.returncode:
+        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise UnavailableError(f"the search for adapters ended with status {done.returncode} {last_words}".strip())
+    found = json.loads(done.stdout.splitlines()[-1])
+    infos = [each["info"] for each in found]
+    return ranked([Adapter(each, infos[:number].count(each["info"])) for number, each in enumerate(found)])

@@ -59,7 +59,7 @@ class WebGpuBackend(GpuBackend):
         self._note(plan.run())
 
     def _graph_plan_profile(self, plan: Program, spans: Log) -> None:
-        if "timestamp-query" not in self.device.connection.adapter.native.features:
+        if "timestamp-query" not in self.device.connection.adapter.native_features:
             return super()._graph_plan_profile(plan, spans)
         self._await_checks(plan)
         outcome, timed = plan.profile()

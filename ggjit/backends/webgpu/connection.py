@@ -1,7 +1,7 @@
 """An open adapter: its one queue, which all its backends share, and the meaning of its errors.
 
 wgpu ends the process if a submission is invalid, so two rules hold. Nothing is submitted while a buffer that it uses
-is mapped; and each submission ends in commands that were finished just before, which raises if the device is lost.
+is mapped; and the last commands of a `submit` are finished just before it, which raises if the device is lost.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Connection:
     def native(self) -> Any:
         """wgpu's device. Use it inside `guard`."""
         wanted = {FEATURES[name] for name in self.adapter.features} | {"timestamp-query"}
-        return self.adapter.native.request_device_sync(required_features=wanted & set(self.adapter.native.features))
+        return self.adapter.native.request_device_sync(required_features=wanted & self.adapter.native_features)
 
     @contextmanager
     def guard(self, doing: str) -> Iterator[Any]:
@@ -73,13 +73,17 @@ class Connection:
             raise DeviceError(f"{self.name} failed while {doing}: {cause}") from error
 
     def submit(self, *earlier: Any, record: Callable[[Any], object] = lambda encoder: None) -> int:
-        """Queues some finished commands, then what `record` writes to an encoder. Gives the submission's number."""
+        """Queues some finished commands, then what `record` writes to an encoder. Gives the last submission's number.
+
+        Each of the `earlier` commands is a submission of its own, and the last of them shares one with `record`'s.
+        """
         with self.guard("submitting work") as device:
             encoder = device.create_command_encoder()
             record(encoder)
-            device.queue.submit([*earlier, encoder.finish()])
-            self._staged = 0
-            self.counts["submissions"] += 1
+            for batch in [*([each] for each in earlier[:-1]), [*earlier[-1:], encoder.finish()]]:
+                device.queue.submit(batch)
+                self._staged = 0
+                self.counts["submissions"] += 1
             return self.counts["submissions"]
 
     def write(self, buffer: Any, offset: int, data: Array) -> None:

@@ -27,6 +27,7 @@ _SPEEDS = {"discrete": 10, "integrated": 3, "virtual": 3, "software": 3}
 
 
 class WebGpuDevice(GpuDevice):
+    automatic = False
     latency = 100e-6
     options = ("memory", "features")
     buffer_type: WebGpuMemory
@@ -37,11 +38,10 @@ class WebGpuDevice(GpuDevice):
         super().__init__(connection.name, adapter.target(features), memory)
         self.connection = connection
         self.api, self.limits, self.features = adapter.api, adapter.limits, features
-        self.automatic = adapter.kind != "software"
-        self.speed, self.priority = _SPEEDS[adapter.kind], 10 if self.automatic else -1
+        self.speed, self.priority = _SPEEDS[adapter.kind], -1 if adapter.kind == "software" else 10
         binding = f"bindings of {self.kernel_target.binding_bytes >> 20} MiB"
         traits = (adapter.title, adapter.api, adapter.kind, binding, *(name for name in FEATURES if name in features))
-        self.description = ", ".join(traits)
+        self.description = f"{', '.join(traits)}; unverified on hardware, so used only when named"
 
     def _variant(self, memory: int, options: Mapping[str, str]) -> Device:
         features = self.features
@@ -71,16 +71,21 @@ _lock = Lock()
 
 
 @cache
-def _listed() -> tuple[int, list[Device]]:
-    connections = [Connection(f"webgpu:{number}", adapter) for number, adapter in enumerate(find_adapters())]
-    return os.getpid(), [WebGpuDevice(each, each.adapter.features, each.adapter.budget) for each in connections]
+def _listed() -> tuple[int, list[Device] | str]:
+    """The process that looked, and the devices or why there are none."""
+    try:
+        connections = [Connection(f"webgpu:{number}", adapter) for number, adapter in enumerate(find_adapters())]
+    except UnavailableError as error:
+        return os.getpid(), str(error)
+    devices: list[Device] = [WebGpuDevice(each, each.adapter.features, each.adapter.budget) for each in connections]
+    return os.getpid(), devices or "wgpu finds no adapter for Metal, Vulkan or D3D12"
 
 
 def list_devices() -> list[Device]:
     with _lock:
         process, devices = _listed()
-    if not devices:
-        raise UnavailableError("wgpu finds no adapter for Metal, Vulkan or D3D12")
+    if isinstance(devices, str):
+        raise UnavailableError(devices)
     if process != os.getpid():
         raise UnavailableError(FORKED)
     return devices

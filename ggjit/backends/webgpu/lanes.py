@@ -27,7 +27,8 @@ def find_partners(k: KernelBuilder, out: View) -> None:
 
 def _partners(connection: Connection, threads: int, subgroup: int) -> Array:
     out = temporary((subgroup.bit_length() - 1, threads), INT32)
-    pipeline = Pipeline(connection, Launch(find_partners, out, grid=[1], threads=threads), Target(subgroup=subgroup))
+    target = Target(subgroup=subgroup)
+    pipeline = Pipeline(connection, Launch(find_partners, out, grid=[1], threads=threads).program(target), target)
     buffer = WebGpuMemory(connection, "local", out.max_bytes).alloc_buffer(out.max_bytes)
     assert isinstance(buffer, WebGpuBuffer)
 

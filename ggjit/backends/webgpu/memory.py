@@ -71,7 +71,7 @@ class Staging(WebGpuMemory):
 
 
 class Download:
-    """Words on their way to the host, in the same submission as some `earlier` commands."""
+    """Words on their way to the host, submitted together with some `earlier` commands."""
 
     def __init__(
         self, staging: Staging, source: Any, start: int, size: int, deliver: Callable[[Array], None], *earlier: Any
