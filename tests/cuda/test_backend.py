@@ -1,4 +1,4 @@
-"""Devices, buffers, streams and graphs, through the real cuda-bindings and the double of the driver."""
+"""Devices, buffers, streams and graphs, through the real cuda-bindings on a GPU or the double of the driver."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ggjit as gg
+from ggjit.backends.cuda import driver
 from ggjit.backends.cuda.driver import count_devices
 from ggjit.backends.registry import UnavailableError, automatic_devices
 from ggjit.buffers.bindings import Slot
@@ -32,7 +33,7 @@ def softmax_of_twice(x):
     return np.exp(2 * x) / np.exp(2 * x).sum(-1, keepdims=True)
 
 
-def test_gpus_are_listed_as_unverified_and_used_only_when_named(gpu):
+def test_gpus_are_listed_as_unverified_and_used_only_when_named(gpu, double):
     listed = [device for device in gg.devices() if device.name.startswith("cuda")]
     assert [device.name for device in listed] == ["cuda:0", "cuda:1", "cuda:2"]
     assert [device.kernel_target.capability for device in listed] == [80, 75, 90]
@@ -93,14 +94,14 @@ def test_copies_are_asynchronous_and_an_event_orders_two_streams(gpu, double, ot
     assert (double.driver.gpus[0] in double.driver.gpus[int(other[-1])].peers) == (other == "cuda:2")
 
 
-def test_a_call_is_one_launch_and_near_sizes_share_a_graph(gpu, double):
+def test_a_call_is_one_launch_and_near_sizes_share_a_graph(gpu, calls):
     plan = gg.compile(two_kernels(X), devices=[gpu])
     plan(x=rows(600))
     for count in (600, 601, 700):
-        double.calls.clear()
+        calls.clear()
         assert error(plan(x=rows(count)), softmax_of_twice(rows(count))) < 1e-10
-        assert (double.calls["cuGraphLaunch"], double.calls["cuLaunchKernel"]) == (1, 0)
-    assert double.calls["cuMemcpyHtoDAsync"] == 2  # the input and the sizes
+        assert (calls["cuGraphLaunch"], calls["cuLaunchKernel"]) == (1, 0)
+    assert calls["cuMemcpyHtoDAsync"] == 2  # the input and the sizes
 
 
 def test_memory_levels_off_and_is_given_back(gpu, double, held):
@@ -109,7 +110,7 @@ def test_memory_levels_off_and_is_given_back(gpu, double, held):
     plan = gg.compile(two_kernels(X), devices=[gpu])
     for count in range(0, 200, 3):
         assert error(plan(x=rows(count)), softmax_of_twice(rows(count))) < 1e-10
-    assert double.calls["cuStreamBeginCapture"] < 12
+    assert double.calls["cuGraphCreate"] < 12
     del plan
     assert held() == before
 
@@ -125,7 +126,8 @@ def test_a_graph_runs_by_hand_and_its_memory_outlives_its_owners(gpu):
     assert error(out, softmax_of_twice(rows(5))) < 1e-10
 
 
-def test_a_plan_spans_two_gpus_and_the_cpu(gpu, double):
+def test_a_plan_spans_two_gpus_and_the_cpu(needs_gpus, calls):
+    needs_gpus("cuda:2")
     y = X
     for name in ("cuda:0", "cuda:2", "cpu", "cuda:1"):
         with gg.on(name):
@@ -133,7 +135,7 @@ def test_a_plan_spans_two_gpus_and_the_cpu(gpu, double):
     plan = gg.compile(y)
     futures = [plan.submit({"x": rows(count)}) for count in range(1, 9)]
     assert all(np.array_equal(each.result(), 16 * rows(count)) for count, each in enumerate(futures, 1))
-    assert double.calls["cuMemcpyPeerAsync"] == 8
+    assert calls["cuMemcpyPeerAsync"] == 8
 
 
 def test_threads_compute_on_plans_of_their_own(gpu):
@@ -142,6 +144,26 @@ def test_threads_compute_on_plans_of_their_own(gpu):
 
     with ThreadPoolExecutor(4) as threads:
         assert max(threads.map(compute, range(1, 13))) < 1e-10
+
+
+def test_another_thread_may_synchronise_the_context_at_any_moment(gpu, use_cublas, calls, monkeypatch):
+    """As PyTorch does. While a stream is captured, that would fail and spoil the capture."""
+    use_cublas(12)
+    x, weights = np.tile(rows(300), 32), np.eye(256, dtype=np.float32)
+    y = two_kernels(gg.linear(gg.input("x", (N, 256)) * 1.5 - 0.5 * gg.input("x", (N, 256)), weights))
+    plan, attempt, statuses = gg.compile(y, devices=[gpu]), driver.attempt, set()
+
+    def synchronise():
+        attempt("cuCtxPushCurrent", gpu.gpu.context.handle)
+        statuses.add(int(attempt("cuCtxSynchronize")[0]))
+        attempt("cuCtxPopCurrent")
+
+    with ThreadPoolExecutor(1) as other:
+        monkeypatch.setattr(driver, "attempt", lambda *call: other.submit(synchronise).result() or attempt(*call))
+        results = [plan(x=x[:count]) for count in (300, 299)]
+        monkeypatch.setattr(driver, "attempt", attempt)
+    assert all(error(each, softmax_of_twice(x[: len(each)])) < 1e-10 for each in results)
+    assert statuses == {0} and (calls["cublasGemmEx"], calls["cuGraphCreate"], calls["cuGraphLaunch"]) == (2, 2, 4)
 
 
 def test_state_lives_on_the_gpu_between_calls(gpu):
@@ -160,7 +182,8 @@ def test_an_index_that_is_computed_is_checked_and_the_plan_goes_on(gpu):
 
 @pytest.mark.full
 @pytest.mark.parametrize("route", ["cuda:0", "cuda:0 cpu", "cuda:0 cuda:2", "cuda:0 cuda:2 cuda:0"])
-def test_no_state_is_written_after_a_bad_index(double, route):
+def test_no_state_is_written_after_a_bad_index(needs_gpus, route):
+    needs_gpus(*route.split())
     any_gpu.check_that_nothing_is_written_after_a_bad_index(*route.split())
 
 
@@ -168,7 +191,8 @@ def test_a_profile_times_each_step_and_a_step_shows_its_code(gpu):
     plan = gg.compile(two_kernels(X), devices=[gpu])
     report = str(plan.profile({"x": rows(9)}))
     assert all(step.kernel in report for step in plan.steps)
-    assert "ptx_kernel" in plan.steps[0].code() and ".target sm_80" in plan.steps[0].code("assembly")
+    assert "ptx_kernel" in plan.steps[0].code()
+    assert f".target sm_{gpu.kernel_target.capability}" in plan.steps[0].code("assembly")
 
 
 @pytest.mark.full

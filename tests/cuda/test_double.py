@@ -15,6 +15,8 @@ from ggjit.kernels.cuda.instructions import Tile
 from ggjit.kernels.gpu.ir import F32, I32, U32
 from ggjit.kernels.gpu.launch import Launch
 
+pytestmark = pytest.mark.usefixtures("double")
+
 
 def run(device, generator, size, *arrays, threads=32):
     """A kernel's int32 result, given arrays whose bytes it sees as int32."""

@@ -1,4 +1,4 @@
-"""Kernels on the double: conformance cases, and cases that reach what only CUDA's own kernels have."""
+"""Kernels on a GPU or the double: conformance cases, and cases that reach what only CUDA's own kernels have."""
 
 import functools
 from math import inf, nan
@@ -15,9 +15,8 @@ from ggjit.testing import conformance
 from ggjit.testing.conformance import Trial
 from ggjit.testing.oracle import error
 from tests import any_gpu
-from tests.cuda.double import cublas
 
-AMPERE, TURING = "cuda:0", "cuda:1"
+AMPERE, TURING = 80, 75
 full = functools.partial(pytest.param, marks=pytest.mark.full)
 
 
@@ -44,9 +43,9 @@ def rotated_into_a_cache(gpu):
 
 
 @pytest.mark.full
-def test_every_kernel_passes_a_case_of_each_of_its_ops(gpu, double):
+def test_every_kernel_passes_a_case_of_each_of_its_ops(gpu, use_cublas):
     """Those that lose on a CUDA device are given their turn."""
-    cublas.provide(double, 12)
+    use_cublas(12)
     passed = set()
     for trial in (trial for trial in conformance.trials() if not trial.strided):
         node = conformance.computed_nodes(trial)[0]
@@ -70,9 +69,9 @@ def format_trials():
                 yield full(trial, TURING if trial.strided else AMPERE, id=str(trial))
 
 
-@pytest.mark.parametrize(("trial", "name"), list(format_trials()))
-def test_own_kernels_read_every_weight_format(double, trial, name):
-    assert set(conformance.run(trial, gg.device(name))) <= {"product_mma_int8", "dequantize_staged"}
+@pytest.mark.parametrize(("trial", "architecture"), list(format_trials()))
+def test_own_kernels_read_every_weight_format(gpu_for, trial, architecture):
+    assert set(conformance.run(trial, gpu_for(architecture))) <= {"product_mma_int8", "dequantize_staged"}
 
 
 def attention(heads, shared, queries, keys, dim, q="float32", special=(), value_dim=None, **options):
@@ -111,9 +110,9 @@ OWN_CASES = {
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("trial", "name"), OWN_CASES.values(), ids=OWN_CASES)
-def test_own_kernels_at_their_edges(double, trial, name):
-    (kernel,) = conformance.run(trial, gg.device(name))
+@pytest.mark.parametrize(("trial", "architecture"), OWN_CASES.values(), ids=OWN_CASES)
+def test_own_kernels_at_their_edges(gpu_for, trial, architecture):
+    (kernel,) = conformance.run(trial, gpu_for(architecture))
     assert kernel in ("product_mma_int8", "product_mma", "flash_mma", "dequantize_staged")
 
 
@@ -155,33 +154,33 @@ def gate(dtype):
         ("float16", 99, "product_mma"),
     ],
 )
-def test_a_gate_is_one_step_with_cublas_or_without(gpu, double, dtype, version, kernel):
-    cublas.provide(double, version)
+def test_a_gate_is_one_step_with_cublas_or_without(gpu, use_cublas, calls, dtype, version, kernel):
+    use_cublas(version)
     ours, theirs = (gg.compile(gate(dtype), devices=[device]) for device in (gpu, "reference"))
     assert [step.kernel for step in ours.steps] == [kernel]
     for rows in (1, 9, 10):
         x = np.random.default_rng(rows).standard_normal((rows, 128))
         assert error(ours(x=x), theirs(x=x)) < (1e-10 if dtype == "float32" else 4e-4)  # two products, each within 1e-4
-    assert double.calls["cublasGemmEx"] == 4 * (kernel == "cublas")
+    assert calls["cublasGemmEx"] == 4 * (kernel == "cublas")
 
 
 @pytest.mark.parametrize("transposed", ["", "x", "w", "xw"])
-def test_cublas_takes_operands_as_they_lie(gpu, double, transposed):
-    cublas.provide(double, 12)
+def test_cublas_takes_operands_as_they_lie(gpu, use_cublas, calls, transposed):
+    use_cublas(12)
     arrays = {name: np.random.default_rng(size).standard_normal((size, 300)) for name, size in (("x", 290), ("w", 310))}
     x, w = (gg.input(name, array.shape) for name, array in arrays.items())
     x = x[3:283, 5:].T if "x" in transposed else x[3:203, 5:285]
     w = w[1:281, 2:].T if "w" in transposed else w[1:, 2:282]
     ours, theirs = (gg.compile(gg.linear(x, w), devices=[device]) for device in (gpu, "reference"))
-    assert error(ours(**arrays), theirs(**arrays)) < 1e-10 and double.calls["cublasGemmEx"] == 1
+    assert error(ours(**arrays), theirs(**arrays)) < 1e-10 and calls["cublasGemmEx"] == 1
 
 
-def test_exact_precision_and_turing_pass_over_the_kernels_that_they_rule_out(double):
-    def kernel(dtype, name, **options):
-        backend, y = gg.device(name).init_backend(**options), gate(dtype)
+def test_exact_precision_and_turing_pass_over_the_kernels_that_they_rule_out(gpu_for):
+    def kernel(dtype, architecture, **options):
+        backend, y = gpu_for(architecture).init_backend(**options), gate(dtype)
         return backend.steps(gg.Graph([y]))[0].kernel
 
-    assert [kernel("bfloat16", name) for name in (AMPERE, TURING)] == ["product_mma", "product_subgroup"]
+    assert [kernel("bfloat16", each) for each in (AMPERE, TURING)] == ["product_mma", "product_subgroup"]
     assert not {kernel(dtype, AMPERE, precision="exact") for dtype in ("q4_0", "float16")} & {
         "product_mma",
         "product_mma_int8",

@@ -1,4 +1,4 @@
-"""A small quantised Llama on the double, whole and split with the CPU."""
+"""A small quantised Llama on a GPU or the double, whole and split with the CPU."""
 
 import gguf
 import numpy as np
@@ -32,16 +32,23 @@ def check(model, want):
     assert error(got, want) < 1e-3  # 29 products, each within 1e-4
 
 
-def test_a_llama_runs_wholly_on_the_gpu_and_a_token_is_one_launch(gpu, double, llama):
+def test_a_llama_runs_wholly_on_the_gpu_and_a_token_is_one_launch(gpu, calls, llama):
     model = gg.models.load(llama[0], context=256, devices=[gpu])
     check(model, llama[1])
+    model.logits([7])
+    calls.clear()
+    model.logits([9])
+    assert (calls["cuGraphLaunch"], calls["cuLaunchKernel"], calls["cuMemAlloc"]) == (1, 0, 0)
+
+
+def test_a_llama_runs_on_cudas_own_kernels(gpu, double, llama):
+    model = gg.models.load(llama[0], context=256, devices=[gpu])
+    model.logits(TOKENS[:PROMPT], all=True)
+    model.logits([7])
     own = ("matvec_dp4a", "matmul_mma_int8", "attend_mma", "merge_partials")
     assert {f"ggjit_{name}" for name in own} <= set(double.driver.launched)
-    model.logits([7])
-    double.calls.clear()
     double.driver.launched.clear()
     model.logits([9])
-    assert (double.calls["cuGraphLaunch"], double.calls["cuLaunchKernel"], double.calls["cuMemAlloc"]) == (1, 0, 0)
     assert double.driver.launched["ggjit_matvec_dp4a"] == 4 * 4 + 1  # Q, K and V share one, and so does the gate
 
 

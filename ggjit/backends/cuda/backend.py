@@ -84,7 +84,7 @@ class CudaBackend(GpuBackend):
         return Cublas(self.context, self.stream, self.device.buffer_type)
 
     def prepare(self, launch: Launch) -> Function | None:
-        """Does for a launch what cannot be done while a graph is captured."""
+        """Loads a launch's kernel, or starts cuBLAS for it."""
         if isinstance(launch, Gemm):
             _ = self.cublas
             return None

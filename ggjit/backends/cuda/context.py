@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 import weakref
-from collections import deque
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -32,8 +30,6 @@ class Context:
     def __init__(self, name: str, device: Any) -> None:
         self.name, self.device = name, device
         self._process = os.getpid()
-        self._unused: deque[Callable[[], object]] = deque()
-        self._capturing = threading.Lock()
         self._peers: set[Context] = set()
         self._lock = Lock()
 
@@ -97,33 +93,8 @@ class Context:
                     raise driver.failure(self.name, "cuCtxEnablePeerAccess", status)
             self._peers.add(peer)
 
-    def capture(self, stream: Resource, issue: Callable[[], None]) -> Resource:
-        """An executable graph of the work that `issue` gives the stream."""
-        relaxed = driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED  # other threads go on as they were
-        with self._capturing:
-            self.call("cuStreamBeginCapture", stream.handle, relaxed)
-            try:
-                issue()
-            finally:
-                status, captured = driver.attempt("cuStreamEndCapture", stream.handle)
-                graph = None if status else self.own(captured, "cuGraphDestroy")
-        self._collect()
-        if graph is None:
-            raise driver.failure(self.name, "cuStreamEndCapture", status)
-        return self.own(self.call("cuGraphInstantiate", graph.handle, 0), "cuGraphExecDestroy")
-
     def release(self, action: Callable[[], object]) -> None:
-        """A finaliser can run anywhere. Freeing may wait for the whole GPU, which would spoil a capture."""
+        """For finalisers. Releasing fails only after a fault that has been reported."""
         if not self.is_inherited:
-            self._unused.append(action)
-            self._collect()
-
-    def _collect(self) -> None:
-        while self._unused and self._capturing.acquire(blocking=False):
-            try:
-                with contextlib.suppress(Error, IndexError):  # it fails only after a fault that has been reported
-                    action = self._unused.popleft()
-                    with self:
-                        action()
-            finally:
-                self._capturing.release()
+            with contextlib.suppress(Error), self:
+                action()

@@ -62,7 +62,7 @@ def _call(device: str, function: str, *arguments: Any) -> None:
 
 
 class Cublas:
-    """A handle for one stream. Its workspace is ours, as it could not allocate one while a graph is captured."""
+    """A handle for one stream, with a workspace of our own so that cuBLAS allocates nothing during a call."""
 
     def __init__(self, context: Context, stream: Resource, memory: BufferType) -> None:
         self._call = functools.partial(_call, context.name)

@@ -2,16 +2,22 @@
 
 Kernels read the live sizes from device memory, and a surplus block returns at once. So a graph serves all sizes whose
 grids round up to the same powers of two, and a few graphs serve a plan for life.
+
+Graphs are built node by node, not captured from a stream. The context is shared, and a capture would fail, along with
+the other thread's call, whenever another thread synchronised it, as `torch.cuda.synchronize()` does. cuBLAS can enter
+a graph only by capture, so its calls are made between graphs.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ggjit.backends.cuda import driver
 from ggjit.backends.cuda.context import Resource
 from ggjit.backends.cuda.memory import DeviceBuffer
 from ggjit.backends.cuda.modules import Function
@@ -63,7 +69,7 @@ class CudaPlan:
         self.writes_state = writes_state(steps)
         self.checks_indices = any(call.function and call.function.checks_indices for call in self.calls)
         self._grids = [launch for _, launch in grids.values()]
-        self._graphs: OrderedDict[tuple[int, ...], Resource] = OrderedDict()
+        self._graphs: OrderedDict[tuple[int, ...], list[Resource | Call]] = OrderedDict()
         self._blocks: tuple[int, ...] | None = None
         self._unsent: Array | None = None
         if not any(self._records):
@@ -99,29 +105,67 @@ class CudaPlan:
         blocks, stream = self.begin(), self._backend.stream
         if not any(blocks):
             return
-        if blocks not in self._graphs:
-            self._graphs[blocks] = self._context.capture(stream, lambda: self.issue(self.calls, blocks))
+        shape = tuple(min(n, 1) if isinstance(x, Gemm) else n for x, n in zip(self._grids, blocks, strict=True))
+        if shape not in self._graphs:
+            self._graphs[shape] = self._sequence(blocks)
             if len(self._graphs) > _GRAPHS_KEPT:
                 self._graphs.popitem(last=False)
-        self._graphs.move_to_end(blocks)
-        self._context.call("cuGraphLaunch", self._graphs[blocks].handle, stream.handle)
+        self._graphs.move_to_end(shape)
+        for item in self._graphs[shape]:
+            if isinstance(item, Call):
+                self._launch(item, blocks[item.grid])
+            else:
+                self._context.call("cuGraphLaunch", item.handle, stream.handle)
+        if self.checks_indices:
+            self._backend.status.fetch(stream)
 
     def issue(self, calls: Iterable[Call], blocks: Sequence[int]) -> None:
-        checks_indices = False
+        """Launches some calls one by one, with no graph."""
+        for call in calls:
+            if blocks[call.grid]:
+                self._launch(call, blocks[call.grid])
+                if call.function and call.function.checks_indices:
+                    self._backend.status.fetch(self._backend.stream)
+
+    def _launch(self, call: Call, blocks: int) -> None:
+        _, launch, function, arguments, _ = call
+        if function is None:
+            assert isinstance(launch, Gemm)
+            return self._backend.cublas.multiply(launch, arguments, blocks)
+        parameters, shape = _parameters(arguments), (blocks, 1, 1, launch.threads, 1, 1, function.shared_bytes)
+        stream = self._backend.stream.handle
+        self._context.call("cuLaunchKernel", function.handle, *shape, stream, address_of(parameters), 0)
+
+    def _sequence(self, blocks: Sequence[int]) -> list[Resource | Call]:
+        """A graph for each run of our own kernels that have work, and between them the calls to cuBLAS."""
+        sequence: list[Resource | Call] = []
+        live = (call for call in self.calls if blocks[call.grid])
+        for is_cublas, run in itertools.groupby(live, lambda call: call.function is None):
+            calls = list(run)
+            sequence += calls if is_cublas else [self._graph(calls, blocks)]
+        return sequence
+
+    def _graph(self, calls: Iterable[Call], blocks: Sequence[int]) -> Resource:
+        """An executable graph in which each kernel waits for the one before."""
+        context = self._context
+        graph = context.own(context.call("cuGraphCreate", 0), "cuGraphDestroy")
+        earlier: list[object] = []
         for _, launch, function, arguments, grid in calls:
-            if not blocks[grid]:
-                continue
-            if function is None:
-                assert isinstance(launch, Gemm)
-                self._backend.cublas.multiply(launch, arguments, blocks[grid])
-                continue
-            values = np.array(arguments, np.uint64)
-            places = np.arange(len(values), dtype=np.uint64) * 8 + address_of(values)
-            shape = blocks[grid], 1, 1, launch.threads, 1, 1, function.shared_bytes
-            self._context.call("cuLaunchKernel", function.handle, *shape, self._backend.stream.handle, places, 0)
-            checks_indices |= function.checks_indices
-        if checks_indices:
-            self._backend.status.fetch(self._backend.stream)
+            assert function is not None
+            node, parameters = driver.api().CUDA_KERNEL_NODE_PARAMS(), _parameters(arguments)
+            node.func, node.sharedMemBytes = function.handle, function.shared_bytes
+            node.gridDimX, node.gridDimY, node.gridDimZ = blocks[grid], 1, 1
+            node.blockDimX, node.blockDimY, node.blockDimZ = launch.threads, 1, 1
+            node.kernelParams = address_of(parameters)
+            earlier = [context.call("cuGraphAddKernelNode", graph.handle, earlier, len(earlier), node)]
+        return context.own(context.call("cuGraphInstantiate", graph.handle, 0), "cuGraphExecDestroy")
+
+
+def _parameters(arguments: Sequence[int]) -> Array:
+    """Pointers to each argument, as the driver takes them, followed by the arguments themselves."""
+    words = np.array([*arguments, *arguments], np.uint64)
+    words[: len(arguments)] = [address_of(words) + 8 * n for n in range(len(arguments), len(words))]
+    return words
 
 
 def _blocks(launch: Launch, sizes: Sizes) -> int:

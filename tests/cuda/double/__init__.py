@@ -24,7 +24,7 @@ from tests.cuda.double import library
 from tests.cuda.double.streams import DriverError
 
 _NARROW = {"int": ctypes.c_int, "unsigned int": ctypes.c_uint, "unsigned char": ctypes.c_ubyte, "float": ctypes.c_float}
-_FAILING_LATE = ("cuCtxPopCurrent", "cuStreamEndCapture", "cuStreamSynchronize")  # these act, and then report
+_FAILING_LATE = ("cuCtxPopCurrent", "cuStreamSynchronize")  # these act, and then report
 _ALIASES = {"cuGraphInstantiateWithFlags": "cuGraphInstantiate"}  # as cuda.h defines them
 
 
@@ -63,7 +63,7 @@ class Double:
     def _exported(self, name, method):
         """The parameters that the method lacks are the pointers through which the function returns its results."""
         parameters = re.search(rf"cdef CUresult {name}\((.*?)\)", self._declarations)[1]
-        types = [each.strip().rpartition(" ")[0] for each in parameters.split(",")]
+        types = [each.strip().rpartition(" ")[0] for each in parameters.split(",") if each]
         count = len(types) - len(inspect.signature(method).parameters)
         pointers = [place for place, type in enumerate(types) if type.endswith("*")][:count]
         assert len(pointers) == count, f"{name} takes {parameters}"

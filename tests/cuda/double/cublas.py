@@ -72,7 +72,7 @@ class Cublas:
         stream = self._driver.find(found.stream, Stream)
         alpha, beta = (ctypes.c_float.from_address(address).value for address in (alpha, beta))
         assert (settings, beta) == ((68, -1), 0)
-        require(found.workspace or stream.captured is None, "ALLOC_FAILED", "it has no workspace")
+        require(found.workspace, "ALLOC_FAILED", "it has no workspace")
         require(a[1] == b[1] and c[1] in (a[1], 0), "NOT_SUPPORTED", "no such combination of types")
         require(found.gpu.capability >= 80 or a[1] != 14, "NOT_SUPPORTED", "bfloat16 needs sm_80")
         shapes = (k, m) if transposes_a else (m, k), (n, k) if transposes_b else (k, n), (m, n)

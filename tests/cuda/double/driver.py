@@ -58,6 +58,16 @@ class Graph(NamedTuple):
     is_executable: bool
 
 
+class KernelNode(ctypes.Structure):
+    """CUDA_KERNEL_NODE_PARAMS."""
+
+    _fields_ = (
+        ("function", ctypes.c_uint64),
+        ("shape", ctypes.c_uint * 7),
+        *((name, ctypes.c_uint64) for name in ("parameters", "extra", "kernel", "context")),
+    )
+
+
 class Module(NamedTuple):
     function: int
 
@@ -153,6 +163,10 @@ class Driver:
         self.stack.pop()
         return context
 
+    def cuCtxSynchronize(self):
+        for stream in [each for each in self.handles.values() if isinstance(each, Stream) and each.gpu is self.gpu]:
+            self.timeline.wait(stream.clock)
+
     def cuCtxEnablePeerAccess(self, context, flags):
         peer = self.find(context, Gpu, anywhere=True)
         require(flags == 0, "INVALID_VALUE", "the flags must be 0")
@@ -173,8 +187,6 @@ class Driver:
 
     def _free(self, address, gpu):
         require(address in self.allocations and self.allocations[address].gpu is gpu, "INVALID_VALUE", "not allocated")
-        capturing = (each for each in self.handles.values() if isinstance(each, Stream) and each.captured is not None)
-        require(all(each.gpu is not self.gpu for each in capturing), "STREAM_CAPTURE_UNSUPPORTED", "freeing may wait")
         del self.allocations[address]
 
     def cuMemAlloc(self, size):
@@ -196,7 +208,6 @@ class Driver:
         queue = self.find(stream, Stream)
         pinned = [(start, start + each.bytes.size) for start, each in self.allocations.items() if each.gpu is None]
         known = [(at, gpu) for at, gpu in (target, source) if gpu or any(a <= at < b for a, b in pinned)]
-        require(queue.captured is None or len(known) == 2, "STREAM_CAPTURE_UNSUPPORTED", "the memory is not pinned")
         require(abs(target[0] - source[0]) >= size, "INVALID_VALUE", "the ranges overlap")
 
         def check(status):
@@ -245,13 +256,8 @@ class Driver:
         self.cuStreamSynchronize(stream)
         self.timeline.forget(self.handles.pop(stream))
 
-    def _live(self, stream):
-        queue = self.find(stream, Stream)
-        require(queue.captured is None, "STREAM_CAPTURE_UNSUPPORTED", "the stream is being captured")
-        return queue
-
     def cuStreamSynchronize(self, stream):
-        self.timeline.wait(self._live(stream).clock)
+        self.timeline.wait(self.find(stream, Stream).clock)
 
     def cuEventCreate(self, flags):
         return self.new(Event(self.gpu, not flags & api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
@@ -261,7 +267,7 @@ class Driver:
         del self.handles[event]
 
     def cuEventRecord(self, event, stream):
-        marked, queue = self.find(event, Event), self._live(stream)
+        marked, queue = self.find(event, Event), self.find(stream, Stream)
         self.timeline.enqueue(queue, "an event", lambda: setattr(marked, "time", time.monotonic()))
         marked.clock, marked.time = queue.clock, None
 
@@ -276,7 +282,7 @@ class Driver:
 
     def cuStreamWaitEvent(self, stream, event, flags):
         require(flags == 0, "INVALID_VALUE", "the flags must be 0")
-        queue = self._live(stream)
+        queue = self.find(stream, Stream)
         queue.clock = queue.clock | self.find(event, Event, anywhere=True).clock
 
     def cuModuleLoadDataEx(self, image, count, options, values):
@@ -308,6 +314,11 @@ class Driver:
         self.find(function, Function).shared_limit = value
 
     def cuLaunchKernel(self, function, blocks, grid_y, grid_z, threads, y, z, shared, stream, parameters, extra):
+        work = self._kernel(function, blocks, grid_y, grid_z, threads, y, z, shared, parameters, extra)
+        self.timeline.enqueue(self.find(stream, Stream), *work)
+
+    def _kernel(self, function, blocks, grid_y, grid_z, threads, y, z, shared, parameters, extra):
+        """Its name, and the function that runs it."""
         found, gpu = self.find(function, Function), self.gpu
         kernel = found.kernel
         assert (grid_y, grid_z, y, z, extra) == (1, 1, 1, 1, 0)
@@ -329,17 +340,19 @@ class Driver:
             self.launched[kernel.name] += 1
             return kernel.run(blocks, shared, ranges)
 
-        self.timeline.enqueue(self.find(stream, Stream), kernel.name, run)
+        return kernel.name, run
 
-    def cuStreamBeginCapture(self, stream, mode):
-        assert mode == api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        self._live(stream).captured = []
+    def cuGraphCreate(self, flags):
+        require(flags == 0, "INVALID_VALUE", "the flags must be 0")
+        return self.new(Graph(self.gpu, [], is_executable=False))
 
-    def cuStreamEndCapture(self, stream):
-        queue = self.find(stream, Stream)
-        require(queue.captured is not None, "ILLEGAL_STATE", "the stream is not being captured")
-        work, queue.captured = queue.captured, None
-        return self.new(Graph(self.gpu, work, is_executable=False))
+    def cuGraphAddKernelNode(self, graph, dependencies, count, parameters):
+        """A node's handle is its position in the graph, from 1."""
+        work, node = self._graph(graph, False).work, KernelNode.from_address(parameters)
+        awaited = list((ctypes.c_uint64 * count).from_address(dependencies)) if count else []
+        require(awaited == [len(work)] * bool(work), "INVALID_VALUE", "kernels that share memory would run at once")
+        work.append(self._kernel(node.function, *node.shape, node.parameters, node.extra))
+        return len(work)
 
     def _graph(self, handle, is_executable):
         graph = self.find(handle, Graph)
@@ -351,7 +364,7 @@ class Driver:
 
     def cuGraphLaunch(self, graph, stream):
         for name, action in self._graph(graph, True).work:
-            self.timeline.enqueue(self._live(stream), name, action)
+            self.timeline.enqueue(self.find(stream, Stream), name, action)
 
     def cuGraphDestroy(self, graph):
         self._graph(graph, False)

@@ -23,7 +23,6 @@ class Stream:
         self.queue = deque()
         self.clock = Counter()
         """For each stream, how many of its items come before this one's next."""
-        self.captured = None
 
 
 class Item(NamedTuple):
@@ -45,9 +44,6 @@ class Timeline:
         self._destroyed = []
 
     def enqueue(self, stream, name, action):
-        if stream.captured is not None:
-            stream.captured.append((name, action))
-            return
         stream.clock = (stream.clock | self._host) + Counter([stream])
         stream.queue.append(Item(stream, stream.clock, name, action))
         self._pending += 1
