@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+import psutil
 
 
 def read_setting(path: Path) -> str:
@@ -51,7 +52,4 @@ def memory_limit(root: Path = Path("/")) -> int:
 
 def total_memory() -> int:
     """The machine's memory, or its control group's limit if that is less."""
-    limits = [memory_limit()]
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    return min(limits)
+    return min(memory_limit(), psutil.virtual_memory().total)

@@ -1,7 +1,9 @@
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 
 import ggjit as gg
@@ -78,6 +80,21 @@ def test_hardware_threads_of_one_core_count_once_and_only_if_allowed(tmp_path, m
     write(tmp_path, {siblings.format(cpu): f"{cpu % 4},{cpu % 4 + 4}" for cpu in range(8)})
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 4, 5, 6}, raising=False)
     assert machine.physical_cores(tmp_path) == 3
+
+
+@pytest.mark.parametrize(("allowed", "cores"), [(range(16), 8), (range(3), 3), (None, 8)])
+def test_off_linux_hardware_threads_are_not_counted_as_cores(monkeypatch, allowed, cores):
+    process = SimpleNamespace(cpu_affinity=lambda: list(allowed)) if allowed else SimpleNamespace()  # macOS has none
+    monkeypatch.delattr(os, "sched_getaffinity", raising=False)
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical=True: 16 if logical else 8)
+    monkeypatch.setattr(psutil, "Process", lambda: process)
+    assert machine.physical_cores() == cores
+
+
+def test_with_no_control_group_the_memory_is_the_machines(monkeypatch):
+    monkeypatch.delattr(os, "sysconf", raising=False)
+    monkeypatch.setattr(cgroups, "memory_limit", lambda: sys.maxsize)
+    assert 1 << 28 < cgroups.total_memory() < 1 << 46
 
 
 def test_the_thread_count_comes_from_the_call_then_the_setting(monkeypatch):

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from ggjit import settings
 from ggjit.cgroups import cpu_quota, read_setting
@@ -23,7 +24,11 @@ def processor_name() -> str:
 
 def physical_cores(root: Path = Path("/")) -> int:
     """The cores that this process may run on. Two hardware threads of one core share its vector units."""
-    cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    if not hasattr(os, "sched_getaffinity"):  # only Linux says which of the allowed CPUs share a core
+        process = psutil.Process()
+        allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else MOST_THREADS
+        return min(psutil.cpu_count(logical=False) or os.cpu_count() or 1, allowed)
+    cpus = os.sched_getaffinity(0)
     topology = root / "sys/devices/system/cpu"
     return len({read_setting(topology / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
 
