@@ -5,8 +5,10 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 WEBGPU_TOOLS := .venv/lavapipe/loader .venv/llama.cpp/bin/llama-quantize .venv/naga/node_modules/naga-wasm
 ON_LAVAPIPE = VK_DRIVER_FILES="$(CURDIR)/.venv/lavapipe/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json" \
 	LD_LIBRARY_PATH="$(CURDIR)/.venv/lavapipe/loader$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
+WINDOWS := .venv/windows
+WINE = WINEPREFIX="$(CURDIR)/$(WINDOWS)/wine" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml=" wine
 
-.PHONY: demo help test test-all test-full test-webgpu test-emulated lint bench check-cuda chromium
+.PHONY: demo help test test-all test-full test-webgpu test-emulated test-windows lint bench check-cuda chromium wine
 
 ## Builds, places, computes, checks and draws a small graph.
 demo: .venv/.installed-viz
@@ -33,6 +35,27 @@ test-webgpu: .venv/.installed-dev $(WEBGPU_TOOLS)
 ## A case for each kernel under QEMU; CASES=--all runs every case. It needs an x86-64 Debian host.
 test-emulated: .venv/.installed-dev
 	$(BIN)/python -m tests.emulation $(CASES)
+
+## The quick tests on Windows' Python and wheels, under Wine; TESTS=... picks some. It needs micromamba and apt-get.
+test-windows: $(WINDOWS)/.installed $(WINDOWS)/wine/.ready
+	$(WINE) $(WINDOWS)/python/python.exe -m pytest -q -n auto --dist worksteal -m "not full" $(TESTS) </dev/null
+
+wine:
+	@command -v wine >/dev/null || { apt-get update -qq && apt-get install -qq -y --no-install-recommends wine wine64; }
+
+$(WINDOWS)/wine/.ready: | wine $(WINDOWS)/python/python.exe
+	$(WINE) winecfg -v win10
+	touch $@
+
+$(WINDOWS)/python/python.exe: | $(BIN)/python
+	micromamba create --quiet --yes --platform win-64 --prefix "$(CURDIR)/$(@D)" --channel conda-forge python=3.11
+
+# pip would read each requirement's platform markers as on Linux.
+$(WINDOWS)/.installed: pyproject.toml | $(WINDOWS)/python/python.exe
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --python-platform windows --python-version 3.11 \
+		--only-binary :all: --target $(WINDOWS)/python/Lib/site-packages --requirements pyproject.toml --extra dev pip
+	touch $@
 
 chromium:
 	@command -v chromium >/dev/null || \
