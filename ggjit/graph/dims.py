@@ -6,24 +6,29 @@ Its variables are `Dim`s and the two operations that do not expand: `a // b` and
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import math
 import operator
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ggjit.errors import ShapeError
+from ggjit.graph.samples import turning_points
 
 Size: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Size, ...]"
 Sizes: TypeAlias = Mapping[str, int]
 
-_ENUMERATION_LIMIT = 1 << 18  # bounds are exact when the Dims have no more combinations than this
+_MOST_SAMPLES = 1 << 18  # bounds are exact when no more combinations of the Dims' values than this decide them
+_MOST_RELAXED = 8  # of the `//` and `max` in a size that has more combinations; each may double the work
+_LONGEST_SPELLING = 200  # characters of a `//` or `max`; one that is nested in itself could double at each level
 
 
 @dataclass(frozen=True, order=True)
@@ -112,13 +117,23 @@ def _floor_divide(a: Size, b: Size) -> Size:
     whole: Size = 0
     if isinstance(b, int):  # (4 * T + 5) // 2 is 2 * T + 2
         whole = _normal({m: f // b for m, f in _terms(a).items() if f % b == 0 or not m})
-        a -= whole * b
+        constant, rest = split_constant(a - whole * b)
+        common = math.gcd(b, *_terms(rest).values())  # (2 * T + 1) // 4 is T // 2
+        rest, constant, b = _normal({m: f // common for m, f in _terms(rest).items()}), constant // common, b // common
+        match list(_terms(rest).items()):
+            case [((_Variable(operands=(inner, int(divisor))),), 1)]:  # T // 2 // 2 is T // 4
+                return whole + (inner + constant * divisor) // (divisor * b)
+        a = rest + constant
     corners = [x // y for x in bounds(a) for y in bounds(b)]
     text = f"({_grouped(a)} // {_grouped(b)})"
     return whole + _derived(f"({key(a)})//({key(b)})", text, min(corners), max(corners), a, b)
 
 
 def _derived(name: str, text: str, low: int, high: int, *operands: Size) -> Size:
+    if len(name) > _LONGEST_SPELLING:
+        name = f"({hashlib.sha256(name.encode()).hexdigest()})"
+    if len(text) > _LONGEST_SPELLING:
+        text = f"{text[: _LONGEST_SPELLING // 2]} … {text[-_LONGEST_SPELLING // 2 :]}"
     return low if low == high else Expr({(_Variable(name, text, low, high, operands),): 1})
 
 
@@ -174,32 +189,132 @@ class Expr:
         return text[2:] if text[0] == "+" else "-" + text[2:]
 
     @cached_property
+    def _variables(self) -> tuple[_Variable, ...]:
+        """Every variable within it, each after those within its own operands."""
+        found: dict[_Variable, None] = {}
+        for variable in dict.fromkeys(itertools.chain(*self._polynomial)):
+            for operand in variable.operands:
+                found |= dict.fromkeys(_variables_in(operand))
+            found[variable] = None
+        return tuple(found)
+
+    @cached_property
+    def _probes(self) -> tuple[int, ...]:
+        """Its values at a few sizes. Most sizes that are not equal differ at one of them."""
+        dims = [variable for variable in self._variables if not variable.operands]
+        inside = {v.text: v.low + zlib.crc32(v.key.encode()) % (v.high - v.low + 1) for v in dims}
+        points = {v.text: v.low for v in dims}, {v.text: v.high for v in dims}, inside
+        return tuple(evaluate(self, point) for point in points)
+
+    @cached_property
     def _bounds(self) -> tuple[int, int]:
-        if bends := _bends(self):
-            dim, points = bends
-            corners = [evaluate(self, {dim.name: point}) for point in points]
-            return min(corners), max(corners)
-        low = high = 0
-        for monomial, factor in self._polynomial.items():
-            corners = [factor]
-            for variable in monomial:
-                corners = [c * end for c in corners for end in (variable.low, variable.high)]
-            low, high = low + min(corners), high + max(corners)
-        variables = [variable for monomial in self._polynomial for variable in monomial]
-        increasing = all(f > 0 for m, f in self._polynomial.items() if m) and not any(v.operands for v in variables)
-        dims = dims_in([self])
-        combinations = math.prod(dim.max - dim.min + 1 for dim in dims)
-        if len(variables) == 1 or increasing or combinations > _ENUMERATION_LIMIT or _is_vast(self, low, high):
+        low, high = _interval(self)
+        factors = [variable for monomial in self._polynomial for variable in monomial]
+        is_plain = not any(variable.operands for variable in factors)
+        increasing = all(factor > 0 for monomial, factor in self._polynomial.items() if monomial)
+        if len(factors) == 1 or (is_plain and (increasing or len(set(factors)) == len(factors))):
             return low, high
-        grids = np.ix_(*(np.arange(dim.min, dim.max + 1) for dim in dims))
-        values = evaluate(self, {dim.name: grid for dim, grid in zip(dims, grids, strict=True)})
-        return int(values.min()), int(values.max())
+        if len(parts := _independent_parts(self)) > 1:
+            return sum(map(lower, parts)), sum(map(upper, parts))
+        tighter = _sampled_bounds(self) or _relaxed_bounds(self) or (low, high)
+        return max(low, tighter[0]), min(high, tighter[1])
 
 
-def _is_vast(size: Size, *ends: int) -> bool:
-    """Whether evaluating a size with these bounds could overflow NumPy's integers."""
-    operands = (operand for monomial in _terms(size) for variable in monomial for operand in variable.operands)
-    return max(map(abs, ends)) >= 1 << 62 or any(_is_vast(operand, *bounds(operand)) for operand in operands)
+def _variables_in(size: Size) -> tuple[_Variable, ...]:
+    return size._variables if isinstance(size, Expr) else ()
+
+
+def _interval(size: Size) -> tuple[int, int]:
+    """Bounds that hold even if each variable could take any of its values, whatever the others have."""
+    low = high = 0
+    for monomial, factor in _terms(size).items():
+        corners = [factor]
+        for variable in monomial:
+            corners = [c * end for c in (min(corners), max(corners)) for end in (variable.low, variable.high)]
+        low, high = low + min(corners), high + max(corners)
+    return low, high
+
+
+def _independent_parts(size: Expr) -> list[Size]:
+    """Sizes that add up to this one, no two of which share a Dim."""
+    groups: list[tuple[set[_Variable], _Terms]] = []
+    for monomial, factor in size._polynomial.items():
+        variables, terms = set(_variables_in(_normal({monomial: 1}))), {monomial: factor}
+        for group in [group for group in groups if group[0] & variables]:
+            groups.remove(group)
+            variables, terms = variables | group[0], terms | group[1]
+        groups.append((variables, terms))
+    return [_normal(terms) for _, terms in groups]
+
+
+def _period(size: Expr, dim: Dim) -> int | None:
+    """A number on whose residue classes a size is piecewise linear in a Dim, if there is one."""
+    periods: dict[_Variable, int] = {}  # of the variables that depend on the Dim
+
+    def of(part: Size) -> int | None:
+        rows = [[periods[v] for v in monomial if v in periods] for monomial in _terms(part)]
+        return None if any(len(row) > 1 for row in rows) else math.lcm(*itertools.chain(*rows))
+
+    for variable in size._variables:
+        if not variable.operands and variable.text == dim.name:
+            periods[variable] = 1
+        elif any(v in periods for operand in variable.operands for v in _variables_in(operand)):
+            inner, *divisor = variable.operands
+            is_regular = isinstance(divisor[0], int) if divisor else len(dims_in([inner])) == 1
+            if not is_regular or (period := of(inner)) is None:
+                return None
+            periods[variable] = period * math.prod(map(int, divisor))
+    return of(size)
+
+
+def _sampled_bounds(size: Expr) -> tuple[int, int] | None:
+    """The exact bounds, if few enough combinations of the Dims' values can be extremes."""
+    parts = [size, *(operand for variable in size._variables for operand in variable.operands)]
+    largest = max(
+        abs(end) for part in parts for term in _terms(part).items() for end in _interval(_normal(dict([term])))
+    )
+    dtype, most = (np.int64, _MOST_SAMPLES) if largest < 1 << 56 else (object, _MOST_SAMPLES >> 6)
+    clamped = [variable.operands[0] for variable in size._variables if len(variable.operands) == 1]
+    samples = {}
+    for dim in dims_in([size]):
+        count = dim.max - dim.min + 1
+        period = min(_period(size, dim) or count, count)
+        if period > most:
+            return None
+        inners = [x for x in clamped if period < count and key(tuple(dims_in([x]))) == (key(dim),)]
+        functions = [partial(_along, inner, dim) for inner in inners]
+        samples[dim.name] = turning_points(dim.min, dim.max, period, functions, dtype)
+        most //= len(samples[dim.name])
+    if not most:
+        return None
+    values = evaluate(size, dict(zip(samples, np.ix_(*samples.values()), strict=True)))
+    return int(values.min()), int(values.max())
+
+
+def _along(size: Size, dim: Dim, points: Any) -> Any:
+    return evaluate(size, {dim.name: points})
+
+
+def _relaxed_bounds(size: Expr) -> tuple[int, int] | None:
+    """Bounds from those of sizes that have the operands of the outermost `//` or `max` in its place."""
+    derived = [variable for variable in size._variables if variable.operands]
+    if not 0 < len(derived) <= _MOST_RELAXED or any(monomial.count(derived[-1]) > 1 for monomial in size._polynomial):
+        return None
+    outer, terms = derived[-1], size._polynomial.items()
+    weight = _normal({tuple(v for v in m if v != outer): f for m, f in terms if outer in m})
+    rest = _normal({m: f for m, f in terms if outer not in m})
+    if len(outer.operands) == 1:  # max(a, 0) is one of the two
+        lows, highs = zip(bounds(rest), bounds(rest + weight * outer.operands[0]), strict=True)
+        return (max if lower(weight) >= 0 else min)(lows), (min if upper(weight) <= 0 else max)(highs)
+    dividend, divisor = outer.operands  # the quotient times the divisor is the dividend less a remainder
+    scale = 1
+    if (share := exact_quotient(weight, divisor)) is None:
+        if not isinstance(divisor, int):
+            return None
+        share, scale = weight, divisor
+    low, high = bounds(scale * rest + share * dividend)
+    remainders = [0, *(end * (upper(divisor) - 1) for end in bounds(share))]
+    return -((max(remainders) - low) // scale), (high - min(remainders)) // scale
 
 
 class Dim(Expr):
@@ -208,7 +323,7 @@ class Dim(Expr):
     def __init__(self, name: str, *, max: int, min: int = 0) -> None:
         if not isinstance(name, str) or not name:
             raise ShapeError(f"Dim: the name must be a non-empty string, not {name!r}")
-        if not all(isinstance(end, int | np.integer) for end in (min, max)) or not 0 <= min <= max < 1 << 62:
+        if not (is_integer(min) and is_integer(max)) or not 0 <= min <= max < 1 << 62:
             raise ShapeError(f"Dim {name!r}: min={min!r} and max={max!r} must be integers, 0 <= min <= max")
         self.name, self.min, self.max = name, int(min), int(max)
         super().__init__({(_Variable(f"{name!r}[{min},{max}]", name, self.min, self.max),): 1})
@@ -216,6 +331,10 @@ class Dim(Expr):
 
 def is_size(value: object) -> bool:
     return isinstance(value, int | np.integer | Expr) and not isinstance(value, bool)
+
+
+def is_integer(value: object) -> bool:
+    return is_size(value) and not isinstance(value, Expr)
 
 
 def as_size(value: Any) -> Size:
@@ -230,8 +349,23 @@ def key(value: Any) -> Any:
 
 
 def same(a: Size | Shape, b: Size | Shape) -> bool:
-    """Whether two sizes, or two shapes, are spelled alike. Unlike `==`, this always has an answer."""
-    return bool(key(a) == key(b))
+    """Whether two sizes, or two shapes, are known to be equal in every call. Unlike `==`, this always has an answer."""
+    if isinstance(a, tuple) or isinstance(b, tuple):
+        return isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b) and all(map(same, a, b))
+    if key(a) == key(b):
+        return True
+    if not any(variable.operands for size in (a, b) for variable in _variables_in(size)):
+        return False  # a polynomial in Dims alone has one spelling
+    left, right = (size._probes if isinstance(size, Expr) else (size,) * 3 for size in (a, b))
+    return left == right and bounds(a - b) == (0, 0)
+
+
+def simplest(size: Size, candidates: Iterable[Size]) -> Size:
+    """The size, or an equal one with fewer operations, from among the candidates and its own operands."""
+    parts = [operand for monomial in _terms(size) for variable in monomial for operand in variable.operands]
+    return min(
+        (size, *(each for each in (*candidates, *parts) if same(each, size))), key=lambda each: len(_variables_in(each))
+    )
 
 
 def bounds(size: Size) -> tuple[int, int]:
@@ -278,7 +412,7 @@ def _clamped(size: Size) -> Size | None:
 def _bends(size: Size) -> tuple[Dim, set[int]] | None:
     """For a sum of one Dim T and terms max(T − k, 0): T, and the points between which the sum is straight."""
     dim, *other_dims = dims_in([size])
-    inners = [_clamped(_normal({m: 1})) for m in _terms(size) if m and not same(_normal({m: 1}), dim)]
+    inners = [_clamped(_normal({m: 1})) for m in _terms(size) if m and key(_normal({m: 1})) != key(dim)]
     knots = [None if inner is None else dim - inner for inner in inners]
     if other_dims or not knots or not all(isinstance(knot, int) for knot in knots):
         return None
@@ -318,6 +452,8 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     """`dividend / divisor` by polynomial long division, or None if that leaves a remainder."""
     if same(divisor, 0):
         return None
+    if same(dividend, divisor):
+        return 1
     leading, leading_factor = next(iter(_terms(divisor).items()))
     quotient: Size = 0
     while not same(dividend, 0):
@@ -351,8 +487,7 @@ def dims_in(values: Iterable[object]) -> list[Dim]:
                     f"Dim {value.name!r} is declared twice, with bounds {known._bounds} and {value._bounds}"
                 )
         elif isinstance(value, Expr):
-            variables = {variable for monomial in value._polynomial for variable in monomial}
-            pending.extend(v.operands or _normal({(v,): 1}) for v in variables)
+            pending.extend(_normal({(v,): 1}) for v in value._variables if not v.operands)
     return sorted(found.values(), key=lambda dim: dim.name)
 
 
@@ -360,19 +495,20 @@ def evaluate(size: Size, sizes: Mapping[str, Any], positive: Any = lambda x: x *
     """The value of a size. `sizes` may hold ints, or anything else that has their arithmetic."""
     if not isinstance(size, Expr):
         return size
-    total = 0
-    for monomial, factor in size._polynomial.items():
-        term = factor
-        for variable in monomial:
-            match [evaluate(operand, sizes, positive) for operand in variable.operands]:
-                case [dividend, divisor]:
-                    term = term * (dividend // divisor)
-                case [operand]:
-                    term = term * positive(operand)
-                case _:
-                    term = term * sizes[variable.text]
-        total = total + term
-    return total
+    values: dict[str, Any] = {}
+
+    def total(part: Size) -> Any:
+        return sum(math.prod([values[v.key] for v in m], start=factor) for m, factor in _terms(part).items())
+
+    for variable in size._variables:
+        match variable.operands:
+            case (dividend, divisor):
+                values[variable.key] = total(dividend) // total(divisor)
+            case (operand,):
+                values[variable.key] = positive(total(operand))
+            case _:
+                values[variable.key] = sizes[variable.text]
+    return total(size)
 
 
 def checked_sizes(needed: Iterable[object], sizes: Sizes | None) -> Sizes:

@@ -8,13 +8,17 @@ import numpy as np
 
 from ggjit.errors import ShapeError
 from ggjit.graph.cases import Case, N, bools, floats, ints, weights
-from ggjit.graph.dims import Size, same
+from ggjit.graph.dims import Size, dims_in, same, simplest
 from ggjit.graph.dtypes import QUANTIZED, promote
 from ggjit.graph.op import IndexRange, op
 from ggjit.graph.operands import TensorLike, as_indices, as_tensor, plain, unify
 from ggjit.graph.ops.views import expand_dims, reshape
 from ggjit.graph.shapes import as_axis, replaced, require_same
 from ggjit.graph.tensor import Tensor
+
+_MOST_DIMS = 8
+"""The copy of each part computes its offset from all the Dims before it, so code grows with the square of their
+number. A `concat` of more is built as a tree, which copies the values once for each level."""
 
 
 def _index_range(node: Tensor) -> IndexRange:
@@ -70,6 +74,12 @@ def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0) -> Tensor:
         for a, b in zip(replaced(first, axis), replaced(part.shape, axis), strict=True):
             require_same("concat", operands, "the sizes", a, b)
         total = total + part.shape[axis]
+    dims = dims_in([total])
+    if len(dims) > _MOST_DIMS and len(parts) > _MOST_DIMS:
+        step = max(-(-len(parts) // _MOST_DIMS), _MOST_DIMS)
+        groups = [parts[start : start + step] for start in range(0, len(parts), step)]
+        return concat([concat(group, axis) for group in groups], axis)
+    total = simplest(total, [*dims, *(size for part in parts if part.is_view for size in part.inputs[0].shape)])
     return Tensor("concat", parts, replaced(first, axis, total), parts[0].dtype, axis=axis)
 
 
