@@ -37,7 +37,7 @@ def placement(problems: int = 300) -> None:
 
 def residual_layers(nodes: int) -> gg.Tensor:
     x = gg.input("x", (64, 64))
-    weights = gg.constant(np.eye(64))
+    weights = gg.constant(np.eye(64), "float32")
     for _ in range(nodes // 4):
         x = x + gg.tanh(gg.linear(gg.softmax(x), weights))
     return x

@@ -33,6 +33,7 @@ from ggjit.errors import (
     ShapeError,
 )
 from ggjit.formats import load_onnx, load_weights
+from ggjit.frontends.jit import jit
 from ggjit.graph.dims import Dim
 from ggjit.graph.graph import Graph
 from ggjit.graph.leaves import constant, from_blocks, input, quantize
@@ -108,7 +109,6 @@ from ggjit.guesses import ADVICE as _ADVICE
 from ggjit.kernels.custom import custom_op
 from ggjit.kernels.extension import register_kernel
 from ggjit.scheduler.compiler import compile
-from ggjit.scheduler.jit import jit
 from ggjit.scheduler.plan import Plan
 from ggjit.viz import draw, to_networkx
 

@@ -4,8 +4,11 @@ import os
 import reprlib
 import sys
 import warnings
+from numbers import Integral
 from types import FrameType
 from typing import Any
+
+import numpy as np
 
 
 class Error(Exception):
@@ -55,6 +58,13 @@ class NotFoundError(Error, FileNotFoundError):
 def require_type(op: str, argument: str, value: object, kind: Any, expected: str) -> None:
     if not isinstance(value, kind):
         raise ArgumentError(f"{op}: {argument} must be {expected}, not {reprlib.repr(value)}")
+
+
+def as_flag(op: str, argument: str, value: object) -> bool:
+    """An option that is on or off. Python would count any other value, such as "no", as one of the two."""
+    if not (isinstance(value, Integral | np.bool_) and value in (0, 1)):
+        raise ArgumentError(f"{op}: {argument} must be True or False, not {reprlib.repr(value)}")
+    return bool(value)
 
 
 class GgjitWarning(UserWarning):

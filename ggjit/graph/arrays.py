@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from ggjit.cgroups import total_memory
 from ggjit.errors import DTypeError, OutOfMemoryError
-from ggjit.graph.dtypes import BFLOAT16, Array, DType
+from ggjit.graph.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, DType, dtype_of
 
 _SURELY_FITS = 1 << 28  # bytes; asking the system takes longer than making a small array
 
@@ -28,6 +29,7 @@ def allocating(what: str, size: int) -> Iterator[None]:
 
 def as_array(what: str, data: Any) -> Array:
     """An array of numbers from an array, nested lists, a number or a DLPack tensor."""
+    refuse_masks(what, data)
     try:
         if hasattr(data, "requires_grad") and hasattr(data, "detach"):
             data = _from_pytorch(data)
@@ -41,6 +43,37 @@ def as_array(what: str, data: Any) -> Array:
     if array.dtype.kind not in "biuf" and array.dtype.name != BFLOAT16.name:
         raise DTypeError(f"{what}: expected numbers that fit in 64 bits, got {array.dtype} values")
     return array
+
+
+def refuse_masks(what: str, data: Any) -> None:
+    """Raises if `data` is a masked array, or nested lists that hold one. NumPy would drop the mask silently."""
+    if type(data) is np.ndarray or "numpy.ma" not in sys.modules:
+        return
+    pending, seen = [[data]], set()
+    while pending:
+        kinds = set(map(type, items := pending.pop()))
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+            raise DTypeError(
+                f"{what}: a tensor has no mask, so it cannot hold a masked array; "
+                "pass array.filled(value), and np.ma.getmaskarray(array) if the mask is needed"
+            )
+        if any(issubclass(kind, list | tuple) for kind in kinds):
+            nested = {id(item): item for item in items if isinstance(item, list | tuple) and id(item) not in seen}
+            seen.update(nested)
+            pending.extend(nested.values())  # type: ignore[arg-type]
+
+
+def has_dtype(data: Any) -> bool:
+    """Whether data has a dtype of its own, as arrays and NumPy's scalars do, and Python's numbers do not."""
+    if isinstance(data, list | tuple):
+        return any(map(has_dtype, data))
+    return isinstance(data, np.generic) or not isinstance(data, int | float)
+
+
+def default_dtype(data: Any, array: Array) -> DType:
+    """The dtype for `data`, read as `array`, when the user names none. Python's floats get the default float."""
+    dtype = dtype_of(array)
+    return FLOAT32 if dtype is FLOAT64 and not has_dtype(data) else dtype
 
 
 def _from_pytorch(tensor: Any) -> Any:

@@ -117,10 +117,13 @@ def plain_dtype(op: str, spec: DTypeLike) -> DType:
     return dtype
 
 
-def default_dtype(array: Array) -> DType:
-    """The dtype that an array gets when the user names none."""
-    if array.dtype.name == "float64":
-        return FLOAT32
+def dtype_or_default(op: str, spec: DTypeLike | None) -> DType:
+    """The plain dtype that an op was asked for. None means the default float."""
+    return FLOAT32 if spec is None else plain_dtype(op, spec)
+
+
+def dtype_of(array: Array) -> DType:
+    """The dtype that holds an array's values: its own, or a wider integer."""
     if dtype := _find(array.dtype):
         return dtype
     if array.dtype.kind in "iu":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ggjit.errors import ArgumentError, DTypeError, ShapeError
-from ggjit.graph.arrays import allocating, as_array, convert, decode, encode, raw_bytes
+from ggjit.graph.arrays import allocating, as_array, convert, decode, default_dtype, encode, raw_bytes, refuse_masks
 from ggjit.graph.dims import Expr, Shape, product, upper
 from ggjit.graph.dtypes import (
     FLOAT32,
@@ -16,8 +16,7 @@ from ggjit.graph.dtypes import (
     DType,
     DTypeLike,
     as_dtype,
-    default_dtype,
-    plain_dtype,
+    dtype_or_default,
     stored_dtype,
 )
 from ggjit.graph.op import op, per_element
@@ -62,18 +61,18 @@ def static_shape(op: str, shape: ShapeLike) -> Shape:
 
 
 @op(flops=per_element(0))
-def input(name: str, shape: ShapeLike, dtype: DTypeLike = "float32") -> Tensor:
+def input(name: str, shape: ShapeLike, dtype: DTypeLike | None = "float32") -> Tensor:
     """A value that each call of a plan supplies, under this name."""
     if not isinstance(name, str) or not name:
         raise ArgumentError(f"input: the name must be a non-empty string, not {name!r}")
-    return Tensor("input", (), as_shape("input", shape), plain_dtype("input", dtype), name=name).named(name)
+    return Tensor("input", (), as_shape("input", shape), dtype_or_default("input", dtype), name=name).named(name)
 
 
 @op(flops=per_element(0))
 def constant(array: Any, dtype: DTypeLike | None = None) -> Tensor:
-    """A snapshot of an array. With no dtype, float64 values become float32."""
+    """A snapshot of an array. With no dtype, an array keeps its own, and Python's floats become float32."""
     values = as_array("constant", array)
-    target = default_dtype(values) if dtype is None else as_dtype(dtype)
+    target = default_dtype(array, values) if dtype is None else as_dtype(dtype)
     if target.is_quantized:
         return quantize(values, target)
     snapshot = convert("constant", values, target)
@@ -110,6 +109,7 @@ _NEGLIGIBLE = 1e-30  # far below the smallest scale; the reciprocal of less woul
 
 def from_blocks(raw: Any, dtype: DTypeLike, shape: ShapeLike) -> Tensor:
     """A constant from a snapshot of its bytes, laid out as in a GGUF file."""
+    refuse_masks("from_blocks", raw)
     try:
         given = raw if isinstance(raw, np.ndarray) else memoryview(raw)
     except TypeError:

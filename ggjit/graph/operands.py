@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ggjit.errors import ArgumentError, DTypeError
+from ggjit.graph.arrays import as_array, has_dtype
 from ggjit.graph.dims import Expr, bounds
-from ggjit.graph.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType, floating, promote
+from ggjit.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, floating, promote
 from ggjit.graph.leaves import constant
 from ggjit.graph.op import OPS
 from ggjit.graph.tensor import Tensor
@@ -49,6 +50,36 @@ def as_tensor(value: TensorLike, dtype: DType | None = None) -> Tensor:
     return tensor if dtype is None else tensor.astype(dtype)
 
 
+def side_by_side(*values: TensorLike) -> list[TensorLike]:
+    """The operands of one op, with its arrays and lists as constants. None and sizes stay as they are.
+
+    Float64 values become float32 beside a narrower float tensor, and otherwise keep their precision. Python's floats
+    take the precision of the other operands.
+    """
+    bare = {n: as_array("constant", x) for n, x in enumerate(values) if not _is_symbolic(x) and not isinstance(x, int)}
+    if floats := [x.dtype for x in values if isinstance(x, Tensor) and x.dtype.kind in ("float", "quantized")]:
+        is_wide = any(dtype is FLOAT64 for dtype in floats)
+    else:
+        is_wide = any(_is_float64(array) and has_dtype(values[n]) for n, array in bare.items())
+    operands = list(values)
+    for n, array in bare.items():
+        if not _is_float64(array):
+            operands[n] = constant(array)
+        elif is_wide or not isinstance(values[n], float):
+            operands[n] = constant(array, FLOAT64 if is_wide else FLOAT32)
+        else:
+            operands[n] = float(values[n])
+    return operands
+
+
+def _is_symbolic(value: TensorLike) -> bool:
+    return value is None or isinstance(value, Tensor | Expr)
+
+
+def _is_float64(array: Array) -> bool:
+    return array.dtype.kind == "f" and array.dtype.itemsize == 8
+
+
 def plain(value: TensorLike) -> Tensor:
     """`value` as a tensor, dequantised if need be."""
     tensor = as_tensor(value)
@@ -79,7 +110,7 @@ def as_indices(op: str, value: TensorLike) -> Tensor:
 
 def unify(*values: TensorLike, rule: Callable[[DType], DType] = lambda dtype: dtype) -> list[Tensor]:
     """The values as tensors of one dtype: their promoted dtype, passed through `rule`."""
-    values = tuple(value if _weak_dtype(value) else as_tensor(value) for value in values)
+    values = tuple(value if _weak_dtype(value) else as_tensor(value) for value in side_by_side(*values))
     strong = [value.dtype for value in values if isinstance(value, Tensor)]
     dtype = promote(*strong) if strong else BOOL
     for value in values:

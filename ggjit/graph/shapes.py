@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ggjit.errors import OutOfMemoryError, ShapeError
-from ggjit.graph.dims import Shape, Size, as_size, dims_in, evaluate, is_size, lower, same, upper
+from ggjit.graph.dims import Shape, Size, as_size, dims_in, evaluate, is_integer, is_size, lower, same, upper
 
 ShapeLike: TypeAlias = "Size | Sequence[Size]"
 Axes: TypeAlias = int | Sequence[int] | None
@@ -60,7 +60,7 @@ def _is_negative_at_a_corner(size: Size) -> bool:
 def as_axis(op: str, axis: int, shape: Shape, extra: int = 0) -> int:
     """The axis counted from the front. `extra` is the number of axes that the op adds."""
     rank = len(shape) + extra
-    if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
+    if not is_integer(axis) or not -rank <= axis < rank:
         raise ShapeError(f"{op}: axis {axis!r} is out of range for shape {shape}")
     return int(axis) % rank
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
 from ggjit.graph.arrays import allocating, convert, decode, raw_bytes
 from ggjit.graph.dims import Shape, upper
-from ggjit.graph.dtypes import Array, DType, DTypeLike, plain_dtype
+from ggjit.graph.dtypes import Array, DType, DTypeLike, dtype_or_default
 from ggjit.graph.leaves import static_shape
 from ggjit.graph.op import op, per_element
 from ggjit.graph.shapes import ShapeLike, require_broadcasts
@@ -33,6 +34,23 @@ class WriteRecord:
     accounted_for: bool = False
 
 
+@dataclass
+class Effects:
+    """What a function does to states while it is traced."""
+
+    writes: list[Write] = field(default_factory=list)
+    has_direct_access: bool = False
+    """Whether it called `set`, `numpy` or `reset`, which act at once and leave no node in the graph."""
+
+
+current_effects: ContextVar[Effects | None] = ContextVar("effects", default=None)
+
+
+def _note_direct_access() -> None:
+    if effects := current_effects.get():
+        effects.has_direct_access = True
+
+
 class State(Tensor):
     """The first plan that uses a state gives it storage. Until then it holds only what `set` was given."""
 
@@ -52,6 +70,7 @@ class State(Tensor):
             self._storage, self._pending = storage, None
 
     def set(self, value: Any) -> None:
+        _note_direct_access()
         array = convert(f"{self}.set", value, self.dtype)
         require_broadcasts(f"{self}.set", "a value", array.shape, self.shape)
         with allocating(f"{self}.set", self.max_bytes):
@@ -63,6 +82,7 @@ class State(Tensor):
                 self._storage.set(data)
 
     def numpy(self) -> Array:
+        _note_direct_access()
         with self._lock, allocating(f"{self}.numpy", self.max_bytes):
             if self._storage is not None:
                 data = self._storage.get(0, self.max_bytes)
@@ -71,6 +91,7 @@ class State(Tensor):
         return decode(data, self.dtype).reshape(self._sizes)
 
     def reset(self) -> None:
+        _note_direct_access()
         with self._lock:
             self._pending = None
             if self._storage is not None:
@@ -85,9 +106,11 @@ class Write(Tensor):
         self._state: State = version if isinstance(version, State) else version._state
         self._record = WriteRecord(op)
         self._state._writes.append(self._record)
+        if effects := current_effects.get():
+            effects.writes.append(self)
 
 
 @op(flops=per_element(0))
-def state(shape: ShapeLike, dtype: DTypeLike = "float32") -> State:
+def state(shape: ShapeLike, dtype: DTypeLike | None = "float32") -> State:
     """A tensor that starts at zero and keeps what `set_rows` and `assign` write to it."""
-    return State(static_shape("state", shape), plain_dtype("state", dtype))
+    return State(static_shape("state", shape), dtype_or_default("state", dtype))

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ggjit.errors import ArgumentError
+from ggjit.errors import ArgumentError, as_flag
+from ggjit.graph.dims import is_integer
 from ggjit.graph.dtypes import Array
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler.fleet import Devices
@@ -26,13 +27,20 @@ class Options:
     balance: bool = False
     callback: Callback | None = None
 
+    expects_float64: bool = False
+    """Whether float64 nodes may run on a slow device with no warning. `strict` still refuses them."""
+
     # For tests, which compare plans with these on and off:
     fuse: bool = True
     reuse_memory: bool = True
     after_step: Callable[[Plan, int], None] | None = None
 
     def __post_init__(self) -> None:
-        if self.precision not in ("default", "exact"):
+        as_flag("compile", "strict", self.strict)
+        as_flag("compile", "balance", self.balance)
+        if self.threads is not None and not (is_integer(self.threads) and self.threads >= 1):
+            raise ArgumentError(f"threads must be an integer, 1 or more, not {self.threads!r}")
+        if not isinstance(self.precision, str) or self.precision not in ("default", "exact"):
             raise ArgumentError(f"precision must be 'default' or 'exact', not {self.precision!r}")
         if not (self.callback is None or callable(self.callback)):
             raise ArgumentError(f"callback must be a function of a node and a reader, not {self.callback!r}")

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+from ggjit.errors import as_flag
+
 if TYPE_CHECKING:
     from ggjit.viz.picture import Picture
     from ggjit.viz.subject import Drawable
@@ -22,6 +24,7 @@ def draw(
     """
     from ggjit.viz import picture
 
+    fold = None if fold is None else as_flag("draw", "fold", fold)
     if path is None:
         return picture.Picture(graph_or_plan, fold)
     picture.save(graph_or_plan, path, fold)
@@ -36,4 +39,4 @@ def to_networkx(graph_or_plan: Drawable, /, *, flat: bool = False) -> Any:
     """
     from ggjit.viz.export import export
 
-    return export(graph_or_plan, flat)
+    return export(graph_or_plan, as_flag("to_networkx", "flat", flat))

@@ -17,7 +17,7 @@ def blas_at(speed):
 
 
 def product(rows):
-    return gg.input("x", (rows, 512)) @ gg.constant(np.ones((512, 512)))
+    return gg.input("x", (rows, 512)) @ gg.constant(np.ones((512, 512)), "float32")
 
 
 def devices_of(plan):

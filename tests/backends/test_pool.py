@@ -105,7 +105,7 @@ def test_ctrl_c_stops_a_long_call_and_the_next_is_right(run_python, threads):
     script = f"""
 import os, signal, threading
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
-w, done = gg.constant(np.eye(512)), gg.state((300, 1))
+w, done = gg.constant(np.eye(512), "float32"), gg.state((300, 1))
 y, version = gg.input("x", (gg.Dim("rows", min=1, max=4096), 512)), done
 for layer in range(300):
     y = y @ w

@@ -31,7 +31,7 @@ def test_alloc_tensors_fills_constants_and_respects_alignment_and_max_size():
     class Small(HostBufferType):
         alignment, max_size = 128, 300
 
-    tensors = [gg.constant(np.full(25, number)) for number in (1.0, 2.0, 3.0)]
+    tensors = [gg.constant(np.full(25, number), "float32") for number in (1.0, 2.0, 3.0)]
     bindings = gg.alloc_tensors(tensors, Small())
     assert [bindings[tensor].offset for tensor in tensors] == [0, 128, 0]
     assert bindings[tensors[0]].buffer is not bindings[tensors[2]].buffer

@@ -33,7 +33,7 @@ def compete(parent):
 
 def stress(calls):
     generator, chance = np.random.default_rng(0), random.Random(0)
-    weight = gg.constant(generator.standard_normal((WIDTH, WIDTH)) / 8)
+    weight = gg.constant(generator.standard_normal((WIDTH, WIDTH)) / 8, "float32")
     y = gg.input("x", (gg.Dim("rows", max=max(ROWS)), WIDTH))
     for _ in range(4):
         y = gg.softmax(gg.tanh(gg.linear(y, weight))) * WIDTH

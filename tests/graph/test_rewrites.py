@@ -15,7 +15,7 @@ def simplified(*outputs):
 
 
 def test_constants_are_folded():
-    y = X + gg.exp(gg.constant(np.zeros((32, 2))).T[0] + gg.arange(32) * 0)
+    y = X + gg.exp(gg.constant(np.zeros((32, 2)), "float32").T[0] + gg.arange(32) * 0)
     assert simplified(y) == ["add"]
     np.testing.assert_array_equal(gg.compile(y)(x=np.zeros((1, 32))), np.ones((1, 32)))
 

@@ -75,7 +75,7 @@ def test_views_of_quantised_constants_give_the_dequantised_values():
 
 
 def test_a_size_with_a_fraction_is_a_scalar_tensor():
-    plan = gg.compile(gg.Graph([T / 8, 1 / T, T * 0.25, T**-0.5, np.ones(1) - T], inputs=[gg.input("x", (T,))]))
+    plan = gg.compile(gg.Graph([T / 8, 1 / T, T * 0.25, T**-0.5, np.ones(1, "f") - T], inputs=[gg.input("x", (T,))]))
     assert [result.item() for result in plan(x=np.ones(4))] == [0.5, 0.25, 1, 0.5, -3]
 
 

@@ -56,7 +56,7 @@ def test_exact_precision_keeps_integers_exact():
 
 def batch_norm(y):
     mean, variance, gamma, beta = (normal(y.shape[1], *[1] * (y.ndim - 2)) for _ in range(4))
-    return (y - mean) / gg.sqrt(gg.constant(variance**2) + 0.5) * gamma + beta
+    return (y - mean) / gg.sqrt(gg.constant(variance**2, "float32") + 0.5) * gamma + beta
 
 
 def test_a_residual_block_is_a_step_for_each_convolution():

@@ -82,7 +82,7 @@ def test_the_highest_priority_that_applies_wins_and_each_loser_has_a_reason():
         ("relu", lambda: gg.relu(X * 2) + 1),
         ("relu", lambda: gg.relu(gg.linear(X, np.eye(3))) + 1),
         ("relu", lambda: gg.sum(gg.relu(X), -1)),
-        ("relu", lambda: X + gg.relu(np.ones(3))),
+        ("relu", lambda: X + gg.relu(np.ones(3, "f"))),
         ("rms_norm", lambda: gg.linear(gg.rms_norm(X), np.eye(3))),
         ("rms_norm", lambda: gg.rms_norm(X) * np.ones(3)),
     ],
@@ -171,7 +171,7 @@ def test_a_kernel_that_fits_no_node_draws_a_warning_unless_it_declines_them():
 def test_another_backends_kernels_do_not_touch_the_cpu():
     with gg.register_kernel("relu", np.abs, backend="npu"):
         assert [kernel.name for kernel in gg.find_kernels(gg.relu(X))] == ["elementwise"]
-        assert kernels(X + gg.relu(np.ones(3))) == ["elementwise"]
+        assert kernels(X + gg.relu(np.ones(3, "f"))) == ["elementwise"]
 
 
 @pytest.mark.parametrize(

@@ -196,7 +196,7 @@ def test_the_thread_that_takes_answers_can_collect_garbage_while_another_waits_f
 
 def test_a_bad_option_is_the_ranks_error():
     with pytest.raises(gg.ArgumentError, match=r"rank 1 on .*: threads must be"):
-        gg.compile(gg.input("x", (3,)) + 1, devices=["mpi:1"], threads=0)
+        gg.compile(gg.input("x", (3,)) + 1, devices=["mpi:1"], threads=100_000)
 
 
 def test_a_task_that_does_not_fit_what_it_is_given_fails_alone():

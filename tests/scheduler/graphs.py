@@ -15,7 +15,7 @@ class Stack:
         self.width, self.layer_bytes = width, 2 * width * width * 4
         self._arrays = random.standard_normal((layers, 2, width, width), np.float32) / width
         with gg.on(weights_on):
-            weights = [[gg.constant(array) for array in pair] for pair in self._arrays]
+            weights = [[gg.constant(array, "float32") for array in pair] for pair in self._arrays]
         self.output = gg.input("x", (rows, width))
         for number, (up, down) in enumerate(weights):
             with gg.scope(f"layer.{number}" if scopes else "all"):

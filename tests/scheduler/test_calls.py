@@ -68,10 +68,10 @@ def test_a_bad_call_is_a_clear_error_and_the_plan_still_works(changes, builtin, 
 @pytest.mark.parametrize(
     "use",
     [
-        lambda at: gg.take(np.ones((4, 3)), at, 0),
-        lambda at: gg.take(np.ones(4), at),
+        lambda at: gg.take(np.ones((4, 3), "f"), at, 0),
+        lambda at: gg.take(np.ones(4, "f"), at),
         lambda at: gg.set_rows(gg.state((4, 3)), at, 1),
-        lambda at: gg.attention(np.ones((1, 5, 2)), np.ones((1, 4, 2)), np.ones((1, 4, 2)), positions=at),
+        lambda at: gg.attention(gg.ones((1, 5, 2)), np.ones((1, 4, 2)), np.ones((1, 4, 2)), positions=at),
     ],
     ids=["take rows", "take elements", "set_rows", "attention"],
 )

@@ -130,7 +130,7 @@ def test_one_failure_among_calls_in_flight_spoils_only_its_own():
 
 def test_a_bad_index_on_a_device_is_an_index_error():
     at = gg.input("at", (1,), "int32")
-    plan = gg.compile(gg.take(np.arange(4.0), at + 1, 0), devices=[SimulatedDevice("gpu")])
+    plan = gg.compile(gg.take(np.arange(4, dtype="f"), at + 1, 0), devices=[SimulatedDevice("gpu")])
     with pytest.raises(IndexError, match="index 4"):
         plan(at=[3])
     assert plan(at=[2]) == 3

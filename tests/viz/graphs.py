@@ -16,7 +16,7 @@ def layers(count, odd_one=None):
     for layer in range(count):
         with gg.scope(f"layer.{layer}"):
             h = gg.layer_norm(x) if layer == odd_one else gg.softmax(x, axis=-1)
-            x = x + gg.linear(h, gg.constant(np.eye(16) * layer).named(f"w{layer}"))
+            x = x + gg.linear(h, gg.constant(np.eye(16) * layer, "float32").named(f"w{layer}"))
     return x
 
 

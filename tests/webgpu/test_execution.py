@@ -46,7 +46,7 @@ def test_a_short_split_is_one_submission_with_bind_groups_that_are_made_once(gpu
         value = np.random.default_rng(call).standard_normal((rows, 8), np.float32)
         counts = counted(gpu, lambda value=value: plan(x=value))
         assert (counts["dispatches"], counts["submissions"], counts["downloaded"]) == (3, 2, value.nbytes)
-        assert error(plan(x=value), gg.softmax(gg.rms_norm(gg.constant(value) + 1)).numpy()) < 1e-10
+        assert error(plan(x=value), gg.softmax(gg.rms_norm(gg.constant(value, "float32") + 1)).numpy()) < 1e-10
 
 
 @pytest.mark.parametrize("seed", range(4, 7))
@@ -141,7 +141,7 @@ def test_threads_share_an_adapter(either_gpu):
 
 def test_a_computed_index_is_checked_and_the_plan_goes_on(either_gpu):
     cache, at = gg.state((4, 2)), gg.input("at", (2,), "int32")
-    rows = gg.take(np.arange(6.0).reshape(3, 2), gg.input("from", (2,), "int32") + 1, axis=0)
+    rows = gg.take(np.arange(6, dtype="f").reshape(3, 2), gg.input("from", (2,), "int32") + 1, axis=0)
     plan = gg.compile(rows, updates=[gg.set_rows(cache, at * 2, rows)], devices=[either_gpu])
     for _ in range(2):
         with pytest.raises(

@@ -7,12 +7,12 @@ from math import inf
 
 import numpy as np
 
-from ggjit.errors import ArgumentError, DTypeError, GraphError, ShapeError
+from ggjit.errors import ArgumentError, DTypeError, GraphError, ShapeError, as_flag
 from ggjit.graph.cases import Case, Data, N, bools, floats, ints
-from ggjit.graph.dims import Expr, Shape, Size, exact_quotient, product, same, upper
+from ggjit.graph.dims import Expr, Shape, Size, exact_quotient, is_integer, product, same, upper
 from ggjit.graph.dtypes import Array, promote
 from ggjit.graph.op import IndexRange, op
-from ggjit.graph.operands import TensorLike, as_float, as_floats, as_indices, plain
+from ggjit.graph.operands import TensorLike, as_float, as_floats, as_indices, plain, side_by_side
 from ggjit.graph.ops.views import expand_dims
 from ggjit.graph.shapes import broadcast, require_broadcasts, require_same
 from ggjit.graph.state import State, Write
@@ -102,6 +102,8 @@ def attention(
     query with the last key. With either, `window` keeps only that many of the latest keys. In a boolean mask
     True means attend, and a float mask is added. A query that sees no key gives zeros.
     """
+    causal = as_flag("attention", "causal", causal)
+    q, k, v, mask = side_by_side(q, k, v, mask)
     q, k, v = as_floats(q), as_floats(k), as_floats(v)
     if q.ndim == k.ndim == v.ndim == 2:
         options = {"causal": causal, "mask": mask, "positions": positions, "window": window, "scale": scale}
@@ -109,7 +111,7 @@ def attention(
     shape = _result_shape(q, k, v)
     if causal and positions is None and (_reads_state(k) or _reads_state(v)):
         raise GraphError("attention: causal attention over a state needs positions=, to know how full it is")
-    if window is not None and (not isinstance(window, int | np.integer) or window < 1):
+    if window is not None and (not is_integer(window) or window < 1):
         raise ArgumentError(f"attention: the window must be a positive integer, not {window!r}")
     if window is not None and not causal and positions is None:
         raise ArgumentError("attention: a window needs causal=True or positions=")
@@ -131,7 +133,7 @@ def attention(
         shape,
         promote(q.dtype, k.dtype, v.dtype),
         scale=scale,
-        causal=bool(causal) and positions is None,
+        causal=causal and positions is None,
         window=None if window is None or window >= upper(k.shape[-2]) else int(window),
         positioned=positions is not None,
         masked=mask is not None,

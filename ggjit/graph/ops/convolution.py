@@ -9,10 +9,10 @@ import numpy as np
 
 from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.cases import Case, N, floats, weights
-from ggjit.graph.dims import Size, dims_in, product, same
+from ggjit.graph.dims import Size, dims_in, is_integer, product, same
 from ggjit.graph.dtypes import Array, promote
 from ggjit.graph.op import checked, op
-from ggjit.graph.operands import TensorLike, as_floats
+from ggjit.graph.operands import TensorLike, as_floats, side_by_side
 from ggjit.graph.ops.indexing import stack
 from ggjit.graph.ops.padding import pad
 from ggjit.graph.ops.views import expand_dims, reshape, squeeze
@@ -96,11 +96,12 @@ def _flops(node: Tensor) -> Size:
 def _convolution(
     name: str, axes: int, x: TensorLike, weight: TensorLike, bias: TensorLike, groups: int, *window: Any
 ) -> Tensor:
+    x, weight, bias = side_by_side(x, weight, bias)
     images, weight = as_images(name, x, axes), as_floats(weight)
     operands = f"x {images.shape} and weight {weight.shape}"
     if weight.ndim != axes + 2 or dims_in([weight.shape]) or 0 in weight.shape[2:]:
         raise ShapeError(f"{name}: {operands}: the weight must be (out, in / groups{', taps' * axes}), of fixed sizes")
-    if not isinstance(groups, int | np.integer) or groups < 1 or weight.shape[0] % groups:
+    if not is_integer(groups) or groups < 1 or weight.shape[0] % groups:
         raise ArgumentError(f"{name}: groups={groups!r} must be a positive divisor of the {weight.shape[0]} filters")
     channels = images.shape[1], weight.shape[1] * int(groups)
     require_same(name, f"{operands}, groups={groups}", "the input channels", *channels)

@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from ggjit.errors import ArgumentError, DTypeError
-from ggjit.graph.arrays import convert
+from ggjit.graph.arrays import convert, default_dtype
 from ggjit.graph.cases import Case, N
 from ggjit.graph.dims import Expr, Size, as_size, bounds, is_size, positive_part, steps_over, upper
-from ggjit.graph.dtypes import FLOAT32, INT64, DTypeLike, default_dtype, plain_dtype
+from ggjit.graph.dtypes import FLOAT32, INT64, DTypeLike, dtype_or_default, plain_dtype
 from ggjit.graph.op import op
 from ggjit.graph.operands import as_float
 from ggjit.graph.shapes import ShapeLike, as_shape
@@ -27,19 +27,19 @@ def full(shape: ShapeLike, fill_value: float | Size, *, dtype: DTypeLike | None 
     if not isinstance(fill_value, int | float | np.generic | Expr):
         raise ArgumentError("full: the value must be one number or a size; for more, use broadcast_to")
     extremes = np.asarray(bounds(fill_value) if isinstance(fill_value, Expr) else fill_value)
-    target = default_dtype(extremes) if dtype is None else plain_dtype("full", dtype)
+    target = default_dtype(fill_value, extremes) if dtype is None else plain_dtype("full", dtype)
     converted = convert("full", extremes, target)
     value = fill_value if isinstance(fill_value, Expr) else converted.item()
     shape = as_shape("full", shape)
     return Tensor("full", (), shape, target, shape=shape, value=value)
 
 
-def zeros(shape: ShapeLike, *, dtype: DTypeLike = "float32") -> Tensor:
-    return full(shape, 0, dtype=dtype)
+def zeros(shape: ShapeLike, *, dtype: DTypeLike | None = "float32") -> Tensor:
+    return full(shape, 0, dtype=dtype_or_default("zeros", dtype))
 
 
-def ones(shape: ShapeLike, *, dtype: DTypeLike = "float32") -> Tensor:
-    return full(shape, 1, dtype=dtype)
+def ones(shape: ShapeLike, *, dtype: DTypeLike | None = "float32") -> Tensor:
+    return full(shape, 1, dtype=dtype_or_default("ones", dtype))
 
 
 @op(

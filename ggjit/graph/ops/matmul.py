@@ -11,7 +11,7 @@ from ggjit.graph.cases import Case, N, floats, ints, weights
 from ggjit.graph.dims import Size, product
 from ggjit.graph.dtypes import QUANTIZED, DType, promote
 from ggjit.graph.op import op
-from ggjit.graph.operands import TensorLike, as_tensor, plain
+from ggjit.graph.operands import TensorLike, as_tensor, plain, side_by_side
 from ggjit.graph.ops.arithmetic import add
 from ggjit.graph.ops.views import expand_dims, squeeze
 from ggjit.graph.shapes import broadcast, require_broadcasts, require_same
@@ -54,7 +54,7 @@ def _operands(name: str, x: Tensor, w: Tensor, rows: Tensor) -> tuple[Tensor, Te
 )
 def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1 @ x2`, with NumPy's rules for vectors and batches."""
-    a, b = as_tensor(x1), as_tensor(x2)
+    a, b = map(as_tensor, side_by_side(x1, x2))
     operands = f"{a.shape} @ {b.shape}"
     if not a.ndim or not b.ndim:
         raise ShapeError(f"matmul: {operands}: each operand needs at least one axis")
@@ -84,6 +84,7 @@ def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 )
 def linear(x: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor:
     """`x @ weight.T + bias`, for a weight of shape (out, in) and any dtype. The bias is an `add` node."""
+    x, weight, bias = side_by_side(x, weight, bias)
     x, weight = as_tensor(x), as_tensor(weight)
     operands = f"x {x.shape} and weight {weight.shape}"
     if not x.ndim or weight.ndim != 2:

@@ -10,7 +10,7 @@ from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.cases import Case, N, floats, weights
 from ggjit.graph.dtypes import FLOAT32, Array, promote
 from ggjit.graph.op import op, per_element
-from ggjit.graph.operands import TensorLike, as_float, as_floats
+from ggjit.graph.operands import TensorLike, as_float, as_floats, side_by_side
 from ggjit.graph.ops import reductions
 from ggjit.graph.ops.unary import rsqrt
 from ggjit.graph.ops.views import broadcast_to
@@ -43,14 +43,13 @@ def softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
 
 
 def _norm(name: str, x: TensorLike, eps: float, *parameters: TensorLike) -> Tensor:
-    x = as_floats(x)
-    if not x.ndim:
-        raise ShapeError(f"{name}: shape () has no axis to normalise")
     if parameters and isinstance(parameters[0], tuple):
         raise ArgumentError(f"{name}: {parameters[0]} is in the weight's place; it takes no shape")
+    x, *rows = map(as_floats, side_by_side(x, *parameters))
+    if not x.ndim:
+        raise ShapeError(f"{name}: shape () has no axis to normalise")
     if not as_float(name, "eps", eps) >= 0:
         raise ArgumentError(f"{name}: eps must be a number that is not negative, not {eps!r}")
-    rows = [as_floats(parameter) for parameter in parameters]
     for row in rows:
         require_broadcasts(name, f"for {x.shape}, a weight or bias", row.shape, x.shape[-1:])
     inputs = [x, *(broadcast_to(row, x.shape[-1:]) for row in rows)]
@@ -107,5 +106,7 @@ def layer_norm(x: TensorLike, /, weight: TensorLike = None, bias: TensorLike = N
     """(x − mean(x)) / sqrt(var(x) + eps) · weight + bias, along the last axis."""
     if bias is None:
         return _norm("layer_norm", x, eps, *([] if weight is None else [weight]))
-    bias = as_floats(bias)
-    return _norm("layer_norm", x, eps, np.ones((), bias.dtype.dtype) if weight is None else weight, bias)
+    if weight is None:
+        x, bias = map(as_floats, side_by_side(x, bias))
+        weight = np.ones((), bias.dtype.dtype)
+    return _norm("layer_norm", x, eps, weight, bias)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ggjit.errors import ArgumentError
+from ggjit.errors import ArgumentError, as_flag
 from ggjit.graph.cases import Case, N, floats
 from ggjit.graph.dims import Size, product
 from ggjit.graph.dtypes import FLOAT32, Array, promote
@@ -44,7 +44,7 @@ def _pool(
 ) -> Tensor:
     images, taps = as_images(name, x), per_axis(name, "kernel_size", kernel_size, 2)
     attrs = window_attrs(name, taps, taps if stride is None else stride, *window)
-    attrs |= {flag: bool(value) for flag, value in flags.items()}
+    attrs |= {flag: as_flag(name, flag, value) for flag, value in flags.items()}
     shape = *images.shape[:2], *output_sizes(images.shape[2:], slides(taps, attrs), attrs["ceil_mode"])
     return batched_like(checked(Tensor(name, [images], shape, images.dtype, kernel_size=taps, **attrs)), x)
 

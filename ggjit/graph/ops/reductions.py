@@ -8,12 +8,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ggjit.errors import ShapeError
+from ggjit.errors import ShapeError, as_flag
 from ggjit.graph.cases import Case, N, bools, floats, ints
 from ggjit.graph.dims import Size, product
 from ggjit.graph.dtypes import BOOL, INT64, Array, DType, DTypeLike, floating, plain_dtype
 from ggjit.graph.op import Guard, checked, op
 from ggjit.graph.operands import TensorLike, plain
+from ggjit.graph.ops.unary import astype
 from ggjit.graph.shapes import Axes, as_axes
 from ggjit.graph.tensor import Tensor
 
@@ -38,9 +39,9 @@ def _not_empty(node: Tensor) -> Iterator[Guard]:
 
 
 def _node(name: str, x: Tensor, axis: Axes, keepdims: bool, dtype: DType) -> Tensor:
-    axes = tuple(sorted(as_axes(name, axis, x.shape)))
+    axes, keepdims = tuple(sorted(as_axes(name, axis, x.shape))), as_flag(name, "keepdims", keepdims)
     shape = tuple(1 if a in axes else size for a, size in enumerate(x.shape) if keepdims or a not in axes)
-    return checked(Tensor(name, [x], shape, dtype, axis=axes, keepdims=bool(keepdims)))
+    return checked(Tensor(name, [x], shape, dtype, axis=axes, keepdims=keepdims))
 
 
 def _define(build: Callable[..., Tensor], name: str, details: str = "", **definition: Any) -> None:
@@ -64,7 +65,7 @@ def _total(name: str, evaluate: Callable[..., Any], cases: Sequence[Case]) -> To
     def build(x: TensorLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tensor:
         if dtype is not None:
             target = plain_dtype(name, dtype)
-            return build(plain(x).astype(target), axis, keepdims=keepdims).astype(target)
+            return build(astype(x, target), axis, keepdims=keepdims).astype(target)
         x = plain(x)
         return _node(name, x, axis, keepdims, x.dtype if x.dtype.kind == "float" else INT64)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ggjit.errors import ArgumentError, ShapeError
+from ggjit.errors import ArgumentError, ShapeError, as_flag
 from ggjit.graph.cases import Case, N, floats
 from ggjit.graph.dims import Shape, Size, maximum
 from ggjit.graph.dtypes import FLOAT32, Array, promote
@@ -49,7 +49,7 @@ def _decompose(x: Tensor, size: Shape, mode: str, coordinates: Sequence[Coordina
         place = arithmetic.clip(arange(count) * step + start, 0, last * scale)
         near = take(x, place // scale, axis)
         if mode == "bilinear":
-            part = (place % scale / scale).astype(promote(x.dtype, FLOAT32)).reshape((count, *[1] * (3 - axis)))
+            part = ((place % scale).astype(promote(x.dtype, FLOAT32)) / scale).reshape((count, *[1] * (3 - axis)))
             near = near * (1 - part) + take(x, arithmetic.minimum(place // scale + 1, last), axis) * part
         x = near
     return x
@@ -112,7 +112,7 @@ def interpolate(
         raise ShapeError(f"interpolate: x has shape {x.shape}, but must be (batch, channels, height, width)")
     if mode not in _MODES:
         raise ArgumentError(f"interpolate: the mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}")
-    if align_corners and mode != "bilinear":
+    if as_flag("interpolate", "align_corners", align_corners) and mode != "bilinear":
         raise ArgumentError(f"interpolate: align_corners is for 'bilinear', not for {mode!r}")
     if (size is None) == (scale_factor is None):
         raise ArgumentError(f"interpolate: give either size or scale_factor; they are {size!r} and {scale_factor!r}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ggjit.errors import ArgumentError, ShapeError
+from ggjit.errors import ArgumentError, ShapeError, as_flag
 from ggjit.graph.arrays import allocating, convert
 from ggjit.graph.cases import Case, N, floats, ints
 from ggjit.graph.dims import Expr
@@ -59,16 +59,16 @@ def rope(
     x = as_floats(x)
     if x.ndim < 2 or isinstance(dim := x.shape[-1], Expr):
         raise ShapeError(f"rope: {x.shape}: expected (..., heads, tokens, dim) with a fixed dim")
+    if not (base := as_float("rope", "the base", base)) > 0:
+        raise ArgumentError(f"rope: the base must be a positive number, not {base!r}")
     if frequencies is None:
         if dim % 2:
             raise ShapeError(f"rope: {x.shape}: the last size must be even, to form pairs")
-        if not (base := as_float("rope", "the base", base)) > 0:
-            raise ArgumentError(f"rope: the base must be a positive number, not {base!r}")
         with allocating("rope", 4 * dim), np.errstate(all="ignore"):
             frequencies = base ** (-np.arange(0, dim, 2) / dim)
     table = convert("rope", frequencies, FLOAT64)
     if table.ndim != 1 or 2 * table.size > dim:
         raise ShapeError(f"rope: {x.shape} has room for {dim // 2} frequencies, not shape {table.shape}")
     positions = token_positions("rope", arange(x.shape[-2]) if positions is None else positions, x.shape)
-    attrs = {"frequencies": tuple(table.tolist()), "interleaved": bool(interleaved)}
+    attrs = {"frequencies": tuple(table.tolist()), "interleaved": as_flag("rope", "interleaved", interleaved)}
     return Tensor("rope", (x, positions), x.shape, x.dtype, **attrs)

@@ -10,7 +10,7 @@ from math import inf, nan
 
 import numpy as np
 
-from ggjit.errors import ShapeError
+from ggjit.errors import ShapeError, as_flag
 from ggjit.graph.bundles import Bundle, Result
 from ggjit.graph.cases import Case, N, floats, ints
 from ggjit.graph.custom import computed_as
@@ -18,6 +18,7 @@ from ggjit.graph.dims import Size, as_size, is_size, lower, product, upper
 from ggjit.graph.dtypes import INT64, Array, DTypeLike, plain_dtype
 from ggjit.graph.op import Guard, checked, op
 from ggjit.graph.operands import TensorLike, plain
+from ggjit.graph.ops.unary import astype
 from ggjit.graph.ops.views import permute_dims
 from ggjit.graph.shapes import as_axis
 from ggjit.graph.tensor import Tensor
@@ -55,8 +56,9 @@ def _order(x: Array, descending: bool) -> Array:
 )
 def argsort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The int64 indices that sort `x` along an axis. NaN is the largest value, and ties always keep their order."""
-    rows = _rows("argsort", plain(x), axis)
-    return _swapped("argsort", Tensor("argsort", [rows], rows.shape, INT64, descending=bool(descending)), axis)
+    as_flag("argsort", "stable", stable)
+    rows, descending = _rows("argsort", plain(x), axis), as_flag("argsort", "descending", descending)
+    return _swapped("argsort", Tensor("argsort", [rows], rows.shape, INT64, descending=descending), axis)
 
 
 def _top(x: Array, k: int, largest: bool) -> tuple[Array, Array]:
@@ -88,10 +90,10 @@ def top_k(x: TensorLike, /, k: Size, *, axis: int = -1, largest: bool = True) ->
     """
     if not is_size(k) or lower(k := as_size(k)) < 0:
         raise ShapeError(f"top_k: k must be a size that is never negative, not {k!r}")
-    x = plain(x)
+    x, largest = plain(x), as_flag("top_k", "largest", largest)
     rows = _rows("top_k", x, axis)
     shape = (*rows.shape[:-1], k)
-    node = Bundle("top_k", [rows], [Result(shape, rows.dtype), Result(shape, INT64)], k=k, largest=bool(largest))
+    node = Bundle("top_k", [rows], [Result(shape, rows.dtype), Result(shape, INT64)], k=k, largest=largest)
     checked(node)
     values, indices = node.unpacked()
     return _swapped("top_k", values.astype(x.dtype), axis), _swapped("top_k", indices, axis)
@@ -112,7 +114,7 @@ def cumsum(x: TensorLike, /, axis: int | None = None, *, dtype: DTypeLike | None
     """Running sums along an axis, which only a vector may leave out. For the dtype, see `sum`."""
     if dtype is not None:
         target = plain_dtype("cumsum", dtype)
-        return cumsum(plain(x).astype(target), axis).astype(target)
+        return cumsum(astype(x, target), axis).astype(target)
     x = plain(x)
     if axis is None and x.ndim > 1:
         raise ShapeError(f"cumsum: shape {x.shape} has several axes; say which, with axis=")

@@ -8,8 +8,11 @@ from math import inf, nan
 import numpy as np
 
 from ggjit.errors import ArgumentError
+from ggjit.graph.arrays import as_array
 from ggjit.graph.cases import Case, N, bools, floats, ints, weights
+from ggjit.graph.dims import Expr
 from ggjit.graph.dtypes import FLOAT32, QUANTIZED, Array, DTypeLike, as_dtype, plain_dtype
+from ggjit.graph.leaves import constant
 from ggjit.graph.op import op, per_element
 from ggjit.graph.operands import TensorLike, as_tensor
 from ggjit.graph.ops.elementwise import apply, numbers, to_float, unary
@@ -116,6 +119,9 @@ _HALF_EDGES = (*_ODD, 65504, 65520, 1e-7, 6e-5, 1e-9, 2049, 2051)
 )
 def astype(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
     """Converts to another dtype. Floats become integers by truncation, saturating, and NaN becomes 0."""
+    if not isinstance(x, Tensor | Expr):  # it is rounded once, to the dtype that is asked for
+        target = plain_dtype("astype", dtype)
+        x = constant(as_array("astype", x), target if target.kind == "float" else None)
     x = as_tensor(x)
     if x.dtype == dtype:
         return x  # type: ignore[no-any-return]
