@@ -108,8 +108,8 @@ from ggjit.graph.tensor import Tensor
 from ggjit.guesses import ADVICE as _ADVICE
 from ggjit.kernels.custom import custom_op
 from ggjit.kernels.extension import register_kernel
-from ggjit.scheduler.compiler import compile
-from ggjit.scheduler.plan import Plan
+from ggjit.runtime.compiler import compile
+from ggjit.runtime.plan import Plan
 from ggjit.viz import draw, to_networkx
 
 __version__ = "0.1.0"

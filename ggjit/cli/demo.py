@@ -10,7 +10,7 @@ import numpy as np
 
 import ggjit as gg
 from ggjit.cli.terminal import note
-from ggjit.scheduler.profiling import Profile
+from ggjit.reports.profiling import Profile
 from ggjit.testing.oracle import error
 from ggjit.viz import graphviz
 

@@ -12,8 +12,8 @@ from ggjit.cli.options import load_model
 from ggjit.errors import ArgumentError
 from ggjit.graph.dims import upper
 from ggjit.models.batch import MAX_TOKENS
-from ggjit.scheduler.plan import Plan
-from ggjit.scheduler.profiling import Profile
+from ggjit.reports.profiling import Profile
+from ggjit.runtime.plan import Plan
 from ggjit.scheduler.variant import Variant
 
 AnyModelName = Annotated[

@@ -16,9 +16,9 @@ from ggjit.graph.leaves import constant
 from ggjit.graph.scopes import current_pin
 from ggjit.graph.state import current_effects
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.compiler import build_plan, compile
+from ggjit.runtime.compiler import build_plan, compile
+from ggjit.runtime.plan import Plan
 from ggjit.scheduler.options import Options
-from ggjit.scheduler.plan import Plan
 
 _REMEMBERED_CALLS = 64
 _REMEMBERED_CAPTURES = 8  # for each kind of call

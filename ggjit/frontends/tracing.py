@@ -16,7 +16,7 @@ from ggjit.graph.graph import Graph
 from ggjit.graph.leaves import constant, input
 from ggjit.graph.state import Effects, current_effects
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.plan import Plan
+from ggjit.runtime.plan import Plan
 
 Function = Callable[..., Any]
 

@@ -149,7 +149,7 @@ class Tensor:
 
     def numpy(self) -> Array:
         """Computes this tensor, which must not depend on an input."""
-        from ggjit.scheduler.compiler import compute
+        from ggjit.runtime.compiler import compute
 
         return compute(self)
 

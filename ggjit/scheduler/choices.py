@@ -12,7 +12,7 @@ from ggjit.errors import DeviceError, OutOfMemoryError, warn
 from ggjit.graph.leaves import Constant
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.fleet import MUCH_SLOWER, Fleet, pool
+from ggjit.scheduler.devices import MUCH_SLOWER, Fleet, pool
 
 
 class Choice(NamedTuple):

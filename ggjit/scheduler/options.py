@@ -10,10 +10,10 @@ from ggjit.errors import ArgumentError, as_flag
 from ggjit.graph.dims import is_integer
 from ggjit.graph.dtypes import Array
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.fleet import Devices
+from ggjit.scheduler.devices import Devices
 
 if TYPE_CHECKING:
-    from ggjit.scheduler.plan import Plan
+    from ggjit.runtime.plan import Plan
 
 Callback = Callable[[Tensor, Callable[[], Array]], object]
 

@@ -13,7 +13,7 @@ from ggjit.graph.leaves import Constant, Source
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler.choices import Choice, Choices, Homes, at_home, footprint, may_keep, operands
-from ggjit.scheduler.fleet import Fleet, pool
+from ggjit.scheduler.devices import Fleet, pool
 from ggjit.scheduler.layers import Shares
 from ggjit.scheduler.preparation import Prepared
 from ggjit.scheduler.search import Problem, search

@@ -15,7 +15,7 @@ from ggjit.graph.ops.views import copy
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import is_claimed
-from ggjit.scheduler.fleet import Fleet, fastest
+from ggjit.scheduler.devices import Fleet, fastest
 
 
 @dataclass

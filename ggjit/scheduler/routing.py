@@ -17,7 +17,7 @@ from ggjit.graph.dims import Sizes
 from ggjit.graph.leaves import Constant
 from ggjit.graph.state import State
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.fleet import Fleet
+from ggjit.scheduler.devices import Fleet
 from ggjit.scheduler.placement import Placer
 from ggjit.scheduler.preparation import Prepared
 

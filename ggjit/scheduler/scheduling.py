@@ -13,10 +13,10 @@ from ggjit.graph.dims import Dim, Sizes
 from ggjit.graph.graph import Graph
 from ggjit.graph.leaves import Constant
 from ggjit.graph.tensor import Tensor
+from ggjit.runtime.allocation import Needs
 from ggjit.scheduler import splitting
-from ggjit.scheduler.allocation import Needs
 from ggjit.scheduler.choices import find_choices, operands, report_slow_nodes, settled_homes
-from ggjit.scheduler.fleet import Fleet, pool
+from ggjit.scheduler.devices import Fleet, pool
 from ggjit.scheduler.layers import Layers, Shares
 from ggjit.scheduler.memory import MemoryPlan
 from ggjit.scheduler.options import Options

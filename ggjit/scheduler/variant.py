@@ -12,8 +12,8 @@ from ggjit.buffers.bindings import Slot
 from ggjit.graph.dims import Sizes
 from ggjit.graph.graph import Graph
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.allocation import Needs
-from ggjit.scheduler.explanation import explain
+from ggjit.reports.explanation import explain
+from ggjit.runtime.allocation import Needs
 from ggjit.scheduler.memory import MemoryPlan
 from ggjit.scheduler.placement import Placement
 from ggjit.scheduler.preparation import Prepared

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ggjit.backends import registry
 from ggjit.backends.device import Device
 from ggjit.discovery import describe
-from ggjit.scheduler.wording import printable
+from ggjit.reports.wording import printable
 from ggjit.testing import conformance
 
 _FAILURES_SHOWN = 20

@@ -17,7 +17,7 @@ from ggjit.graph.graph import Graph, Outputs
 from ggjit.graph.rewrites import rewrite
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.compiler import compile
+from ggjit.runtime.compiler import compile
 from ggjit.scheduler.options import Callback
 from ggjit.testing.oracle import error
 

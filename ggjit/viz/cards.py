@@ -13,8 +13,8 @@ from typing import Literal, NamedTuple
 
 from ggjit.backends.split import Copy
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.repeats import scope_of
-from ggjit.scheduler.wording import printable, shortened, size_text, time_text, type_text
+from ggjit.reports.repeats import scope_of
+from ggjit.reports.wording import printable, shortened, size_text, time_text, type_text
 from ggjit.viz.subject import Subject
 
 _MOST_LINKED_DEPTHS = 5

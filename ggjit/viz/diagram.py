@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ggjit.scheduler.wording import counted, size_text, sizes_text, time_text
+from ggjit.reports.wording import counted, size_text, sizes_text, time_text
 from ggjit.viz.cards import Card, cards_of, copy_card, label
 from ggjit.viz.groups import Group, Item, nest
 from ggjit.viz.subject import Subject

@@ -7,7 +7,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from ggjit.scheduler.wording import time_text
+from ggjit.reports.wording import time_text
 from ggjit.viz.cards import Card, Row, label
 from ggjit.viz.diagram import Diagram, Share
 from ggjit.viz.groups import Group, Item

@@ -9,8 +9,8 @@ import networkx
 
 from ggjit.graph.graph import ordered
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.description import Record, describe, describe_node
-from ggjit.scheduler.wording import printable
+from ggjit.reports.description import Record, describe, describe_node
+from ggjit.reports.wording import printable
 from ggjit.viz.subject import Drawable, Subject
 
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ggjit.scheduler.repeats import likeness, range_text, stem
+from ggjit.reports.repeats import likeness, range_text, stem
 from ggjit.viz.cards import Card
 
 _MOST_SHOWN = 200

@@ -9,10 +9,10 @@ from string import Template
 from typing import Any
 
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.description import Record, describe
-from ggjit.scheduler.plan import Plan
+from ggjit.reports.description import Record, describe
+from ggjit.reports.wording import node_text, printable, shortened, sizes_text, type_text
+from ggjit.runtime.plan import Plan
 from ggjit.scheduler.variant import Variant
-from ggjit.scheduler.wording import node_text, printable, shortened, sizes_text, type_text
 from ggjit.viz.cards import Card, label
 from ggjit.viz.diagram import Diagram
 from ggjit.viz.groups import Group, Item

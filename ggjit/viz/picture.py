@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ggjit.errors import ArgumentError, GraphError
-from ggjit.scheduler.wording import write_file
+from ggjit.reports.wording import write_file
 from ggjit.viz import graphviz
 from ggjit.viz.diagram import Diagram
 from ggjit.viz.dot import to_dot

@@ -9,9 +9,9 @@ from ggjit.backends.split import Copy, Split, Step
 from ggjit.errors import ArgumentError
 from ggjit.graph.graph import Graph, Outputs
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.plan import Plan
-from ggjit.scheduler.profiling import Profile
-from ggjit.scheduler.profiling.steps import StepTime
+from ggjit.reports.profiling import Profile
+from ggjit.reports.profiling.steps import StepTime
+from ggjit.runtime.plan import Plan
 from ggjit.scheduler.variant import Variant
 
 Drawable: TypeAlias = Graph | Outputs | Plan | Variant | Profile

@@ -44,7 +44,7 @@ def main():
     options = parser.parse_args()
     with atheris.instrument_imports(include=["ggjit"]):
         import ggjit.formats
-        import ggjit.scheduler.compiler  # noqa: F401
+        import ggjit.runtime.compiler  # noqa: F401
         from tests.fuzz import graphs, headers, running
 
     folder, endings = tempfile.TemporaryDirectory(), Counter()

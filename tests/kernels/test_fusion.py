@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ggjit as gg
-from ggjit.scheduler.compiler import Options, build_plan
+from ggjit.runtime.compiler import Options, build_plan
 
 RANDOM = np.random.default_rng(0)
 X = gg.input("x", (gg.Dim("rows", max=9), 64))

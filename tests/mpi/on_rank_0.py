@@ -14,7 +14,7 @@ import ggjit.models
 from ggjit.backends.mpi import messages
 from ggjit.backends.mpi.cluster import Cluster
 from ggjit.backends.mpi.link import Link
-from ggjit.scheduler.compiler import build_plan
+from ggjit.runtime.compiler import build_plan
 from ggjit.scheduler.options import Options
 from ggjit.testing import SimulatedDevice, check_device, compare_devices
 from ggjit.testing.oracle import error

@@ -38,7 +38,7 @@ def test_two_devices_hold_what_neither_can_alone():
 
 def test_a_host_that_is_too_small_spills_to_a_slower_device(monkeypatch):
     stack = Stack()
-    monkeypatch.setattr("ggjit.scheduler.fleet.total_memory", lambda: int(3.5 * stack.layer_bytes))
+    monkeypatch.setattr("ggjit.scheduler.devices.total_memory", lambda: int(3.5 * stack.layer_bytes))
     plan = gg.compile(stack.output, devices=["cpu", SimulatedDevice("remote", speed=0.5)])
     assert layers_by_split(plan) == [("cpu", 3), ("remote", 5)]
     stack.check(plan)

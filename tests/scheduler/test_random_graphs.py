@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ggjit.scheduler.compiler import Options, build_plan
+from ggjit.runtime.compiler import Options, build_plan
 from tests.random_graphs import RandomGraph
 
 

@@ -7,7 +7,7 @@ import wgpu
 
 import ggjit as gg
 from ggjit.backends.webgpu import pipelines, submissions
-from ggjit.scheduler.compiler import Options, build_plan
+from ggjit.runtime.compiler import Options, build_plan
 from ggjit.testing.oracle import error
 from tests import any_gpu
 from tests.random_graphs import RandomGraph

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ggjit.backends.timing import Trace
-from ggjit.scheduler.repeats import scope_of
-from ggjit.scheduler.wording import node_text, printable, type_text
+from ggjit.reports.repeats import scope_of
+from ggjit.reports.wording import node_text, printable, type_text
 
 
 class _Slice(NamedTuple):

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from ggjit import settings
 from ggjit.backends.split import Copy, Step
 from ggjit.errors import ArgumentError
-from ggjit.scheduler.description import describe
-from ggjit.scheduler.repeats import likeness, range_text, scope_of
-from ggjit.scheduler.wording import counted, node_text, printable, shortened, size_text, sizes_text, table, type_text
+from ggjit.reports.description import describe
+from ggjit.reports.repeats import likeness, range_text, scope_of
+from ggjit.reports.wording import counted, node_text, printable, shortened, size_text, sizes_text, table, type_text
 
 if TYPE_CHECKING:
-    from ggjit.scheduler.plan import Plan
+    from ggjit.runtime.plan import Plan
     from ggjit.scheduler.variant import Variant
 
 _MOST_UNFOLDED, _MOST_ROWS, _LAST_ROWS = 40, 200, 20

@@ -9,12 +9,12 @@ from ggjit.graph.dtypes import Array
 from ggjit.graph.graph import Graph, Outputs, as_tensors, ordered
 from ggjit.graph.scopes import on
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler import explanation
-from ggjit.scheduler.fleet import Devices
+from ggjit.reports import explanation
+from ggjit.runtime.plan import Plan
+from ggjit.runtime.signature import Signature
+from ggjit.scheduler.devices import Devices
 from ggjit.scheduler.options import Callback, Options
-from ggjit.scheduler.plan import Plan
 from ggjit.scheduler.scheduling import Schedule
-from ggjit.scheduler.signature import Signature
 
 
 def compile(

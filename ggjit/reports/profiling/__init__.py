@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from ggjit.backends.timing import Trace
 from ggjit.errors import ArgumentError
-from ggjit.scheduler.profiling.chrome import chrome_trace
-from ggjit.scheduler.profiling.steps import StepTime, step_times
-from ggjit.scheduler.profiling.tables import time_table
-from ggjit.scheduler.wording import write_file
+from ggjit.reports.profiling.chrome import chrome_trace
+from ggjit.reports.profiling.steps import StepTime, step_times
+from ggjit.reports.profiling.tables import time_table
+from ggjit.reports.wording import write_file
 
 if TYPE_CHECKING:
-    from ggjit.scheduler.plan import Plan
+    from ggjit.runtime.plan import Plan
 
 
 class Profile:

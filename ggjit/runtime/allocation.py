@@ -13,7 +13,7 @@ from ggjit.buffers.host import HOST
 from ggjit.buffers.mapped import MAPPED, MappedFile, buffer_over, files_of
 from ggjit.graph.leaves import Constant
 from ggjit.graph.state import State
-from ggjit.scheduler.fleet import pool
+from ggjit.scheduler.devices import pool
 from ggjit.scheduler.memory import MemoryPlan, piece_size
 from ggjit.scheduler.routing import Cell
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ggjit.backends.split import Split, Step
 from ggjit.backends.timing import Span, Trace
-from ggjit.scheduler.profiling.work import work_of
+from ggjit.reports.profiling.work import work_of
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ggjit.backends.split import Copy, Split
 from ggjit.backends.timing import Log
 from ggjit.errors import ArgumentError
 from ggjit.graph.dtypes import Array
-from ggjit.scheduler.execution import Around, SplitStage, Stage
+from ggjit.runtime.execution import Around, SplitStage, Stage
 from ggjit.scheduler.options import Callback
 
 

@@ -15,8 +15,8 @@ from ggjit.futures import Future
 from ggjit.graph.dtypes import Array
 from ggjit.graph.tensor import Tensor
 from ggjit.locks import Lock, call_holding
-from ggjit.scheduler.execution import Frame, Runner, Stage
-from ggjit.scheduler.signature import Live
+from ggjit.runtime.execution import Frame, Runner, Stage
+from ggjit.runtime.signature import Live
 from ggjit.scheduler.variant import Variant
 from ggjit.threads import shielded
 

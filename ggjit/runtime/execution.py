@@ -20,11 +20,11 @@ from ggjit.graph.dims import Sizes
 from ggjit.graph.dtypes import Array
 from ggjit.graph.leaves import Constant
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.allocation import Needs, arena_slots
-from ggjit.scheduler.commit import Commit, host_bytes
-from ggjit.scheduler.hazards import Stream, cells_of, find_waits, stream_of
+from ggjit.runtime.allocation import Needs, arena_slots
+from ggjit.runtime.commit import Commit, host_bytes
+from ggjit.runtime.hazards import Stream, cells_of, find_waits, stream_of
+from ggjit.runtime.signature import Live
 from ggjit.scheduler.routing import Cell, Computation, Task, Transfer
-from ggjit.scheduler.signature import Live
 from ggjit.scheduler.variant import Variant
 
 Result = TypeVar("Result")

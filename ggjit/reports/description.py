@@ -9,7 +9,7 @@ from ggjit.backends.split import Copy, Split, Step
 from ggjit.graph.tensor import Tensor
 
 if TYPE_CHECKING:
-    from ggjit.scheduler.plan import Plan
+    from ggjit.runtime.plan import Plan
     from ggjit.scheduler.variant import Variant
 
 Record = dict[str, Any]

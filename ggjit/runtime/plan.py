@@ -15,20 +15,20 @@ from ggjit.graph.dims import Dim, Sizes, checked_sizes
 from ggjit.graph.graph import Graph
 from ggjit.graph.state import State
 from ggjit.locks import Lock, call_holding
-from ggjit.scheduler import watching
-from ggjit.scheduler.execution import Around, Frame, Runner, SplitStage
-from ggjit.scheduler.explanation import explain
+from ggjit.reports.explanation import explain
+from ggjit.reports.profiling import Profile, profile
+from ggjit.reports.wording import counted
+from ggjit.runtime import watching
+from ggjit.runtime.execution import Around, Frame, Runner, SplitStage
+from ggjit.runtime.signature import Live, Signature
 from ggjit.scheduler.options import Options
-from ggjit.scheduler.profiling import Profile, profile
 from ggjit.scheduler.scheduling import Schedule
-from ggjit.scheduler.signature import Live, Signature
 from ggjit.scheduler.variant import Variant
-from ggjit.scheduler.wording import counted
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from ggjit.scheduler.pipeline import Pipeline
+    from ggjit.runtime.pipeline import Pipeline
 
 _REMEMBERED_SIZES = 1024
 
@@ -130,7 +130,7 @@ class Plan:
         Calls overlap where they are on different devices, and have the effects on state that they would have
         one after another. A plan with a callback finishes the call first, so that the callback can read state.
         """
-        from ggjit.scheduler.pipeline import Call, Pipeline, finished
+        from ggjit.runtime.pipeline import Call, Pipeline, finished
 
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"submit: expected a dict of arrays by name, not a {type(inputs).__name__}")

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ggjit.backends.split import Copy
 from ggjit.errors import ArgumentError
-from ggjit.scheduler.profiling.steps import StepTime
-from ggjit.scheduler.repeats import scope_of, stem
-from ggjit.scheduler.wording import shape_text, shortened, table, time_text
+from ggjit.reports.profiling.steps import StepTime
+from ggjit.reports.repeats import scope_of, stem
+from ggjit.reports.wording import shape_text, shortened, table, time_text
 
 
 def _kernel(timed: StepTime) -> str:
