@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 import ggjit as gg
+from ggjit.errors import as_flag
 from ggjit.formats.location import Location, open_model
 from ggjit.models.arguments import check_integer
 from ggjit.models.batch import Batch
@@ -37,6 +38,7 @@ def load(
     `threads` and `balance` go to `compile`; a balanced model pipelines a long prompt over its devices.
     `revision` names a branch, a tag or a commit of a hub repository.
     """
+    balance = as_flag("load", "balance", balance)
     if context is not None:
         check_integer("context", context, minimum=1)
 

@@ -6,7 +6,7 @@ the special tokens are matched, and then the characters are swapped back, before
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from ggjit.errors import ArgumentError
@@ -14,18 +14,23 @@ from ggjit.errors import ArgumentError
 _PRIVATE_USE = range(0xF0000, 0x110000)
 
 
-def mask_tokens(messages: list[dict[str, Any]], tokens: Iterable[str], rendered: str) -> tuple[Any, dict[str, str]]:
+def mask_tokens(messages: list[dict[str, Any]], tokens: Collection[str], rendered: str) -> tuple[Any, dict[str, str]]:
     """The masked messages, and the character that each mask stands for. No mask is a character of `rendered`."""
     written = json.dumps(messages, ensure_ascii=False)
     spelled = [token for token in tokens if json.dumps(token, ensure_ascii=False)[1:-1] in written]
-    if not spelled:
+    # A template may join two messages, so the start of a spelling at the end of one is masked too.
+    beginnings = {token[:size] for token in tokens if not token[0].isalnum() for size in range(1, len(token))}
+    sizes, contents = set(map(len, beginnings)), [message["content"].rstrip() for message in messages]
+    begun = [*beginnings.intersection(content[-size:] for content in contents for size in sizes)]
+    if not (spelled or begun):
         return messages, {}
     taken = {*written, *rendered}
     unused = (mask for mask in map(chr, _PRIVATE_USE) if mask not in taken)
-    firsts = {token[0] for token in spelled}
+    firsts = {text[0] for text in spelled + begun}
     if len(masks := dict(zip(firsts, unused, strict=False))) < len(firsts):
         raise ArgumentError("the conversation spells a special token, and also has every private-use character")
-    starts = re.compile(f"(?={'|'.join(map(re.escape, spelled))}).", re.DOTALL)  # spellings may overlap
+    patterns = [*map(re.escape, spelled), *(rf"{re.escape(text)}\s*\Z" for text in begun)]
+    starts = re.compile(f"(?={'|'.join(patterns)}).", re.DOTALL)  # spellings may overlap
 
     def masked(value: Any) -> Any:
         match value:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ggjit as gg
-from ggjit.errors import ArgumentError, BoundsError, NotFoundError
+from ggjit.errors import ArgumentError, BoundsError, NotFoundError, as_flag
 from ggjit.locks import Lock
 from ggjit.models.arguments import Tokens, check_integer, token_list
 from ggjit.models.batch import piece_size
@@ -57,7 +57,7 @@ class Model:
 
     def logits(self, tokens: Tokens, all: bool = False) -> NDArray[np.float32]:
         """Appends tokens to the cache, and gives the logits after the last, or with `all` after each."""
-        ids = token_list("logits", tokens, self.vocabulary)
+        ids, all = token_list("logits", tokens, self.vocabulary), as_flag("logits", "all", all)
         if not ids:
             raise ArgumentError("logits: there are no tokens; at least one is needed")
         with self._lock:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import accumulate
 
-from ggjit.errors import ArgumentError, NotFoundError
+from ggjit.errors import ArgumentError, NotFoundError, as_flag
 from ggjit.models.arguments import Tokens, token_list
 from ggjit.models.chat import ChatTemplate, Messages, plain_messages
 from ggjit.models.masking import mask_tokens
@@ -47,7 +47,7 @@ class Tokenizer(ABC):
         """`add_special` adds the tokens that the model expects around a text, such as a start token."""
         if not isinstance(text, str):
             raise ArgumentError(f"encode: the text must be a str, not {type(text).__name__}")
-        return self._ids(_checked(text), add_special, {})
+        return self._ids(_checked(text), as_flag("encode", "add_special", add_special), {})
 
     def decode(self, ids: Tokens) -> str:
         """Special tokens are spelled out, and bytes that make no whole character become U+FFFD."""

@@ -38,10 +38,8 @@ def configure(engine: Tokenizer, read: Callable[[str], Settings]) -> dict[str, s
 def _byte_level_steps(engine: Tokenizer) -> list[Any]:
     from tokenizers.pre_tokenizers import ByteLevel, Sequence
 
-    splitter: Any = engine.pre_tokenizer
-    return [
-        step for step in (splitter if isinstance(splitter, Sequence) else [splitter]) if isinstance(step, ByteLevel)
-    ]
+    steps: Any = engine.pre_tokenizer if isinstance(engine.pre_tokenizer, Sequence) else [engine.pre_tokenizer]
+    return [step for step in steps if isinstance(step, ByteLevel)]
 
 
 def _split_as_llama(engine: Tokenizer, config: Settings) -> None:

@@ -61,9 +61,9 @@ class JsonTokenizer(Tokenizer):
         steps = [pre_tokenizers.PreTokenizer.custom(_Unmasking(masks)), self._engine.pre_tokenizer]
         engine.pre_tokenizer = pre_tokenizers.Sequence([step for step in steps if step is not None])
         encoding = engine.encode(text)
-        for index, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
-            token = engine.id_to_token(index)
-            index = self._engine.token_to_id(token)  # the two may number their added tokens differently
+        for token, (start, end) in zip(map(engine.id_to_token, encoding.ids), encoding.offsets, strict=True):
+            index = self._engine.token_to_id(token or "")  # the two may number their added tokens differently
+            assert token is not None and index is not None
             if index in self._control and any(mask in text[start:end] for mask in masks):  # merges led to it
                 yield from (piece.id for character in token for piece in engine.model.tokenize(character))
             else:

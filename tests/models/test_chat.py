@@ -163,6 +163,13 @@ def test_a_special_token_that_a_message_spells_stays_text(tmp_path, form, text):
     assert encode_prompt(load_tokenizer(path), [{"role": "user", "content": text}], 600) == want
 
 
+def test_two_messages_that_a_template_joins_do_not_spell_a_special_token(tmp_path):
+    template = "{% for message in messages %}{{ message.content | trim }}{% endfor %}"
+    tokenizer = load_tokenizer(TinyLlama().save_gguf(tmp_path, {"tokenizer.chat_template": template}))
+    ids = encode_prompt(tokenizer, [{"role": "user", "content": text} for text in ("<|st ", "op|>")], 600)
+    assert [TOKENS[index] for index in ids] == list("<|stop|>")
+
+
 def test_no_part_of_a_message_writes_a_special_token_but_an_added_word_is_matched(tmp_path):
     changes = {
         "tokenizer.ggml.tokens": [*TOKENS, "<think>", "<｜User｜>"],

@@ -121,3 +121,13 @@ def test_an_unknown_architecture_is_refused_before_its_weights_are_downloaded(hu
     with pytest.raises(FormatError, match="not a known architecture"):
         load("owner/name")
     assert hub.downloaded == {"config.json"}
+
+
+def test_a_flag_that_is_neither_true_nor_false_is_refused(tmp_path):
+    model = load(TinyLlama().save_gguf(tmp_path), devices=["reference"])
+    with pytest.raises(ArgumentError, match="balance"):
+        load("missing.gguf", balance="banana")
+    with pytest.raises(ArgumentError, match="all"):
+        model.logits([1], all="banana")
+    with pytest.raises(ArgumentError, match="add_special"):
+        model.tokenizer.encode("a", add_special="banana")
