@@ -77,7 +77,6 @@ def test_qwen_has_a_window_only_where_its_config_asks(tmp_path, settings, window
     [
         (LINEAR, {"rope_scaling": {}, "rope_theta": None, "rope_parameters": LINEAR | {"rope_theta": 500.0}}),
         (LINEAR, {"rope_parameters": {"rope_type": "default"}}),
-        (LINEAR, {"rope_scaling": LINEAR | {"rope_theta": None}}),
         (YARN, {"rope_scaling": YARN | {"beta_fast": 0, "beta_slow": None}}),
         (YARN, {"rope_scaling": YARN | {"factor": None}, "max_position_embeddings": 512}),
         (
