@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from ggjit.frontends import trees
 from ggjit.graph import dims
 from ggjit.graph.arrays import as_array
 from ggjit.graph.dtypes import Array
+from ggjit.graph.graph import ordered
 from ggjit.graph.tensor import Tensor
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
@@ -21,6 +22,10 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
 def is_array(value: object) -> bool:
     kind = type(value)
     return (hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")) and not isinstance(value, Tensor | str | bytes)
+
+
+def needs_input(tensors: Iterable[Tensor]) -> bool:
+    return any(node.op == "input" for node in ordered(tensors))
 
 
 class _Identity:
@@ -41,7 +46,7 @@ def fingerprint(value: Any, depth: int = 4) -> Hashable:
 
     An object that defines equality is told apart by its attributes too, down to `depth`.
     """
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, float | complex):
         return kind, np.asarray(value).tobytes()
     if kind in ATOMS and kind is not range:
@@ -75,8 +80,8 @@ def _identities(items: dict[Any, Any]) -> dict[Any, int]:
 class Arguments:
     """The arguments of one call.
 
-    `arrays` has the arrays in them, by the names of their inputs, and `tensors` the tensors. Two calls with an
-    equal `key` differ only in the values of their arrays.
+    `arrays` has the arrays in them, by the names of their inputs, and `tensors` the tensors, apart from the
+    weights and states that a dataclass holds. Two calls with an equal `key` differ only in the values of their arrays.
     """
 
     def __init__(self, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
@@ -93,17 +98,19 @@ class Arguments:
         except RecursionError:
             raise ArgumentError("jit: an argument contains itself, or is nested too deeply") from None
 
-    def _key(self, path: str, value: Any) -> Hashable:
-        if type(value) in ATOMS:
+    def _key(self, path: str, value: Any, is_field: bool = False) -> Hashable:
+        kind: Any = type(value)
+        if kind in ATOMS:
             return fingerprint(value)
-        if type(value) is np.ndarray or is_array(value):
+        if kind is np.ndarray or is_array(value):
             name = path if path not in self.arrays else f"{path}#{len(self.arrays)}"
             array = self.arrays[name] = as_array(f"argument {path}", value)
             return array.shape, array.dtype
         if (items := trees.children(value)) is not None:
-            keys = [(fingerprint(label), self._key(f"{path}.{label}", item)) for label, item in items.items()]
-            return type(value), tuple(keys)
-        if isinstance(value, Tensor):
+            is_field = is_field or not isinstance(value, tuple | list | dict)
+            keys = [(fingerprint(label), self._key(f"{path}.{label}", item, is_field)) for label, item in items.items()]
+            return kind, tuple(keys)
+        if isinstance(value, Tensor) and (not is_field or needs_input([value])):
             self.tensors.append(value)
         return fingerprint(value)
 

@@ -183,6 +183,8 @@ class _Search:
             self.makes_generator |= is_bare_call and name in randomness.MAKERS
             if place == "attribute":
                 self.names[name] = self.names.get(name, True) and adds_only
+                if "globals" in code.co_names:
+                    self._follow(namespace, name, partial(namespace.get, name, _MISSING))
             elif place == "cell" and name in cells:
                 self._follow(cells[name], "contents", partial(_contents, cells[name]), adds_only)
             elif place == "global":
@@ -212,11 +214,19 @@ class _Search:
         return any(name in self.names or name in self.globals for name in _READ_ANY_ATTRIBUTE)
 
     def _follow_class(self, kind: type) -> None:
-        """Operators call special methods without naming them. Constructors count if the code reaches the class."""
+        """Operators call special methods without naming them. Constructors count if the code reaches the class.
+
+        A library's base class that can be called, such as PyTorch's `Module`, may call any method.
+        """
         namespace = vars(kind)
+        is_framework = any(id(base) not in self._classes and "__call__" in vars(base) for base in kind.__mro__)
+        reads_any = is_framework or self._reads_any_attribute()
         for name, member in list(namespace.items()):
-            is_special = name.startswith("__") and name not in _NEVER_CALLED and callable(member)
-            if name in self.names or (is_special and (name not in _CONSTRUCTORS or id(kind) in self._seen)):
+            if name in _CONSTRUCTORS:
+                is_implied = id(kind) in self._seen
+            else:
+                is_implied = callable(member) and name not in _NEVER_CALLED if name.startswith("__") else reads_any
+            if is_implied or name in self.names:
                 self._follow(kind, name, partial(namespace.get, name, _MISSING), self.names.get(name, False))
         for base in kind.__mro__[1:]:  # a class may later hide an attribute of its base
             for name in self.names.keys() & vars(base).keys() if id(base) in self._classes else ():

@@ -9,9 +9,9 @@ from typing import Any, overload
 
 from ggjit.errors import ArgumentError, require_type
 from ggjit.frontends import trees
-from ggjit.frontends.arguments import Arguments, fingerprint
+from ggjit.frontends.arguments import Arguments, fingerprint, needs_input
 from ggjit.frontends.tracing import Function, Trace, recording, trace
-from ggjit.graph.graph import Graph, as_tensors, ordered
+from ggjit.graph.graph import Graph, as_tensors
 from ggjit.graph.leaves import constant
 from ggjit.graph.scopes import current_pin
 from ggjit.graph.state import current_effects
@@ -100,6 +100,6 @@ def _built(build: Callable[[], Any], compile_graph: Callable[[Graph], Plan]) -> 
     with recording() as effects:
         result = build()
     returns_tensor = any(isinstance(leaf, Tensor) for leaf in trees.leaves(result))
-    if effects.writes and not returns_tensor and all(node.op != "input" for node in ordered(effects.writes)):
+    if effects.writes and not returns_tensor and not needs_input(effects.writes):
         compile_graph(Graph(updates=effects.writes))()
     return result

@@ -53,5 +53,5 @@ def of_array(read: Callable[[], Array]) -> Check:
         return (array.shape, array.strides, array.dtype), raw_bytes(dense).data
 
     form, data = contents()
-    old = form, bytearray(data)
+    old: object = form, bytearray(data)
     return lambda: old == contents()

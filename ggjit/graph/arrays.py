@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -49,7 +49,8 @@ def refuse_masks(what: str, data: Any) -> None:
     """Raises if `data` is a masked array, or nested lists that hold one. NumPy would drop the mask silently."""
     if type(data) is np.ndarray or "numpy.ma" not in sys.modules:
         return
-    pending, seen = [[data]], set()
+    pending: list[Sequence[Any]] = [[data]]
+    seen: set[int] = set()
     while pending:
         kinds = set(map(type, items := pending.pop()))
         if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
@@ -60,7 +61,7 @@ def refuse_masks(what: str, data: Any) -> None:
         if any(issubclass(kind, list | tuple) for kind in kinds):
             nested = {id(item): item for item in items if isinstance(item, list | tuple) and id(item) not in seen}
             seen.update(nested)
-            pending.extend(nested.values())  # type: ignore[arg-type]
+            pending.extend(nested.values())
 
 
 def has_dtype(data: Any) -> bool:

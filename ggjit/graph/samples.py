@@ -20,7 +20,7 @@ def turning_points(low: int, high: int, period: int, clamped: Iterable[Callable[
     """
     if 2 * period > high - low:
         return low + np.arange(high - low + 1).astype(dtype)
-    steps = np.arange(period).astype(dtype)
+    steps: Array = np.arange(period).astype(dtype)
     points = np.union1d(low + steps, high - steps)
     for inner in clamped:
         points = points[np.argsort(points % period, kind="stable")]

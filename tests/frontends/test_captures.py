@@ -100,6 +100,7 @@ CHANGES = {
     "global": lambda: (scaled, set_scale(3)),
     "global of a called function": lambda: (lambda x: scaled(x) + 1, set_scale(3)),
     "global in a comprehension": lambda: (lambda x: sum([x * SCALE for _ in "ab"]), set_scale(3)),
+    "global by its name": lambda: (lambda x: x * globals()["SCALE"], set_scale(3)),
     "global of a partial": lambda: (functools.partial(scaled), set_scale(3)),
     "sign of zero": of(lambda: [0.0], lambda x, k: x * float(np.copysign(1, k[0])), lambda k: k.insert(0, -k.pop())),
     "attribute": of(Model, call, lambda model: setattr(model, "k", 3)),

@@ -107,6 +107,22 @@ def test_containers_of_arrays_are_arguments_and_results():
     assert len(traces) == 1
 
 
+def test_a_dataclass_may_hold_the_weights_and_states_of_its_jitted_methods():
+    @dataclasses.dataclass
+    class Layer:
+        weight: gg.Tensor
+        total: gg.Tensor
+
+        @gg.jit
+        def add(self, x=1):
+            gg.assign(self.total, self.total + x * self.weight)
+            return self.total
+
+    layer = Layer(gg.constant(1.0) + 1, gg.state(()))
+    assert [layer.add(np.float32(5)), layer.add(), layer.add()] == [0, 10, 12]
+    assert gg.jit(lambda box: -box.value)(Box(gg.input("x", (2,)))).op == "negative"
+
+
 def test_a_dtype_is_a_fixed_argument():
     cast = gg.jit(lambda x, dtype: x.astype(dtype), devices=["reference"])
     for dtype in (np.float16, np.dtype("int32"), gg.zeros(1).dtype):
