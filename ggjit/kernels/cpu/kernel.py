@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 
 from llvmlite import ir
 
-from ggjit.graph.dims import Dim, Size, evaluate, product, same, upper
+from ggjit.graph.dims import Dim, Size, dims_in, evaluate, product, same, upper
 from ggjit.graph.dtypes import DType
 from ggjit.graph.layout import Layout
 from ggjit.kernels.cpu.isa import Isa
@@ -29,6 +29,9 @@ SCRATCH_BYTES = 3 << 20
 
 # Rough rates of one core, to size chunks and to keep small steps on one thread.
 _PICOSECONDS_PER_FLOP, _PICOSECONDS_PER_BYTE = 15, 40
+
+_MOST_VISIBLE_DIMS = 8
+"""A size in more Dims is hidden from LLVM, which took 2.5 s over an address that summed 95, and 0.2 s without."""
 
 
 def ceil_div(size: Size, step: int) -> Size:
@@ -51,7 +54,7 @@ class _Function(Builder):
     def size(self, size: Size) -> Index:
         """A size at run time; still a Python int if it involves no Dim."""
         value: Index = evaluate(size, self._dims, lambda value: value.at_least(0))
-        return value
+        return value.pinned("r") if isinstance(value, Value) and len(dims_in([size])) > _MOST_VISIBLE_DIMS else value
 
 
 class Accumulator(Variable):
