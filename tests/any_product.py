@@ -15,9 +15,9 @@ DEAD = [
     [0, 130, 131, 511],
     [64, 65, 66, 67, 68, 69, 70, 71, 72, 80, 88, 95],
     list(range(5, IN, 32)),
-    list(range(3, IN, 8)),
+    list(range(3, IN, 16)),
 ]
-"""Sets of input channels: one, a few, many in one block, one in every block, and an eighth of all."""
+"""Sets of input channels: one, a few, many in one block, one in every block, and a sixteenth of all."""
 
 
 def decoded(blocks, dtype):

@@ -19,7 +19,6 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
 
-from ggjit.graph.dims import Size, upper
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.kernels.cpu.dots import Dot, Step
 from ggjit.kernels.cpu.functions import nearest
@@ -28,7 +27,6 @@ from ggjit.kernels.cpu.products.code_panels import CodePanels
 from ggjit.kernels.cpu.products.panels import FloatPanels, Panels
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.values import F32, I32, Index, Type, Value, bit_width
-from ggjit.kernels.quant.outliers import list_words
 
 
 @dataclass
@@ -50,6 +48,11 @@ class Cell:
 Totals = Sequence[Sequence[Variable | Cell]]
 """A tile of float32 results: for each row, a vector for each strip."""
 _OPERAND_REGISTERS = 4
+
+
+def magnitudes(values: Value) -> Value:
+    """Returns the bits of the absolute values. They compare as the numbers do, and a NaN is the largest."""
+    return abs(values).bitcast(I32)
 
 
 def _pairs(first: Totals, second: Totals) -> Iterator[tuple[Variable | Cell, Variable | Cell]]:
@@ -94,10 +97,6 @@ class Arithmetic(ABC):
     @abstractmethod
     def accumulate(self, k: KernelBuilder, totals: Totals, steps: Iterator[Step], records: Sequence[Value]) -> None:
         """Adds the products of one slice."""
-
-    def list_records(self, inner: Size) -> int:
-        """The room that a row's list of outliers takes, in records. It is zero if nothing is rounded."""
-        return 0
 
     def gains_from_staging(self, panels: Panels) -> bool:
         """Whether `decode` does any work, which many tiles could then share."""
@@ -175,12 +174,8 @@ class IntegerArithmetic(Arithmetic):
     def step_types(self) -> list[Type]:
         return ([I32] * self.dot.steps(self.group) + [F32] * (1 + (self.zero is None))) * len(self._groups)
 
-    def list_records(self, inner: Size) -> int:
-        return -(-4 * upper(list_words(inner)) // self.record_bytes)
-
     def encode(self, record: Value, values: Value) -> None:
-        # Compared as integers, a NaN is the largest magnitude, and so it reaches the scale and the result.
-        peak = abs(values).bitcast(I32).fold(Value.at_least).bitcast(F32).at_least(1e-30)
+        peak = magnitudes(values).fold(Value.at_least).bitcast(F32).at_least(1e-30)
         top = self.dot.top(values, peak, self.group)
         whole, codes = nearest(values, top / peak)
         scale = peak * (1 / top)

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
@@ -50,6 +50,13 @@ def _pieces(bits: int, quad: int) -> Iterator[_Piece]:
     for word, run in itertools.groupby(homes, lambda home: home[0]):
         first, *rest = run
         yield _Piece(word, first[1], homes.index(first), 1 + len(rest))
+
+
+def _picked(k: KernelBuilder, numbers: Sequence[int], index: Value) -> Value:
+    """Returns `numbers[index]`, for eight numbers below 16."""
+    if len(set(numbers)) == 1:
+        return k.constant(I32, numbers[0])
+    return sum(number << 4 * place for place, number in enumerate(numbers)) >> 4 * index & 15
 
 
 class _Slice(NamedTuple):
@@ -128,17 +135,21 @@ class CodePanels(Panels):
                 for shift in (0, 8, 16, 24):
                     yield self._values(quad >> shift, *factors)
 
-    def floats_at(self, k: KernelBuilder, strip: Value, step: Value) -> Value:
-        """The exact values at one step along the inner axis, which is known only at run time."""
+    def floats_at(self, k: KernelBuilder, strips: Sequence[Value], step: Value) -> Iterator[Value]:
+        """The exact values of each strip at one step along the inner axis, which is known only at run time."""
         index, place = divmod(step, PART)
-        fields, (quad, byte), table = self._slice(strip, index), divmod(place.to(I32), 4), self.format.table
-        codes, by_quad = k.constant(I32, 0, k.lanes), (_pieces(self.format.bits, each) for each in range(PART // 4))
-        for pieces in itertools.zip_longest(*by_quad, fillvalue=_Piece(0, 0, 0, 0)):
-            columns = zip(*pieces, strict=True)
-            word, start, position, bits = (k.table(I8, column).offset(quad).load(I8).to(I32) for column in columns)
-            codes |= (fields.words(word).load(I32, k.lanes) >> 8 * byte + start & (1 << bits) - 1) << position
-        codes = self.isa.look_up(table, codes.bitcast(I8)).bitcast(I32) if table else codes
-        return self._values(codes, *self.factors(strip, index, place / self.format.group))
+        (quad, byte), table = divmod(place.to(I32), 4), self.format.table
+        by_quad = (_pieces(self.format.bits, each) for each in range(PART // 4))
+        pieces = [
+            [_picked(k, numbers, quad) for numbers in zip(*alternatives, strict=True)]
+            for alternatives in itertools.zip_longest(*by_quad, fillvalue=_Piece(0, 0, 0, 0))
+        ]
+        for strip in strips:
+            fields, codes = self._slice(strip, index), k.constant(I32, 0, k.lanes)
+            for word, start, position, bits in pieces:
+                codes |= (fields.words(word).load(I32, k.lanes) >> 8 * byte + start & (1 << bits) - 1) << position
+            codes = self.isa.look_up(table, codes.bitcast(I8)).bitcast(I32) if table else codes
+            yield self._values(codes, *self.factors(strip, index, place / self.format.group))
 
     def _values(self, codes: Value, scale: Value, minimum: Value | None = None) -> Value:
         """The weight that the lowest byte of each lane stands for."""

@@ -14,6 +14,7 @@ from ggjit.kernels.cpu.expressions import Expression, rounded_to
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.cpu.products.blocking import Product
+from ggjit.kernels.cpu.products.records import RecordLayout
 from ggjit.kernels.cpu.routines import Routine
 from ggjit.kernels.jit.values import Value
 
@@ -36,19 +37,20 @@ def multiply(
         "flops": minimum(job.rows, height) * width * (len(weights) * job.inner + epilogue.flops),
         "bytes": len(weights) * group * job.panels.strips * job.slices * job.panels.slice_bytes,
     }
+    layout = RecordLayout(job.arithmetic, job.rows, job.inner)
     units = *job.batch, ceil_div(job.rows, height), ceil_div(job.columns, width)
     for *index, row_block, column_block in k.parallel(*units, **work):
         top, rows = k.span(row_block, height, job.rows)
         left, columns = k.span(column_block, width, job.columns)
         first_panel, panels = k.span(column_block, group, job.panel_count)
-        own_records = _batch_member(records, job.batch, index, 4).at(row_block * tiles).pointer
+        own_records = layout.locate(k, _batch_member(records, job.batch, index, 1).pointer, top)
         stream = k.size(job.panels.stream_bytes(job.columns, job.inner))
-        slices = k.size(job.slices), job.arithmetic.list_records(job.inner)
-        sizes = [k.index(size) for size in (rows, panels, *slices, job.stretch, stream, width)]
+        numbers = layout.list_bytes, rows, panels, k.size(job.slices), job.stretch, stream, width
+        sizes = [k.index(number) for number in numbers]
         for which, each in enumerate(weights):
             start = _batch_member(each, job.batch, index, 2).pointer
             own_weights = start.offset(first_panel * k.size(job.panels.strip_bytes(job.inner)))
-            multiply_unit.call(k, sums.at(which).pointer, own_records, own_weights, *sizes)
+            multiply_unit.call(k, sums.at(which).pointer, *own_records, own_weights, *sizes)
         for row in k.range(rows):
             target, *sources = (x.broadcast_to(out.shape).at(*index).row(top + row) for x in (out, *leaves))
             for lanes in k.vector_range(columns, job.epilogue_lanes):

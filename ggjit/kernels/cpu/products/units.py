@@ -23,7 +23,7 @@ from ggjit.kernels.cpu.products.code_panels import CodePanels
 from ggjit.kernels.cpu.products.outliers import listed
 from ggjit.kernels.cpu.products.panels import Panels
 from ggjit.kernels.cpu.routines import Routine
-from ggjit.kernels.jit.values import F32, F64, I64, POINTER, Index, Value
+from ggjit.kernels.jit.values import F32, F64, I32, I64, POINTER, Index, Value
 
 _PREFETCH_BYTES = 1024  # in each stream; on Zen 3, 512 and 2,048 are a few percent slower, and none up to 10%
 _LINE = 64
@@ -32,7 +32,7 @@ _FEW_TILES = 4
 
 def unit_routine(job: Product) -> Routine:
     options = job.arithmetic, job.panels, job.has_whole_tiles, job.streamed_rows, job.float64_sums
-    return Routine(multiply_unit, options, [POINTER] * 3 + [I64] * 7)
+    return Routine(multiply_unit, options, [POINTER] * 5 + [I64] * 7)
 
 
 def multiply_unit(k: KernelBuilder, *arguments: Any) -> None:
@@ -60,12 +60,14 @@ class _Unit(NamedTuple):
 
     sums: Value
     records: Value
+    counts: Value
+    lists: Value
     weights: Value
-    """The addresses of the unit's first result, record and strip."""
+    """The addresses of the unit's first result, record, count and list of outliers, and strip."""
+    list_bytes: Value
     rows: Value
     panel_count: Value
     slices: Value
-    list_records: Value
     stretch: Value
     stream_bytes: Value
     width: Value
@@ -101,19 +103,14 @@ class _Unit(NamedTuple):
         k, panels = self.k, self.panels
         assert isinstance(panels, CodePanels)
         for row in k.range(self.rows):
-            tile, place = divmod(row, self.arithmetic.rows)
-            for step, value in listed(k, self._record(tile, self.slices, place * self.list_records)):
+            for step, value in listed(k, self.counts.offset(row, I32), self.lists.offset(row * self.list_bytes)):
                 for panel in k.range(self.panel_count):
                     start = self.weights.offset(panel * self.slices * panels.slice_bytes)
-                    for strip in k.range(panels.strips):
+                    strips = [start.offset(self.stream_bytes * strip) for strip in range(panels.strips)]
+                    for strip, weights in enumerate(panels.floats_at(k, strips, step)):
                         column = (panel * panels.strips + strip) * k.lanes
                         cell = Cell(self.sums.offset(row * self.width + column, F32), k.lanes)
-                        weights = panels.floats_at(k, start.offset(strip * self.stream_bytes), step)
                         cell.value = weights.fma(value, cell.value)
-
-    def _record(self, tile: Value, index: Value, row: Index) -> Value:
-        number = (tile * (self.slices + self.list_records) + index) * self.arithmetic.rows + row
-        return self.records.offset(number * self.arithmetic.record_bytes)
 
     def _multiply(self, first: Index, last: Value) -> None:
         """Sets `sums` to the product over the slices from `first` up to `last`."""
@@ -217,7 +214,8 @@ class _Unit(NamedTuple):
         cells = [[Cell(row.offset(strip * k.lanes, F32), k.lanes) for strip in range(stretch.strips)] for row in rows]
         with arithmetic.totals(k, cells) as totals:
             for index in k.range(stretch.length):
-                records = [self._record(tile, stretch.first + index, row) for tile, row in places]
+                numbers = ((tile * self.slices + stretch.first + index) * arithmetic.rows + row for tile, row in places)
+                records = [self.records.offset(number * arithmetic.record_bytes) for number in numbers]
                 for left in range(0, stretch.strips, arithmetic.strips):
                     part = stretch._replace(strip=stretch.strip + left, strips=arithmetic.strips)
                     own_totals = [row[left : left + arithmetic.strips] for row in totals]

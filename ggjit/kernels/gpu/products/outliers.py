@@ -15,7 +15,7 @@ from ggjit.kernels.gpu.ir import F32, I32, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.values import Index, Value
 from ggjit.kernels.gpu.views import View
-from ggjit.kernels.quant.outliers import NOISE_RATIO, enough, list_words
+from ggjit.kernels.quant.outliers import NOISE_RATIO, enough
 from ggjit.kernels.temporary import temporary
 
 # Magnitudes are compared by their bits, so that a NaN is the largest.
@@ -32,7 +32,8 @@ def magnitude(value: Value) -> Value:
 
 
 def outlier_lists(rows: Size, depth: Size) -> Tensor:
-    return temporary((rows, list_words(depth)), INT32)
+    """For each row, in 32-bit words:  | count | unused | index, float32 value | index, float32 value | ..."""
+    return temporary((rows, 2 + 2 * enough(depth)), INT32)
 
 
 class Row(NamedTuple):
