@@ -20,7 +20,7 @@ class SentencePieceTokenizer(GgufTokenizer):
         self._prefix = " " if metadata.flag("tokenizer.ggml.add_space_prefix", True) else ""
         scores = metadata.values.get("tokenizer.ggml.scores")
         kind: type[float] = int if isinstance(scores, list) and scores and type(scores[0]) is int else float
-        self._scores = metadata.list_of("tokenizer.ggml.scores", kind, [0] * len(self._tokens))
+        self._scores = metadata.list_of("tokenizer.ggml.scores", kind, [0.0] * len(self._tokens))
         if len(self._scores) < len(self._tokens):
             raise metadata.error(f"there are {len(self._scores)} scores for {len(self._tokens)} tokens")
 
