@@ -77,7 +77,7 @@ def pipeline(calls: int = 8) -> None:
 
 def blas(size: int = 1024) -> None:
     random = np.random.default_rng(0)
-    w, inputs = gg.constant(random.standard_normal((size, size))), {"x": np.ones((size, size), np.float32)}
+    w, inputs = gg.constant(random.standard_normal((size, size), np.float32)), {"x": np.ones((size, size), np.float32)}
 
     def product(device: str) -> gg.Tensor:
         with gg.on(device):
