@@ -131,7 +131,7 @@ def test_huge_queries_and_unused_cache_rows_do_no_harm(gpu):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("keys", "kernel"), [(8192, "flash_mma"), (12_000, "flash_f16_subgroup")])
+@pytest.mark.parametrize(("keys", "kernel"), [(8192, "flash_mma"), (12_000, "flash_f16")])
 def test_attention_over_many_alike_keys_keeps_the_bound(gpu, keys, kernel):
     any_gpu.check_attention_over_many_alike_keys(gpu, keys, kernel)
 
@@ -180,7 +180,7 @@ def test_exact_precision_and_turing_pass_over_the_kernels_that_they_rule_out(gpu
         backend, y = gpu_for(architecture).init_backend(**options), gate(dtype)
         return backend.steps(gg.Graph([y]))[0].kernel
 
-    assert [kernel("bfloat16", each) for each in (AMPERE, TURING)] == ["product_mma", "product_subgroup"]
+    assert [kernel("bfloat16", each) for each in (AMPERE, TURING)] == ["product_mma", "product"]
     assert not {kernel(dtype, AMPERE, precision="exact") for dtype in ("q4_0", "float16")} & {
         "product_mma",
         "product_mma_int8",

@@ -18,4 +18,4 @@ def test_outliers_meet_their_own_weights(gpu):
 
 def test_a_long_product_of_equal_terms_keeps_its_precision(gpu):
     (kernel,) = any_product.check_a_long_product(gpu, "float16", rows=9, terms=70_000, constant=True)
-    assert kernel.startswith("product_f16")
+    assert kernel == "product_f16"

@@ -6,10 +6,10 @@ import pytest
 
 import ggjit as gg
 from ggjit.graph.dtypes import QUANTIZED, stored_dtype
-from ggjit.kernels.cpu.blocks import FORMATS, Decoded, WeightFormat
 from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.products.code_panels import CodePanels
-from ggjit.kernels.cpu.weights import format_of
+from ggjit.kernels.quant.blocks import FORMATS, Decoded, WeightFormat
+from ggjit.kernels.quant.formats import format_of
 from ggjit.testing.blocks import random_weights
 from ggjit.testing.oracle import error
 

@@ -96,13 +96,13 @@ def test_plans_share_pipelines(gpu, monkeypatch):
     assert not run().any()
 
 
-@pytest.mark.parametrize(("subgroup", "kernel"), [(4, "reduce_subgroup"), (32, "reduce")])
-def test_shuffles_are_used_only_if_the_adapter_has_the_lanes_that_they_expect(gpu_with, subgroup, kernel):
+@pytest.mark.parametrize("subgroup", [4, 32])
+def test_shuffles_are_used_only_if_the_adapter_has_the_lanes_that_they_expect(gpu_with, subgroup):
     """Lavapipe's subgroups have 16 lanes at most."""
     plan = gg.compile(gg.sum(gg.input("x", (1000,))), devices=[gpu_with(subgroup=subgroup)])
     (step,) = plan.steps
     assert plan(x=np.arange(1000)) == 499_500
-    assert step.kernel == kernel and ("subgroupShuffleXor" in step.code()) == (subgroup == 4)
+    assert ("subgroupShuffleXor" in step.code()) == (subgroup == 4)
 
 
 def test_what_the_device_refuses_goes_to_the_cpu_with_the_reason(gpu):

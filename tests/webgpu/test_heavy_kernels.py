@@ -5,7 +5,7 @@ import pytest
 
 import ggjit as gg
 from ggjit.graph import dtypes
-from ggjit.kernels.cpu.blocks import FORMATS, Decoded, WeightFormat
+from ggjit.kernels.quant.blocks import FORMATS, Decoded, WeightFormat
 from ggjit.testing.blocks import random_weights
 from ggjit.testing.oracle import error, expected
 from tests import any_gpu
@@ -43,7 +43,7 @@ def test_a_norm_and_products_of_three_formats_take_two_dispatches(gpu):
     h = gg.rms_norm(x, normal(256))
     outputs = [gg.linear(h, weights(of, n, 256), normal(n)) for of, n in [("q5_0", 70), ("q2_k", 33), ("q6_k", 48)]]
     plan = gg.compile(outputs, devices=[gpu])
-    assert [step.kernel for step in plan.steps] == ["product_int8_subgroup"]
+    assert [step.kernel for step in plan.steps] == ["product_int8"]
     for rows in (1, 8, 9):
         before = gpu.connection.counts["dispatches"]
         check(plan, outputs, 1e-4, x=normal(rows, 256))
@@ -131,7 +131,7 @@ def test_attention_over_a_long_cache_is_split_and_writes_merged_heads(gpu_with):
 
 
 def test_attention_over_many_alike_keys_keeps_the_bound(gpu):
-    any_gpu.check_attention_over_many_alike_keys(gpu, 131_072, "flash_f16_subgroup")
+    any_gpu.check_attention_over_many_alike_keys(gpu, 131_072, "flash_f16")
 
 
 def test_attention_that_something_else_reads_reaches_memory(gpu):

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.full
 @pytest.mark.parametrize("dtype", ["q8_0", "q4_1"])
 def test_outliers_whose_weights_are_zero_do_not_erase_their_neighbours(gpu, dtype):
     (kernel,) = any_product.check_outliers_with_zero_weights(gpu, dtype)
-    assert kernel.startswith("product_int8")
+    assert kernel == "product_int8"
 
 
 @pytest.mark.parametrize("dtype", ["q6_k", "q4_k", "iq4_xs"])

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from ggjit.graph.dtypes import DType
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.cpu.blocks import PART as PART
-from ggjit.kernels.cpu.weights import format_of
 from ggjit.kernels.gpu.ir import F32, I32, U32
-from ggjit.kernels.gpu.provenance import Bits, Lanes, provenance
 from ggjit.kernels.gpu.values import Array, Index, Value
 from ggjit.kernels.gpu.views import View
+from ggjit.kernels.quant.blocks import PART as PART
+from ggjit.kernels.quant.formats import format_of
+from ggjit.kernels.quant.provenance import Bits, Lanes, provenance
 from ggjit.kernels.registry import Support, no
 
 _EACH_BYTE = 0x01010101

@@ -17,10 +17,6 @@ _MAX_INDEX = 2**31 - 2**16  # indices are 32-bit, and a loop's last step may pas
 _SPARE_BINDINGS = 2  # for the status memory and a temporary, or for three temporaries in place of an operand
 
 
-def has_subgroups(target: Target) -> Support | bool:
-    return target.subgroup > 1 or no("the device has no subgroups")
-
-
 def has_f16(target: Target) -> Support | bool:
     return target.f16 or no("the device has no float16 in shaders")
 
@@ -52,31 +48,25 @@ def gpu_kernel(
     requires: Callable[[Target], Support | bool] = lambda target: True,
     supports: Callable[[Match], Support | bool] = lambda match: True,
     attrs: Collection[str] = (),
-    reduces: bool = False,
     piecemeal: bool = False,
     backends: Collection[str] = BACKENDS,
 ) -> Callable[[Generator], Generator]:
     """Registers `generate(match, selection)`, which gives the launches that compute a match, in order.
 
-    A kernel that `reduces` across threads is also registered as NAME_subgroup, one priority higher, for the devices
-    on which the builder does that with shuffles. One that is `piecemeal` has a launch for each operand.
+    A kernel that is `piecemeal` has a launch for each operand.
     """
-    variants = [(name, priority, requires)]
-    if reduces:
-        variants.append((f"{name}_subgroup", priority + 1, lambda target: has_subgroups(target) and requires(target)))
 
     def register(generate: Generator) -> Generator:
         for backend in backends:
-            for variant, rank, hardware in variants:
-                register_kernel(
-                    *patterns,
-                    name=variant,
-                    backend=backend,
-                    priority=rank,
-                    requires=hardware,
-                    supports=lambda match: supports(match) and within_limits(match, piecemeal),
-                    attrs=attrs,
-                )(generate)
+            register_kernel(
+                *patterns,
+                name=name,
+                backend=backend,
+                priority=priority,
+                requires=requires,
+                supports=lambda match: supports(match) and within_limits(match, piecemeal),
+                attrs=attrs,
+            )(generate)
         return generate
 
     return register

@@ -12,7 +12,6 @@ from ggjit.graph.leaves import Constant
 from ggjit.graph.patterns import Region, Uses
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu import expressions
-from ggjit.kernels.cpu.blocks import PART
 from ggjit.kernels.cpu.expressions import Expression, is_fusable, no_float64, overwritable
 from ggjit.kernels.cpu.launch import Launch, Target
 from ggjit.kernels.cpu.ops.movement import decodable
@@ -25,7 +24,8 @@ from ggjit.kernels.cpu.products.code_panels import CodePanels
 from ggjit.kernels.cpu.products.gemm import multiply
 from ggjit.kernels.cpu.products.panels import FloatPanels, Panels, streams
 from ggjit.kernels.cpu.products.units import unit_routine
-from ggjit.kernels.cpu.weights import format_of
+from ggjit.kernels.quant.blocks import PART
+from ggjit.kernels.quant.formats import format_of
 from ggjit.kernels.registry import Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
 from ggjit.kernels.temporary import temporary

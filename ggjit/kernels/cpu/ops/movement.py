@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from ggjit.graph.dims import Size, minimum, product
 from ggjit.graph.tensor import Tensor
+from ggjit.kernels.cpu.blocks import block_values
 from ggjit.kernels.cpu.expressions import Expression, no_float64
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import Lanes, View, merged_axes
 from ggjit.kernels.cpu.ops.elementwise import PIECE, map_rows
-from ggjit.kernels.cpu.weights import format_of
 from ggjit.kernels.jit.values import I64, Index
+from ggjit.kernels.quant.formats import format_of
 from ggjit.kernels.registry import Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
 
@@ -18,7 +19,7 @@ from ggjit.kernels.selection import Selection
 def _copy_row(k: KernelBuilder, target: View, source: View, start: Index, count: Index) -> None:
     if weights := format_of(source.dtype):
         for first in k.range(start, start + count, source.dtype.block_size):
-            for group, values in enumerate(weights.values(k.isa, source.advanced(first).pointer)):
+            for group, values in enumerate(block_values(weights, k.isa, source.advanced(first).pointer)):
                 target[Lanes(first + group * weights.group, weights.group)] = values
     else:
         for lanes in k.vector_range(count):

@@ -20,11 +20,12 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
-from ggjit.kernels.cpu.blocks import PART, Block, WeightFormat
+from ggjit.kernels.cpu.blocks import BlockInMemory
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.cpu.products.panels import Panels
 from ggjit.kernels.jit.values import F32, I8, I16, I32, Index, Value
+from ggjit.kernels.quant.blocks import PART, WeightFormat
 
 
 class _Piece(NamedTuple):
@@ -160,7 +161,8 @@ class CodePanels(Panels):
         (rows, inner), parts = weights.shape, self.format.parts
         for lane in k.range((k.size(rows) - first_row).at_most(k.lanes)):
             for number in k.range(k.size(inner // (parts * PART))):
-                block = self.format.decode(Block(weights.at(first_row + lane, number * parts * PART).pointer))
+                address = weights.at(first_row + lane, number * parts * PART).pointer
+                block = self.format.decode(BlockInMemory(address))
                 for kind, half in enumerate(x for x in (block.scale, block.minimum) if x is not None):
                     self._slice(strip, number * parts).halves(kind).offset(lane, I16).store(half)
                 for part in range(parts):

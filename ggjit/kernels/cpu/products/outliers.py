@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from ggjit.graph.dims import Size
-from ggjit.kernels.cpu.blocks import PART
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.memory import Lanes
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic, magnitudes
 from ggjit.kernels.cpu.products.records import ENTRY_BYTES, Records
 from ggjit.kernels.jit.values import F32, F64, I32, I64, Value
+from ggjit.kernels.quant.blocks import PART
 from ggjit.kernels.quant.outliers import NOISE_RATIO, enough
 
 Read = Callable[[Lanes], Value]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from ggjit.graph.dims import upper
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.cpu.weights import format_of
 from ggjit.kernels.cuda.fragments import Shape, Sums, fragment, has_short_sums
 from ggjit.kernels.cuda.instructions import (
     SLICE,
@@ -35,6 +34,7 @@ from ggjit.kernels.gpu.target import Target
 from ggjit.kernels.gpu.tiles import clamped
 from ggjit.kernels.gpu.values import Index, Value
 from ggjit.kernels.gpu.views import View
+from ggjit.kernels.quant.formats import format_of
 from ggjit.kernels.registry import Match, Support, no
 from ggjit.kernels.selection import Selection
 

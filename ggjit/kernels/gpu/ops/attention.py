@@ -23,7 +23,7 @@ def _fits(match: Match) -> Support | bool:
     return largest <= LARGEST_DIM or no(f"its heads have at most {LARGEST_DIM} dimensions")
 
 
-@gpu_kernel(WithMergedHeads(), name="flash", priority=20, supports=_fits, attrs=ATTRS, reduces=True)
+@gpu_kernel(WithMergedHeads(), name="flash", priority=20, supports=_fits, attrs=ATTRS)
 def flash(match: Match, selection: Selection) -> list[Launch]:
     return _launches(match, halves=False)
 
@@ -33,8 +33,6 @@ def _has_halves(match: Match) -> Support | bool:
     return _fits(match) if halves else no("neither the keys nor the values are float16")
 
 
-@gpu_kernel(
-    WithMergedHeads(), name="flash_f16", priority=40, requires=has_f16, supports=_has_halves, attrs=ATTRS, reduces=True
-)
+@gpu_kernel(WithMergedHeads(), name="flash_f16", priority=40, requires=has_f16, supports=_has_halves, attrs=ATTRS)
 def flash_f16(match: Match, selection: Selection) -> list[Launch]:
     return _launches(match, halves=True)

@@ -32,7 +32,6 @@ def _product_kernel(
         requires=requires,
         supports=lambda match: accepts(sources(match)[0]),
         attrs=expressions.ATTRS,
-        reduces=True,
     )
 
 

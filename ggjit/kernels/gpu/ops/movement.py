@@ -88,7 +88,7 @@ def scatters(match: Match) -> Support | bool:
     return upper(match.root.inputs[1].shape[0]) <= _MOST_ROWS or no(f"it writes at most {_MOST_ROWS} rows at once")
 
 
-@gpu_kernel("set_rows", name="set_rows", supports=scatters, reduces=True)
+@gpu_kernel("set_rows", name="set_rows", supports=scatters)
 def set_rows(match: Match, selection: Selection) -> list[Launch]:
     state, (_, indices, values), axis = match.root, match.root.inputs, match.root.attrs["axis"]
     grid = scattering(match.target, indices.shape[0], _row_units(state.shape, axis)[0])

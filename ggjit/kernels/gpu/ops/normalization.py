@@ -47,7 +47,7 @@ def norm_rows(
             out.row(team.row).store(start, values)
 
 
-@gpu_kernel("rms_norm", "layer_norm", name="norm", reduces=True)
+@gpu_kernel("rms_norm", "layer_norm", name="norm")
 def norm(match: Match, selection: Selection) -> list[Launch]:
     out, (x, *parameters) = match.root, match.root.inputs
     teams = Teams.of(match.target, product(x.shape[:-1]), x.shape[-1:])
@@ -76,7 +76,7 @@ def softmax_rows(k: KernelBuilder, out: View, x: View, axis: int, teams: Teams) 
             target.store(start, [weight * scale for weight in weights(start)])
 
 
-@gpu_kernel("softmax", name="softmax", reduces=True)
+@gpu_kernel("softmax", name="softmax")
 def softmax(match: Match, selection: Selection) -> list[Launch]:
     out, (x,), axis = match.root, match.root.inputs, match.root.attrs["axis"]
     across = lie_across(x.layout, [axis])

@@ -146,7 +146,7 @@ def _pieces(teams: Teams) -> int:
     return max(1, to_fill_the_device, -(-steps * teams.width // BLOCK))
 
 
-@gpu_kernel(*expressions.regions(_COMBINERS), name="reduce", attrs=expressions.ATTRS, reduces=True)
+@gpu_kernel(*expressions.regions(_COMBINERS), name="reduce", attrs=expressions.ATTRS)
 def reduce(match: Match, selection: Selection) -> list[Launch]:
     *chain, out = match.nodes
     (x,), axes, results = out.inputs, out.attrs["axis"], product(out.shape)

@@ -127,7 +127,6 @@ def _writes_tokens(match: Match) -> Support | bool:
     priority=10,
     supports=_writes_tokens,
     attrs=["interleaved"],
-    reduces=True,
 )
 def rope_set_rows(match: Match, selection: Selection) -> list[Launch]:
     rotated, state = match.nodes

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 
 from ggjit.graph.dims import exact_quotient
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.cpu.weights import format_of
 from ggjit.kernels.gpu.blocks import PART, Piece, read_piece
 from ggjit.kernels.gpu.epilogues import Epilogue
 from ggjit.kernels.gpu.ir import F32, U32, Type
@@ -19,6 +18,7 @@ from ggjit.kernels.gpu.tiles import Sums, Tile, clamped, deepest, summing, tile_
 from ggjit.kernels.gpu.tuning import Tiling
 from ggjit.kernels.gpu.values import Number, Value
 from ggjit.kernels.gpu.views import View, register_type
+from ggjit.kernels.quant.formats import format_of
 
 _RECORD = WORDS + FACTORS  # three wide loads: an odd number, so neighbouring rows start in different banks
 

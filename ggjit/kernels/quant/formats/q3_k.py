@@ -1,6 +1,6 @@
 """Q3_K, 256 weights in 110 bytes:  | high bits 32 | low bits 64 | sub-scales: low 8, high 4 | scale 2 |"""
 
-from ggjit.kernels.cpu.blocks import Block, Decoded, weight_format
+from ggjit.kernels.quant.blocks import Block, Decoded, weight_format
 
 
 @weight_format("q3_k", bits=3, zero=4, group=16)

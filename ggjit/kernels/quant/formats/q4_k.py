@@ -1,7 +1,6 @@
 """Q4_K, 256 weights in 144 bytes:  | scale 2 | −minimum 2 | sub-scales and sub-minima 12 | codes 128 |"""
 
-from ggjit.kernels.cpu.blocks import Block, Decoded, weight_format
-from ggjit.kernels.jit.values import Value
+from ggjit.kernels.quant.blocks import Block, Decoded, Numbers, weight_format
 
 
 @weight_format("q4_k", bits=4, has_minimum=True)
@@ -9,7 +8,7 @@ def decode(block: Block) -> Decoded:
     return with_scales(block, block.fields(16, 128, bits=4, run=32))
 
 
-def with_scales(block: Block, codes: Value) -> Decoded:
+def with_scales(block: Block, codes: Numbers) -> Decoded:
     """The sub-scales and sub-minima have six bits each.
 
     The first four of each kind have a byte of their own. The last four keep their low bits in the last four bytes,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-from ggjit.kernels.cpu.blocks import Block, WeightFormat
+from ggjit.kernels.quant.blocks import Block, WeightFormat
 
 Bits = tuple[int | None, ...]
 """For each bit of a number, lowest first, its place in the block; or None for a bit that is 0."""
@@ -58,28 +58,25 @@ class Lanes:
         return self.shuffle(range(count // 2)), self.shuffle(range(count // 2, count))
 
 
-class _Address(NamedTuple):
-    """What `Block` reads through."""
+def _numbers(at: int, count: int, width: int) -> Lanes:
+    """Returns the `count` numbers of `width` bits that start at byte `at`."""
+    starts = range(8 * at, 8 * at + count * width, width)
+    return Lanes(tuple(tuple(range(start, start + width)) for start in starts))
 
-    at: int = 0
 
-    @property
-    def builder(self) -> _Address:
-        return self
+class _SymbolicBlock(Block):
+    def word(self, at: int) -> Lanes:
+        return _numbers(at, 1, 16)
 
-    def constant(self, type: Any, numbers: Sequence[int]) -> Sequence[int]:
-        return numbers
+    def bytes(self, at: int, count: int) -> Lanes:
+        return _numbers(at, count, 8)
 
-    def offset(self, count: int) -> _Address:
-        return _Address(self.at + count)
-
-    def load(self, type: Any, count: int = 1) -> Lanes:
-        starts = range(8 * self.at, 8 * self.at + count * type.width, type.width)
-        return Lanes(tuple(tuple(range(start, start + type.width)) for start in starts))
+    def shifted(self, numbers: Lanes, counts: Sequence[int]) -> Lanes:
+        return numbers >> counts
 
 
 class Provenance(NamedTuple):
-    """As `Decoded`."""
+    """The fields of `Decoded`, as symbols."""
 
     codes: Lanes
     scale: Lanes
@@ -90,4 +87,4 @@ class Provenance(NamedTuple):
 
 @cache
 def provenance(weights: WeightFormat) -> Provenance:
-    return Provenance(*cast(Any, weights.decode(Block(cast(Any, _Address())))))
+    return Provenance(*weights.decode(_SymbolicBlock()))

@@ -1,6 +1,6 @@
 """Q6_K, 256 weights in 210 bytes:  | low bits 128 | high bits 64 | sub-scales 16 | scale 2 |"""
 
-from ggjit.kernels.cpu.blocks import Block, Decoded, weight_format
+from ggjit.kernels.quant.blocks import Block, Decoded, weight_format
 
 
 @weight_format("q6_k", bits=6, zero=32, group=16)

@@ -1,6 +1,6 @@
 """Q5_1, 32 weights in 24 bytes:  | scale 2 | minimum 2 | high bits 4 | low bits 16 |"""
 
-from ggjit.kernels.cpu.blocks import Block, Decoded, weight_format
+from ggjit.kernels.quant.blocks import Block, Decoded, weight_format
 
 
 @weight_format("q5_1", bits=5, has_minimum=True)

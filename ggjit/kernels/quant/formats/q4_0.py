@@ -1,6 +1,6 @@
 """Q4_0, 32 weights in 18 bytes:  | scale 2 | codes 16 |"""
 
-from ggjit.kernels.cpu.blocks import Block, Decoded, weight_format
+from ggjit.kernels.quant.blocks import Block, Decoded, weight_format
 
 
 @weight_format("q4_0", bits=4, zero=8)

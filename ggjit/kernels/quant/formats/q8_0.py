@@ -1,6 +1,6 @@
 """Q8_0, 32 weights in 34 bytes:  | scale 2 | signed codes 32 |"""
 
-from ggjit.kernels.cpu.blocks import Block, Decoded, weight_format
+from ggjit.kernels.quant.blocks import Block, Decoded, weight_format
 
 
 @weight_format("q8_0", bits=8, zero=128)

@@ -1,6 +1,6 @@
 """Q4_1, 32 weights in 20 bytes:  | scale 2 | minimum 2 | codes 16 |"""
 
-from ggjit.kernels.cpu.blocks import Block, Decoded, weight_format
+from ggjit.kernels.quant.blocks import Block, Decoded, weight_format
 
 
 @weight_format("q4_1", bits=4, has_minimum=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ggjit.discovery import load_package
 from ggjit.graph.dtypes import DType
-from ggjit.kernels.cpu.blocks import FORMATS, WeightFormat
+from ggjit.kernels.quant.blocks import FORMATS, WeightFormat
 
 
 def format_of(dtype: DType) -> WeightFormat | None:

@@ -1,7 +1,7 @@
 """IQ4_XS, 256 weights in 136 bytes:  | scale 2 | sub-scales: high 2, low 4 | codes as in IQ4_NL 128 |"""
 
-from ggjit.kernels.cpu.blocks import Block, Decoded, weight_format
-from ggjit.kernels.cpu.weights.iq4_nl import TABLE
+from ggjit.kernels.quant.blocks import Block, Decoded, weight_format
+from ggjit.kernels.quant.formats.iq4_nl import TABLE
 
 
 @weight_format("iq4_xs", bits=4, zero=128, table=TABLE)

@@ -1,6 +1,6 @@
 """Q2_K, 256 weights in 84 bytes:  | sub-scales and sub-minima 16 | codes 64 | scale 2 | −minimum 2 |"""
 
-from ggjit.kernels.cpu.blocks import Block, Decoded, weight_format
+from ggjit.kernels.quant.blocks import Block, Decoded, weight_format
 
 
 @weight_format("q2_k", bits=2, has_minimum=True, group=16)

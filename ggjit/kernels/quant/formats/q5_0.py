@@ -1,6 +1,6 @@
 """Q5_0, 32 weights in 22 bytes:  | scale 2 | high bits 4 | low bits 16 |"""
 
-from ggjit.kernels.cpu.blocks import Block, Decoded, weight_format
+from ggjit.kernels.quant.blocks import Block, Decoded, weight_format
 
 
 @weight_format("q5_0", bits=5, zero=16)
