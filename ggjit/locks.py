@@ -7,12 +7,13 @@ a blocking wait. So `with lock:` is safe if `__enter__` and `__exit__` are writt
 from __future__ import annotations
 
 import _thread
+import operator
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 Result = TypeVar("Result")
 
@@ -30,7 +31,7 @@ class Lock(_thread.RLock):  # type: ignore[misc]
     def __init__(self) -> None:
         _locks[id(self)] = self
 
-    is_held_here: Callable[[Lock], bool] = _thread.RLock._is_owned  # type: ignore[attr-defined]
+    is_held_here: ClassVar[Callable[[Lock], bool]] = _thread.RLock._is_owned  # type: ignore[attr-defined]
     """Whether the calling thread holds the lock."""
 
 
@@ -39,6 +40,22 @@ class Condition(threading.Condition):
 
     __enter__: Any = property(lambda self: self._lock.__enter__)
     __exit__: Any = property(lambda self: self._lock.__exit__)
+    _lock: Any
+    _waiters: Any
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """The standard one lets go of the lock outside its `try`, so that an interrupt can become a RuntimeError."""
+        waiter, saved = threading.Lock(), list[object]()
+        waiter.acquire()
+        release = map(operator.call, [self._lock._release_save])
+        self._waiters.append(waiter)
+        try:
+            saved.extend(release)
+            return waiter.acquire(timeout=-1 if timeout is None else max(0, timeout))
+        finally:
+            self._lock._acquire_restore(saved[0])
+            if waiter in self._waiters:
+                self._waiters.remove(waiter)
 
 
 class Flag(threading.Event):

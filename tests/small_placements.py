@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 import ggjit as gg
-from ggjit.scheduler.options import Options
-from ggjit.scheduler.scheduling import Schedule
+from ggjit.backends.opener import BackendOpener
+from ggjit.scheduler.options import CompileOptions
+from ggjit.scheduler.scheduling import schedule
 from ggjit.testing import SimulatedDevice
 
 WIDTH = 256
@@ -57,10 +58,10 @@ class SmallProblem:
 
     def scheduled(self):
         """What the scheduler makes of it, by its own account."""
-        [variant] = Schedule(gg.Graph(self.outputs), Options(devices=self.devices)).variants
+        [variant] = schedule(gg.Graph(self.outputs), CompileOptions(devices=self.devices), BackendOpener({})).variants
         copies = sum(len(split.copies) for split in variant.splits)
         placement = {node._original: split.device for split in variant.splits for node in split.nodes}
-        return placement, Outcome(variant.estimate, copies, len(variant.splits))
+        return placement, Outcome(variant.estimate_at({}), copies, len(variant.splits))
 
     def by_priority(self):
         ranked = sorted(self.devices, key=lambda device: -device.priority)

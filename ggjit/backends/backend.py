@@ -116,3 +116,8 @@ class Backend(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def compute_timed(backend: Backend, plan: Any, spans: Log) -> None:
+    """Computes a graph plan, and has the backend append the times that it measures to `spans`."""
+    backend._graph_plan_profile(plan, spans)

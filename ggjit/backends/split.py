@@ -89,10 +89,10 @@ class Split:
         """
         self._kept_until.append((tensor, until))
 
-    def _only(self, step: Step) -> Split:
-        split = Split(self.device, step.nodes, step.outputs)
-        split.steps = [step]
-        return split
-
     def __repr__(self) -> str:
         return f"<Split of {len(self.steps)} steps on {self.device.name}>"
+
+
+def alloc_deps(split: Split) -> Sequence[tuple[Tensor, Tensor]]:
+    """The pairs of tensors that were given to the split's `add_alloc_dep`."""
+    return split._kept_until

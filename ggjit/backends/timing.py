@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from ggjit.backends.split import Copy, Split, Step
+from ggjit.caching import cached_property
 from ggjit.graph.dims import Sizes
 from ggjit.graph.dtypes import Array
 
@@ -29,7 +29,7 @@ Log: TypeAlias = list[Span | Iterator[Span]]
 
 @dataclass
 class Trace:
-    plan: Any
+    variant: Any
     """The variant that ran."""
     sizes: Sizes
     arrays: Mapping[str, Array]
@@ -45,7 +45,7 @@ class Trace:
     def spans(self) -> dict[Split, list[Span]]:
         return {
             split: [span for entry in self.logs[split] for span in ([entry] if isinstance(entry, Span) else entry)]
-            for split in self.plan.splits
+            for split in self.variant.splits
         }
 
     @property

@@ -29,7 +29,7 @@ class Block(NamedTuple):
 
 def plan_arena(blocks: Sequence[Block], alignment: int, piece: int = sys.maxsize) -> tuple[list[int], int]:
     """An offset for each block, and the size of the arena. No block crosses a multiple of `piece`."""
-    blocks = [block._replace(size=aligned(block.size, alignment)) for block in blocks]
+    blocks = [Block(aligned(size, alignment), first, last) for size, first, last in blocks]
     by_time = sorted(range(len(blocks)), key=lambda index: blocks[index].first)
     neighbours = _neighbours(blocks, by_time)
     offsets = _place_in_time(blocks, by_time, piece) if neighbours is None else _tightest(blocks, neighbours, piece)

@@ -13,8 +13,8 @@ from ggjit.errors import ArgumentError
 from ggjit.graph.dims import upper
 from ggjit.models.batch import MAX_TOKENS
 from ggjit.reports.profiling import Profile
+from ggjit.reports.variants import VariantReport
 from ggjit.runtime.plan import Plan
-from ggjit.scheduler.variant import Variant
 
 AnyModelName = Annotated[
     str,
@@ -35,7 +35,7 @@ _CALLS = 3  # the first one pages memory in
 
 class Call(NamedTuple):
     plan: Plan
-    shown: Plan | Variant
+    shown: Plan | VariantReport
     inputs: Mapping[str, Any]
 
     def profile(self) -> Profile:

@@ -5,10 +5,10 @@ import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from ggjit.caching import cached_property
 from ggjit.errors import ArgumentError, NotFoundError
 from ggjit.formats.folders import Folder, LocalFolder, aliases
 from ggjit.formats.hub import HubFolder, open_repository

@@ -18,7 +18,7 @@ from ggjit.graph.state import current_effects
 from ggjit.graph.tensor import Tensor
 from ggjit.runtime.compiler import build_plan, compile
 from ggjit.runtime.plan import Plan
-from ggjit.scheduler.options import Options
+from ggjit.scheduler.options import CompileOptions
 
 _REMEMBERED_CALLS = 64
 _REMEMBERED_CAPTURES = 8  # for each kind of call
@@ -53,7 +53,7 @@ def _compiler(given: dict[str, Any]) -> Callable[[Graph], Plan]:
     updates = as_tensors("updates", given.pop("updates", ()))
     if isinstance(given.get("devices"), Iterator):
         given["devices"] = list(given["devices"])
-    options = Options(**given, expects_float64=True)  # NumPy's default dtype is no cause for a warning
+    options = CompileOptions(**given, expects_float64=True)  # NumPy's default dtype is no cause for a warning
 
     def compile_graph(graph: Graph) -> Plan:
         if updates:

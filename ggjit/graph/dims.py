@@ -14,11 +14,12 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from ggjit.caching import cached_property
 from ggjit.errors import ShapeError
 from ggjit.graph.samples import turning_points
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ggjit.caching import cached_property
 from ggjit.errors import DTypeError
 
 Array: TypeAlias = NDArray[Any]

@@ -74,12 +74,7 @@ class Graph:
 
     @property
     def outputs(self) -> Any:
-        return self._shaped_like_outputs(self._results)
-
-    def _shaped_like_outputs(self, values: Sequence[Any]) -> Any:
-        if self._single:
-            return values[0]
-        return tuple(values) if self._keys is None else dict(zip(self._keys, values, strict=True))
+        return shaped_like_outputs(self, self._results)
 
     def _named_inputs(self) -> dict[str, Tensor]:
         inputs: dict[str, Tensor] = {}
@@ -112,3 +107,15 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self.nodes)} nodes, from {list(self.inputs)} to {self.outputs}>"
+
+
+def flat_outputs(graph: Graph) -> tuple[Tensor, ...]:
+    """A graph's outputs as a tuple, whatever form they were given in."""
+    return graph._results
+
+
+def shaped_like_outputs(graph: Graph, values: Sequence[Any]) -> Any:
+    """Arranges one value for each of `flat_outputs` in the form of the graph's outputs."""
+    if graph._single:
+        return values[0]
+    return tuple(values) if graph._keys is None else dict(zip(graph._keys, values, strict=True))

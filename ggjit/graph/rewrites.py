@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -31,17 +32,30 @@ def rewrite(
 
     Whatever no root needs is left behind.
     """
+    return _rewrite_nodes(ordered(roots, given), roots, rule, given)
+
+
+def _rewrite_nodes(
+    nodes: Sequence[Tensor],
+    roots: Sequence[Tensor],
+    rule: Callable[[Tensor, Tensor], Tensor],
+    given: Sequence[Tensor] = (),
+) -> list[Tensor]:
+    """Does the work of `rewrite`, for a caller that has put the nodes in order already."""
     new = {tensor: tensor for tensor in given}
-    for old in ordered(roots, given):
-        node = old
-        if any(new[dependency] is not dependency for dependency in old.inputs + old._after):
-            node = old._with_inputs([new[x] for x in old.inputs], [new[x] for x in old._after])
-        scope, pin = current_scope.set(old.scope), current_pin.set(old._pin)
-        try:
+
+    def rebuild() -> None:
+        for old in nodes:
+            node = old
+            for dependency in old.inputs + old._after:
+                if new[dependency] is not dependency:
+                    node = old._with_inputs([new[x] for x in old.inputs], [new[x] for x in old._after])
+                    break
+            current_scope.set(old.scope)  # for the nodes that the rule builds
+            current_pin.set(old._pin)
             new[old] = rule(old, node)
-        finally:
-            current_scope.reset(scope)
-            current_pin.reset(pin)
+
+    contextvars.copy_context().run(rebuild)
     return [new[root] for root in roots]
 
 
@@ -54,7 +68,8 @@ def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lam
     def may_change(node: Tensor) -> bool:
         return node._pin is None and not is_claimed(node)
 
-    uses = Uses(ordered(roots), kept=roots, may_fuse=may_change)
+    nodes = ordered(roots)
+    uses = Uses(nodes, kept=roots, may_fuse=may_change)
     batch_norms = BatchNorms(uses, constant_values)
     seen: dict[object, Tensor] = {}
 
@@ -64,7 +79,7 @@ def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lam
         pin = None if node.is_view or node.op == "input" else node._pin
         return seen.setdefault((_identity(node), pin), node)
 
-    return rewrite(roots, rule)
+    return _rewrite_nodes(nodes, roots, rule)
 
 
 def _identity(node: Tensor) -> object:
@@ -73,7 +88,7 @@ def _identity(node: Tensor) -> object:
         return node.dtype.name, node.shape, content
     if node.op == "state" or isinstance(node, Write):
         return id(node)
-    attrs = repr(key(tuple(node.attrs.items())))  # as text, in which -0.0 and 0.0 differ
+    attrs = repr(key(tuple(node.attrs.items()))) if node.attrs else ""  # as text, in which -0.0 and 0.0 differ
     return id(node._definition), tuple(map(id, node.inputs)), node.dtype.name, attrs
 
 
@@ -85,7 +100,10 @@ def constant_values(tensor: Tensor) -> np.ndarray | None:
 
 
 def _folded(node: Tensor) -> Tensor:
-    if node.is_leaf or node.is_view or not all(isinstance(x.base, Constant) for x in node.inputs):
+    for operand in node.inputs:
+        if not isinstance(operand.base, Constant):
+            return node
+    if node.is_leaf or node.is_view:
         return node
     if dims_in((node.shape, *node.attrs.values(), *(x.layout for x in node.inputs))):
         return node
@@ -102,7 +120,7 @@ def _cheaper(old: Tensor, node: Tensor, uses: Uses) -> Tensor:
         return without_pad(node)
     if node.op == "pow" and not node.inputs[1].ndim and constant_values(node.inputs[1]) == 2:
         return node.inputs[0] * node.inputs[0]
-    if match := Chain(("rms_norm", "multiply")).match(old, uses):
+    if old.op == "multiply" and (match := Chain(("rms_norm", "multiply")).match(old, uses)):
         norm, weight = node.inputs if old.inputs[0] is match[0] else reversed(node.inputs)
         bare = norm.op == "rms_norm" and len(norm.inputs) == 1
         if bare and norm.dtype == "float32" and same(weight.shape, norm.shape[-1:]):  # a narrow one is rounded
@@ -162,4 +180,4 @@ def protect_old_versions(roots: Sequence[Tensor]) -> list[Tensor]:
             before[write_of[old]].append(snapshots[old])
         return node
 
-    return rewrite(roots, rule) if write_of else list(roots)
+    return _rewrite_nodes(nodes, roots, rule) if write_of else list(roots)

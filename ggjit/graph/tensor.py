@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self
 
+from ggjit.caching import cached_property
 from ggjit.errors import ArgumentError, GraphError, ShapeError
 from ggjit.graph.dims import Expr, Shape, Size, product, upper
 from ggjit.graph.dtypes import Array, DType, DTypeLike
@@ -31,6 +31,15 @@ def _binary(name: str) -> Callable[[Tensor, Any], Tensor]:
 
 def _reflected(name: str) -> Callable[[Tensor, Any], Tensor]:
     return lambda self, other: _call(name, other, self)
+
+
+_evaluator: Callable[[Tensor], Array]
+
+
+def set_evaluator(evaluator: Callable[[Tensor], Array]) -> None:
+    """Sets the function behind `Tensor.numpy`. The runtime provides it, so that graphs need not import the runtime."""
+    global _evaluator
+    _evaluator = evaluator
 
 
 class Tensor:
@@ -149,9 +158,7 @@ class Tensor:
 
     def numpy(self) -> Array:
         """Computes this tensor, which must not depend on an input."""
-        from ggjit.runtime.compiler import compute
-
-        return compute(self)
+        return _evaluator(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.numpy() if dtype is None else self.numpy().astype(dtype)

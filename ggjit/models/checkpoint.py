@@ -2,9 +2,9 @@
 
 import reprlib
 from collections.abc import Callable
-from functools import cached_property
 
 import ggjit as gg
+from ggjit.caching import cached_property
 from ggjit.errors import ArgumentError
 from ggjit.graph import leaves
 from ggjit.graph.dtypes import Array, DType, as_dtype

@@ -1,8 +1,8 @@
 """A model's weights and settings as its files give them, each fetched only when it is needed."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from ggjit.caching import cached_property
 from ggjit.formats.files import read_json
 from ggjit.formats.identify import identify
 from ggjit.formats.loading import read_weights

@@ -3,9 +3,9 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from itertools import accumulate
 
+from ggjit.caching import cached_property
 from ggjit.errors import ArgumentError, NotFoundError, as_flag
 from ggjit.models.arguments import Tokens, token_list
 from ggjit.models.chat import ChatTemplate, Messages, plain_messages

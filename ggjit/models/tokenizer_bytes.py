@@ -3,8 +3,8 @@
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
+from ggjit.caching import cached_property
 from ggjit.models.merging import merge
 from ggjit.models.settings import Settings
 from ggjit.models.tokenizer_gguf import GgufTokenizer

@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from itertools import groupby
 
+from ggjit.caching import cached_property
 from ggjit.models.chat import ChatTemplate
 from ggjit.models.settings import Settings
 from ggjit.models.tokenizer import END_TOKENS, Tokenizer

@@ -1,10 +1,10 @@
 """The tokenizer in a tokenizer.json and the configuration files beside it, run by the `tokenizers` library."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ggjit.caching import cached_property
 from ggjit.errors import FormatError
 from ggjit.formats.files import read_json, read_text
 from ggjit.formats.folders import Folder

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ggjit.backends.split import Copy, Split, Step
 from ggjit.graph.tensor import Tensor
-
-if TYPE_CHECKING:
-    from ggjit.runtime.plan import Plan
-    from ggjit.scheduler.variant import Variant
+from ggjit.scheduler.memory import piece_size
+from ggjit.scheduler.variant import Variant
 
 Record = dict[str, Any]
 
 
-def describe(plan: Plan | Variant) -> Record:
+def describe(variant: Variant, memory: Mapping[str, int]) -> Record:
     steps: list[Record] = []
     splits: list[Record] = []
-    for number, split in enumerate(plan.splits):
+    for number, split in enumerate(variant.splits):
         splits.append(_describe_split(split, first=len(steps)))
-        steps.extend({**_describe_step(plan, step), "split": number} for step in split.steps)
-    return {"sizes": dict(plan._sizes), "steps": steps, "splits": splits, "memory": plan.memory}
+        steps.extend({**_describe_step(variant, step), "split": number} for step in split.steps)
+    return {"sizes": dict(variant.sizes), "steps": steps, "splits": splits, "memory": dict(memory)}
 
 
 def describe_node(node: Tensor) -> Record:
@@ -29,7 +28,7 @@ def describe_node(node: Tensor) -> Record:
     return {"op": node.op, "name": node.name, "scope": node.scope, "shape": shape, "dtype": node.dtype.name}
 
 
-def _describe_step(plan: Plan | Variant, step: Step) -> Record:
+def _describe_step(variant: Variant, step: Step) -> Record:
     return {
         "nodes": [describe_node(node) for node in step.nodes],
         "device": step.device.name,
@@ -37,21 +36,22 @@ def _describe_step(plan: Plan | Variant, step: Step) -> Record:
         "reason": step.reason,
         "estimate": step.estimate,
         "candidates": [asdict(candidate) for candidate in step.candidates],
-        **_location(plan, step),
+        **_location(variant, step),
     }
 
 
-def _location(plan: Plan | Variant, step: Step) -> Record:
+def _location(variant: Variant, step: Step) -> Record:
     """Where a step's result lies."""
     result = step.nodes[-1]
-    slot = plan._slot(result, step)
+    cell = variant.cell(result, step)
+    offset = variant.memory_plan.offset(cell) % piece_size(cell.buffer_type) if cell.kind == "arena" else 0
     if result._home.op == "state":
         role = "state"
-    elif any(result._home in arena.block_of for arena in plan._memory.arenas.values()):
+    elif any(result._home in arena.block_of for arena in variant.memory_plan.arenas.values()):
         role = "arena"
     else:
         role = "output"
-    return {"buffer": f"{slot.buffer.type.name} {role}", "offset": slot.offset, "bytes": result.max_bytes}
+    return {"buffer": f"{cell.buffer_type.name} {role}", "offset": offset, "bytes": result.max_bytes}
 
 
 def _describe_split(split: Split, first: int) -> Record:

@@ -4,43 +4,39 @@ from __future__ import annotations
 
 import itertools
 import json
-import sys
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from ggjit import settings
 from ggjit.backends.split import Copy, Step
 from ggjit.errors import ArgumentError
 from ggjit.reports.description import describe
 from ggjit.reports.repeats import likeness, range_text, scope_of
 from ggjit.reports.wording import counted, node_text, printable, shortened, size_text, sizes_text, table, type_text
-
-if TYPE_CHECKING:
-    from ggjit.runtime.plan import Plan
-    from ggjit.scheduler.variant import Variant
+from ggjit.scheduler.variant import Variant
 
 _MOST_UNFOLDED, _MOST_ROWS, _LAST_ROWS = 40, 200, 20
 _WIDEST = 72
 
 
-class _Entry(NamedTuple):
+class _ListedStep(NamedTuple):
     number: int
     step: Step
     scope: tuple[str, ...]
     copies: Sequence[Copy]
-    """Those that it is the first to read, and those that send its result to the host."""
+    """The copies that it is the first to read, and those that send its result to the host."""
 
 
-_Line = str | Copy | _Entry
+_Line = str | Copy | _ListedStep
 
 
-def explain(plan: Plan | Variant, format: str = "text") -> str:
+def explain(variant: Variant, memory: Mapping[str, int], format: str) -> str:
+    """`memory` is the bytes to report, by buffer type: the variant's own, or its whole plan's."""
     if format == "json":
-        return json.dumps(describe(plan))
+        return json.dumps(describe(variant, memory))
     if format != "text":
         raise ArgumentError(f"explain: the format must be 'text' or 'json', not {format!r}")
-    entries = list(_entries(plan))
+    entries = list(_entries(variant))
     lines = list(_lines(entries, (), {} if len(entries) > _MOST_UNFOLDED else None))
     if (hidden := len(lines) - _MOST_ROWS) > 0:
         lines[_MOST_ROWS - _LAST_ROWS : -_LAST_ROWS] = [f'… {hidden:,} more rows; format="json" has every step']
@@ -48,29 +44,25 @@ def explain(plan: Plan | Variant, format: str = "text") -> str:
     rows = [_row(line, reasons) for line in lines]
     notes = [printable(f"[{number}] {reason}") for reason, number in reasons.items()]
     heading = ["#", "nodes", "result", "device", "kernel", "why"]
-    parts = table([heading, *rows], right={0}), notes, [printable(line) for line in _totals(plan)]
+    parts = table([heading, *rows], right={0}), notes, [printable(line) for line in _totals(variant, memory)]
     return "\n\n".join("\n".join(part) for part in parts if part)
 
 
-def report(plan: Plan | Variant) -> None:
-    """Prints what `GGJIT_DEBUG` asks for of a new plan."""
-    if settings.debug() >= settings.Debug.PLACEMENT:
-        print(explain(plan), file=sys.stderr)
-
-
-def _entries(plan: Plan | Variant) -> Iterator[_Entry]:
+def _entries(variant: Variant) -> Iterator[_ListedStep]:
     numbers = itertools.count()
-    for split in plan.splits:
+    for split in variant.splits:
         waiting = {copy.tensor: copy for copy in split.copies}
         for step in split.steps:
             touched = (tensor.base for node in step.nodes for tensor in (*node.inputs, node))
             copies = [waiting.pop(tensor) for tensor in touched if tensor in waiting]
             if step is split.steps[-1]:
                 copies += waiting.values()
-            yield _Entry(next(numbers), step, scope_of(step.nodes), copies)
+            yield _ListedStep(next(numbers), step, scope_of(step.nodes), copies)
 
 
-def _lines(entries: Sequence[_Entry], path: tuple[str, ...], listed: dict[Hashable, str] | None) -> Iterator[_Line]:
+def _lines(
+    entries: Sequence[_ListedStep], path: tuple[str, ...], listed: dict[Hashable, str] | None
+) -> Iterator[_Line]:
     """The steps and copies of one scope, under headings.
 
     `listed` has the scopes so far, by their steps, if a repeat is only to refer to the first of its kind.
@@ -96,13 +88,13 @@ def _lines(entries: Sequence[_Entry], path: tuple[str, ...], listed: dict[Hashab
                 listed[steps] = "/".join((*path, name[0]))
 
 
-def _likeness(entries: Sequence[_Entry]) -> tuple[Hashable, Hashable]:
-    """Of the steps, and of the copies."""
+def _likeness(entries: Sequence[_ListedStep]) -> tuple[Hashable, Hashable]:
+    """A key for the steps and one for the copies, which are equal for scopes that do the same work."""
     steps = ((s.device, s.kernel, s.reason, *map(likeness, s.nodes)) for _, s, _, _ in entries)
     return tuple(steps), tuple(likeness(copy.tensor) for entry in entries for copy in entry.copies)
 
 
-def _with_copies(entry: _Entry) -> list[_Line]:
+def _with_copies(entry: _ListedStep) -> list[_Line]:
     sent = [copy for copy in entry.copies if copy.source == entry.step.device.name]
     return [*(copy for copy in entry.copies if copy not in sent), entry, *sent]
 
@@ -119,10 +111,10 @@ def _row(line: _Line, reasons: dict[str, int]) -> list[str]:
     return [str(number), nodes, type_text(step.nodes[-1]), step.device.name, step.kernel, note]
 
 
-def _totals(plan: Plan | Variant) -> Iterator[str]:
-    devices = Counter(step.device.name for step in plan.steps)
+def _totals(variant: Variant, memory: Mapping[str, int]) -> Iterator[str]:
+    devices = Counter(step.device.name for step in variant.steps)
     shares = ", ".join(f"{count:,} on {name}" for name, count in devices.items())
-    yield f"{counted(len(plan.steps), 'step')} in {counted(len(plan.splits), 'split')}: {shares or 'no device'}"
-    if copies := [copy.bytes for split in plan.splits for copy in split.copies]:
-        yield f"copies: {len(copies):,}, of {size_text(sum(copies))} in all{sizes_text(plan._sizes)}"
-    yield "memory: " + ", ".join(f"{size_text(size)} {name}" for name, size in plan.memory.items())
+    yield f"{counted(len(variant.steps), 'step')} in {counted(len(variant.splits), 'split')}: {shares or 'no device'}"
+    if copies := [copy.bytes for split in variant.splits for copy in split.copies]:
+        yield f"copies: {len(copies):,}, of {size_text(sum(copies))} in all{sizes_text(variant.sizes)}"
+    yield "memory: " + ", ".join(f"{size_text(size)} {name}" for name, size in memory.items())

@@ -1,20 +1,24 @@
-"""Compiles a graph: rewrites, then placement, splits, each backend's own choices, memory and code."""
+"""Compiles a graph: checks its inputs' signature, schedules it, and builds the plan that runs the schedule."""
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from collections.abc import Iterable
 
+from ggjit import settings
+from ggjit.backends.opener import BackendOpener
 from ggjit.errors import GraphError
 from ggjit.graph.dtypes import Array
 from ggjit.graph.graph import Graph, Outputs, as_tensors, ordered
 from ggjit.graph.scopes import on
-from ggjit.graph.tensor import Tensor
-from ggjit.reports import explanation
+from ggjit.graph.tensor import Tensor, set_evaluator
+from ggjit.runtime.collector import fewer_collections
 from ggjit.runtime.plan import Plan
 from ggjit.runtime.signature import Signature
 from ggjit.scheduler.devices import Devices
-from ggjit.scheduler.options import Callback, Options
-from ggjit.scheduler.scheduling import Schedule
+from ggjit.scheduler.options import Callback, CompileOptions
+from ggjit.scheduler.scheduling import schedule
 
 
 def compile(
@@ -42,19 +46,26 @@ def compile(
         graph = Graph(graph, updates=updates)
     elif more := as_tensors("updates", updates):
         graph = Graph(graph.outputs, inputs=graph.inputs.values(), updates=[*graph.updates, *more])
-    return build_plan(graph, Options(devices, threads, precision, strict, balance, callback))
+    return build_plan(graph, CompileOptions(devices, threads, precision, strict, balance, callback))
 
 
-def build_plan(graph: Graph, options: Options) -> Plan:
-    signature = Signature(graph)
-    with on(None):  # a pin is for the user's nodes, not for those that compiling adds
-        plan = Plan(graph, signature, Schedule(graph, options), options)
-    explanation.report(plan)
+def build_plan(graph: Graph, options: CompileOptions) -> Plan:
+    backends = BackendOpener(options.backend_params)
+    with on(None), fewer_collections(), contextlib.closing(backends):  # a pin is not for the nodes that compiling adds
+        signature = Signature(graph)
+        scheduled = schedule(graph, options, backends)
+        plan = Plan(scheduled, signature, options, backends)
+    if settings.debug() >= settings.Debug.PLACEMENT:
+        print(plan.explain(), file=sys.stderr)
     return plan
 
 
 def compute(tensor: Tensor) -> Array:
+    """The value of a tensor that depends on no input."""
     if needed := [node.attrs["name"] for node in ordered([tensor]) if node.op == "input"]:
         raise GraphError(f"{tensor} depends on the inputs {needed}; compile it, and give them to the plan")
     result: Array = compile(tensor)()
     return result
+
+
+set_evaluator(compute)

@@ -1,4 +1,4 @@
-"""Runs a variant's tasks on backends. A frame has all that one call in flight needs for itself."""
+"""Binds a schedule's tasks to backends and memory, and runs them."""
 
 from __future__ import annotations
 
@@ -6,25 +6,27 @@ import contextlib
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ggjit.backends.backend import Backend
-from ggjit.backends.device import Device
 from ggjit.backends.event import Event
+from ggjit.backends.opener import BackendOpener
 from ggjit.backends.split import Copy, Split
 from ggjit.buffers.bindings import Bindings, Slot, live_bytes
 from ggjit.buffers.host import BorrowedBuffer
 from ggjit.buffers.mapped import MappedFile
+from ggjit.caching import cached_property
 from ggjit.errors import DeviceError, Error, OutOfMemoryError
 from ggjit.graph.dims import Sizes
 from ggjit.graph.dtypes import Array
 from ggjit.graph.leaves import Constant
 from ggjit.graph.tensor import Tensor
-from ggjit.runtime.allocation import Needs, arena_slots
+from ggjit.runtime.allocation import LastingMemory, allocate_arenas, arena_slots
 from ggjit.runtime.commit import Commit, host_bytes
-from ggjit.runtime.hazards import Stream, cells_of, find_waits, stream_of
-from ggjit.runtime.signature import Live
-from ggjit.scheduler.routing import Cell, Computation, Task, Transfer
+from ggjit.runtime.hazards import StreamId, cells_of, find_waits, stream_of
+from ggjit.runtime.signature import CallShapes
+from ggjit.scheduler.routing import Computation, MemoryCell, Task, Transfer
+from ggjit.scheduler.scheduling import Schedule
 from ggjit.scheduler.variant import Variant
 
 Result = TypeVar("Result")
@@ -35,7 +37,7 @@ def _failure(backend: Backend, error: Exception) -> Error:
     return kind(f"{backend.name} failed: {type(error).__name__}: {error}")
 
 
-class Stage:
+class BoundTask:
     """A task, bound to a backend and to memory."""
 
     work: Split | Copy
@@ -44,16 +46,21 @@ class Stage:
 
     def __init__(self, task: Task, backend: Backend) -> None:
         self.backend = backend
-        self.states = [cell.tensor for cell in cells_of(task)[0] if cell.kind == "state"]
-        self.waits: list[Stage] = []
+        self._task = task
+        self.waits: list[BoundTask] = []
         self.is_awaited = False
         self.event = Event()
+
+    @cached_property
+    def states(self) -> list[Tensor]:
+        """The states that the task reads or writes."""
+        return [cell.tensor for cell in cells_of(self._task)[0] if cell.kind == "state"]
 
     def resize(self, sizes: Sizes) -> None:
         self.sizes = sizes
 
     def guarded(self, action: Callable[[], Result]) -> Result:
-        """Calls on the backend, and turns what it raises into an error of ours."""
+        """Makes a call to the backend, and turns what that raises into a `gg.Error`."""
         try:
             return action()
         except Error:
@@ -62,14 +69,15 @@ class Stage:
             raise _failure(self.backend, error) from error
 
     def complete(self) -> None:
+        """Issues the task, and waits for it."""
         self.guarded(self.issue)
         self.guarded(self.backend.synchronize)
 
 
-class SplitStage(Stage):
+class BoundSplit(BoundTask):
     work: Split
 
-    def __init__(self, task: Computation, backend: Backend, slots: Mapping[Cell, Slot]) -> None:
+    def __init__(self, task: Computation, backend: Backend, slots: Mapping[MemoryCell, Slot]) -> None:
         super().__init__(task, backend)
         self.work = task.split
         self.bindings = Bindings({tensor: slots[cell] for tensor, cell in task.cells.items()})
@@ -81,10 +89,10 @@ class SplitStage(Stage):
         self.backend.graph_plan_update(self.graph_plan, sizes)
 
 
-class CopyStage(Stage):
+class BoundCopy(BoundTask):
     work: Copy
 
-    def __init__(self, task: Transfer, backend: Backend, slots: Mapping[Cell, Slot]) -> None:
+    def __init__(self, task: Transfer, backend: Backend, slots: Mapping[MemoryCell, Slot]) -> None:
         super().__init__(task, backend)
         self.work = task.copy
         self._source, self._target = slots[task.source], slots[task.target]
@@ -102,46 +110,46 @@ class CopyStage(Stage):
             self.backend.cpy_tensor_async(tensor, source, target, size)
 
 
-Around = Callable[[Stage], None]
-"""Is called in place of a stage's `issue`, and must issue it."""
+Around = Callable[[BoundTask], None]
+"""A hook that is called in place of each task's `issue`, and must issue the task."""
 
 
 class Runner:
-    """One variant in one frame."""
+    """Runs one variant's tasks in one execution context."""
 
     def __init__(
         self,
         variant: Variant,
-        slots: Mapping[Cell, Slot],
-        backends: Mapping[Stream, Backend],
+        slots: Mapping[MemoryCell, Slot],
+        backends: Mapping[StreamId, Backend],
         borrowers: Sequence[BorrowedBuffer],
-        to_free: list[SplitStage],
+        to_free: list[BoundSplit],
         mapped_files: Sequence[MappedFile],
     ) -> None:
-        tasks = variant._route.tasks
+        tasks = variant.routing.tasks
         self.slots, self._borrowers, self._mapped_files = slots, borrowers, mapped_files
-        self.stages: list[Stage] = []
-        for task, waits in zip(tasks, find_waits(tasks, variant._memory), strict=True):
-            stage: Stage
+        self.bound_tasks: list[BoundTask] = []
+        for task, waits in zip(tasks, find_waits(tasks, variant.memory_plan), strict=True):
+            bound: BoundTask
             if isinstance(task, Computation):
-                to_free.append(stage := SplitStage(task, backends[stream_of(task)], slots))
+                to_free.append(bound := BoundSplit(task, backends[stream_of(task)], slots))
             else:
-                stage = CopyStage(task, backends[stream_of(task)], slots)
-            stage.waits = [self.stages[number] for number in waits]
-            for earlier in stage.waits:
+                bound = BoundCopy(task, backends[stream_of(task)], slots)
+            bound.waits = [self.bound_tasks[number] for number in waits]
+            for earlier in bound.waits:
                 earlier.is_awaited = True
-            self.stages.append(stage)
-        self._backends = list(dict.fromkeys(stage.backend for stage in self.stages))
-        self.commit = Commit([(state.tensor, slots[state], slots[last]) for state, last in variant._route.commits])
-        self._live: Live | None = None
+            self.bound_tasks.append(bound)
+        self._backends = list(dict.fromkeys(bound.backend for bound in self.bound_tasks))
+        self.commit = Commit([(state.tensor, slots[state], slots[last]) for state, last in variant.routing.commits])
+        self._live: CallShapes | None = None
 
-    def call(self, arrays: Sequence[Array], live: Live, around: Around | None) -> None:
+    def call(self, arrays: Sequence[Array], live: CallShapes, around: Around | None) -> None:
         """Computes the results, and then assigns the states."""
         self.run(arrays, live, around)
         if self.commit.states:
             self.commit.apply()
 
-    def run(self, arrays: Sequence[Array], live: Live, around: Around | None = None) -> None:
+    def run(self, arrays: Sequence[Array], live: CallShapes, around: Around | None = None) -> None:
         """Computes the results, which follow the inputs in `arrays`. No work is left running, even on an error."""
         for file in self._mapped_files:
             file.check_unchanged()
@@ -149,23 +157,23 @@ class Runner:
         try:
             if live is not self._live:
                 self._live = None
-                for stage in self.stages:
-                    stage.guarded(partial(stage.resize, live.sizes))
+                for bound in self.bound_tasks:
+                    bound.guarded(partial(bound.resize, live.sizes))
                 self._live = live
             for buffer, array in zip(self._borrowers, arrays, strict=True):
                 buffer.borrow(array)
-            for stage in self.stages:
-                backend = stage.backend
-                for earlier in stage.waits:
+            for bound in self.bound_tasks:
+                backend = bound.backend
+                for earlier in bound.waits:
                     backend.event_wait(earlier.event)
                 if around:
                     backend = None
-                    around(stage)
-                    backend = stage.backend
+                    around(bound)
+                    backend = bound.backend
                 else:
-                    stage.issue()
-                if stage.is_awaited:
-                    stage.event = backend.event_record()
+                    bound.issue()
+                if bound.is_awaited:
+                    bound.event = backend.event_record()
             for backend in self._backends:
                 backend.synchronize()
         except BaseException as error:
@@ -184,36 +192,31 @@ def _drain(backends: Iterable[Backend]) -> None:
             backend.synchronize()
 
 
-class Frame:
-    """Arenas, streams and graph plans for all the variants. `backends` are streams that it may take over."""
+class ExecutionContext:
+    """All that one call in flight needs for itself: arenas, streams, and graph plans for every variant."""
 
     def __init__(
-        self,
-        variants: Sequence[Variant],
-        needs: Needs,
-        lasting: Mapping[Cell, Slot],
-        callers: Sequence[Tensor | None],
-        params: Mapping[str, Any],
-        backends: Mapping[Device, Backend],
+        self, schedule: Schedule, lasting: LastingMemory, input_names: Sequence[str], backends: BackendOpener
     ) -> None:
-        streams = {Stream(device): backend for device, backend in backends.items()}
-        stages: list[SplitStage] = []
-        weakref.finalize(self, _free, stages, streams).atexit = False
-        for stream in dict.fromkeys(stream_of(task) for each in variants for task in each._route.tasks):
-            if stream not in streams:
-                streams[stream] = stream.device.init_backend(**params)
-        arenas = needs.allocate_arenas()
+        streams: dict[StreamId, Backend] = {}
+        bound_tasks: list[BoundSplit] = []
+        weakref.finalize(self, _free, bound_tasks, streams).atexit = False
+        for stream in dict.fromkeys(stream_of(task) for each in schedule.variants for task in each.routing.tasks):
+            streams[stream] = backends.take(stream.device)
+        arenas = allocate_arenas(schedule.needs.arena_sizes)
+        inputs = {node.attrs["name"]: node for node in schedule.graph.nodes if node.op == "input"}
+        callers = [*map(inputs.get, input_names), *(result.base for result in schedule.graph.results)]
         borrowers = [BorrowedBuffer() for _ in callers]
         borrowed = {tensor: Slot(buffer) for tensor, buffer in zip(callers, borrowers, strict=True)}
         self.runners: dict[Variant, Runner] = {}
-        for variant in variants:
-            slots = {**lasting, **arena_slots(variant._memory, arenas)}
-            slots |= {cell: borrowed[cell.tensor] for cell in variant._memory.cells if cell.kind == "caller"}
-            self.runners[variant] = Runner(variant, slots, streams, borrowers, stages, needs.mapped_files)
+        for variant in schedule.variants:
+            slots = {**lasting.slots, **arena_slots(variant.memory_plan, arenas)}
+            slots |= {cell: borrowed[cell.tensor] for cell in variant.memory_plan.cells if cell.kind == "caller"}
+            self.runners[variant] = Runner(variant, slots, streams, borrowers, bound_tasks, lasting.files)
 
 
-def _free(stages: Sequence[SplitStage], streams: Mapping[Stream, Backend]) -> None:
-    for stage in stages:
-        stage.backend.graph_plan_free(stage.graph_plan)
+def _free(bound_tasks: Sequence[BoundSplit], streams: Mapping[StreamId, Backend]) -> None:
+    for bound in bound_tasks:
+        bound.backend.graph_plan_free(bound.graph_plan)
     for backend in streams.values():
         backend.close()

@@ -1,4 +1,4 @@
-"""Finds which tasks on other streams each task must wait for."""
+"""Finds which tasks on other streams each task must wait for, so that none reads or overwrites memory early."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from typing import NamedTuple
 from ggjit.backends.device import Device
 from ggjit.buffers.buffer import BufferType
 from ggjit.scheduler.memory import MemoryPlan
-from ggjit.scheduler.routing import Cell, Task, Transfer
+from ggjit.scheduler.routing import MemoryCell, Task, Transfer
 
 
-class Stream(NamedTuple):
-    """An asynchronous device has a second backend for copies, so that they overlap its computing."""
+class StreamId(NamedTuple):
+    """Names one of a device's backends. An asynchronous device has a second for copies, to overlap its computing."""
 
     device: Device
     for_copies: bool = False
 
 
-def stream_of(task: Task) -> Stream:
-    return Stream(task.device, isinstance(task, Transfer) and task.device.asynchronous)
+def stream_of(task: Task) -> StreamId:
+    return StreamId(task.device, isinstance(task, Transfer) and task.device.asynchronous)
 
 
-def cells_of(task: Task) -> tuple[list[Cell], list[Cell]]:
+def cells_of(task: Task) -> tuple[list[MemoryCell], list[MemoryCell]]:
     """All the cells that a task uses, and those of them that it writes."""
     if isinstance(task, Transfer):
         return [task.source, task.target], [task.target]
@@ -41,33 +41,55 @@ def find_waits(tasks: Sequence[Task], memory: MemoryPlan) -> list[list[int]]:
     if len(set(streams)) == 1:
         return [[] for _ in tasks]
 
-    def bytes_of(cell: Cell) -> Hashable:
-        return (cell.buffer_type, memory.block_of[cell]) if cell.kind == "arena" else cell
-
+    numbers = {stream: number for number, stream in enumerate(dict.fromkeys(streams))}
+    units: dict[Hashable, _Hazards] = defaultdict(_Hazards)
+    hazards = {
+        cell: units[(cell.buffer_type, memory.block_of[cell]) if cell.kind == "arena" else cell]
+        for cell in memory.cells
+    }
     accesses = [cells_of(task) for task in tasks]
-    last_use = {bytes_of(cell): number for number, (used, _) in enumerate(accesses) for cell in used}
-    writer: dict[Hashable, int] = {}
-    users: dict[Hashable, dict[Stream, int]] = defaultdict(dict)  # the latest task of each stream
-    users_of_dead: dict[BufferType, dict[Stream, int]] = defaultdict(dict)
-    awaited: dict[Stream, dict[Stream, int]] = defaultdict(dict)
-
-    def merge(into: dict[Stream, int], numbers: Sequence[int]) -> None:
-        for number in numbers:
-            into[streams[number]] = max(number, into.get(streams[number], -1))
+    for number, (used, _) in enumerate(accesses):
+        for cell in used:
+            hazards[cell].last_use = number
+    users_of_dead: dict[BufferType, _Latest] = defaultdict(dict)
+    awaited: dict[int, _Latest] = defaultdict(dict)
 
     waits = []
-    for number, (stream, (used, written)) in enumerate(zip(streams, accesses, strict=True)):
-        needed: dict[Stream, int] = {}
-        merge(needed, [writer[unit] for unit in map(bytes_of, used) if unit in writer])
+    for number, (stream, (used, written)) in enumerate(zip(map(numbers.__getitem__, streams), accesses, strict=True)):
+        needed: _Latest = {}
         for cell in used:
-            users[unit := bytes_of(cell)][stream] = number
-            if cell.kind == "arena" and last_use[unit] == number:
-                merge(users_of_dead[cell.buffer_type], [*users[unit].values()])
+            unit = hazards[cell]
+            _merge(needed, unit.writer)
+            unit.users[stream] = number
+            if unit.last_use == number and cell.kind == "arena":
+                _merge(users_of_dead[cell.buffer_type], unit.users)
         for cell in written:
-            merge(needed, [*users[unit := bytes_of(cell)].values()])
-            if cell.kind == "arena" and unit not in writer:
-                merge(needed, [*users_of_dead[cell.buffer_type].values()])
-            writer[unit] = number
-        waits.append([n for other, n in needed.items() if other != stream and n > awaited[stream].get(other, -1)])
-        merge(awaited[stream], waits[-1])
+            unit = hazards[cell]
+            _merge(needed, unit.users)
+            if not unit.writer and cell.kind == "arena":
+                _merge(needed, users_of_dead[cell.buffer_type])
+            unit.writer = {stream: number}
+        known = awaited[stream]
+        new = {other: task for other, task in needed.items() if other != stream and task > known.get(other, -1)}
+        known.update(new)
+        waits.append(list(new.values()))
     return waits
+
+
+_Latest = dict[int, int]
+"""By the number of a stream, the number of its latest task of some kind."""
+
+
+class _Hazards:
+    """The tasks so far that have used one block of an arena, or one cell outside the arenas."""
+
+    def __init__(self) -> None:
+        self.writer: _Latest = {}
+        self.users: _Latest = {}
+        self.last_use = -1
+
+
+def _merge(into: _Latest, more: _Latest) -> None:
+    for stream, task in more.items():
+        if task > into.get(stream, -1):
+            into[stream] = task

@@ -1,4 +1,4 @@
-"""Keeps several calls of a plan in flight, each on a thread and a frame of its own."""
+"""Keeps several calls of a plan in flight, each with a thread and an execution context of its own."""
 
 from __future__ import annotations
 
@@ -15,17 +15,19 @@ from ggjit.futures import Future
 from ggjit.graph.dtypes import Array
 from ggjit.graph.tensor import Tensor
 from ggjit.locks import Lock, call_holding
-from ggjit.runtime.execution import Frame, Runner, Stage
-from ggjit.runtime.signature import Live
+from ggjit.runtime.execution import BoundTask, ExecutionContext, Runner
+from ggjit.runtime.signature import CallShapes
 from ggjit.scheduler.variant import Variant
 from ggjit.threads import shielded
 
 
 @dataclass
-class Call:
+class SubmittedCall:
+    """A call's inputs and result arrays, and the future that gets `result` once they are filled."""
+
     variant: Variant
     arrays: list[Array]
-    live: Live
+    live: CallShapes
     result: Any
     future: Future[Any] = field(default_factory=Future)
 
@@ -40,8 +42,8 @@ def finished(work: Callable[[], Any]) -> Future[Any]:
     return future
 
 
-class _Baton:
-    """The right to use one state, which each call hands to the next."""
+class _Turn:
+    """One call's turn at a state. The next call waits for it to be handed on, and then for its events."""
 
     def __init__(self) -> None:
         self.events: list[Event] = []
@@ -54,30 +56,30 @@ class _Baton:
                 event.synchronize()
 
 
-_Batons = dict[Tensor, _Baton]
+_Turns = dict[Tensor, _Turn]
 
 
-class Pipeline:
+class CallPipeline:
     """Calls see each other's writes in the order of submission, state by state, so they overlap layer by layer.
 
     While any call is unfinished, a dispatching thread holds the plan's locks: other calls take their turn after.
     """
 
-    def __init__(self, frames: Sequence[Frame], locks: Sequence[Lock], written: Sequence[Tensor]) -> None:
+    def __init__(self, contexts: Sequence[ExecutionContext], locks: Sequence[Lock], written: Sequence[Tensor]) -> None:
         self.process = os.getpid()
-        self._frames, self._locks, self._written = len(frames), locks, written
-        self._idle = list(frames)
-        self._waiting: deque[Call] = deque()
+        self._contexts, self._locks, self._written = len(contexts), locks, written
+        self._idle = list(contexts)
+        self._waiting: deque[SubmittedCall] = deque()
         self._changed = threading.Condition()
         self._has_locks: threading.Event | None = None  # None while there is no dispatcher
 
-    def submit(self, call: Call) -> Future[Any]:
+    def submit(self, call: SubmittedCall) -> Future[Any]:
         """Queues a call. After an interrupt, it is either queued behind the plan's locks or not at all."""
         is_daemon = threading.current_thread().daemon
         shielded(lambda: self._enqueue(call, is_daemon), finish=True)
         return call.future
 
-    def _enqueue(self, call: Call, is_daemon: bool) -> None:
+    def _enqueue(self, call: SubmittedCall, is_daemon: bool) -> None:
         is_dispatcher = False
         with self._changed:
             if self._has_locks is None:
@@ -97,9 +99,9 @@ class Pipeline:
             call_holding(self._locks, self._dispatch, has_locks)
         has_locks.wait()
 
-    def _next(self) -> tuple[Call, Frame] | None:
+    def _next(self) -> tuple[SubmittedCall, ExecutionContext] | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._idle if self._waiting else len(self._idle) == self._frames)
+            self._changed.wait_for(lambda: self._idle if self._waiting else len(self._idle) == self._contexts)
             if self._waiting:
                 return self._waiting.popleft(), self._idle.pop()
             self._has_locks = None
@@ -107,34 +109,34 @@ class Pipeline:
 
     def _dispatch(self, has_locks: threading.Event) -> None:
         has_locks.set()
-        theirs: _Batons = {}
+        theirs: _Turns = {}
         while job := self._next():
-            ours = {state: _Baton() for state in self._written}
-            thread = threading.Thread(target=self._fly, args=[*job, theirs, ours], name="ggjit-call")
+            ours = {state: _Turn() for state in self._written}
+            thread = threading.Thread(target=self._run_call, args=[*job, theirs, ours], name="ggjit-call")
             try:
                 thread.start()
             except RuntimeError:  # a limit on threads, or the interpreter is shutting down
                 thread.run()
             theirs = ours
 
-    def _fly(self, call: Call, frame: Frame, theirs: _Batons, ours: _Batons) -> None:
-        runner, error = frame.runners[call.variant], None
+    def _run_call(self, call: SubmittedCall, context: ExecutionContext, theirs: _Turns, ours: _Turns) -> None:
+        runner, error = context.runners[call.variant], None
         is_wanted = call.future.set_running_or_notify_cancel()
         try:
             try:
                 if is_wanted:
-                    runner.run(call.arrays, call.live, _relay(runner, theirs, ours))
+                    runner.run(call.arrays, call.live, _in_turns(runner, theirs, ours))
             finally:
-                for baton in theirs.values():
-                    baton.take()
+                for turn in theirs.values():
+                    turn.take()
             if is_wanted:
                 runner.commit.apply()
         except BaseException as raised:
             error = raised
-        for baton in ours.values():
-            baton.handed_on.set()
+        for turn in ours.values():
+            turn.handed_on.set()
         with self._changed:
-            self._idle.append(frame)
+            self._idle.append(context)
             self._changed.notify()
         if error:
             call.future.set_exception(error)
@@ -142,20 +144,21 @@ class Pipeline:
             call.future.set_result(call.result)
 
 
-def _relay(runner: Runner, theirs: _Batons, ours: _Batons) -> Callable[[Stage], None]:
-    last_user = {state: stage for stage in runner.stages for state in stage.states}
+def _in_turns(runner: Runner, theirs: _Turns, ours: _Turns) -> Callable[[BoundTask], None]:
+    """A hook that makes each task wait for the earlier call's turn at its states, and hands them on when done."""
+    last_user = {state: bound for bound in runner.bound_tasks for state in bound.states}
 
-    def around(stage: Stage) -> None:
-        written = [state for state in stage.states if state in ours]
+    def around(bound: BoundTask) -> None:
+        written = [state for state in bound.states if state in ours]
         for state in written:
             if state in theirs:
                 theirs[state].take()
-        stage.guarded(stage.issue)
+        bound.guarded(bound.issue)
         if written:
-            event = stage.guarded(stage.backend.event_record)
+            event = bound.guarded(bound.backend.event_record)
             for state in written:
                 ours[state].events.append(event)
-                if last_user[state] is stage and state not in runner.commit.states:
+                if last_user[state] is bound and state not in runner.commit.states:
                     ours[state].handed_on.set()
 
     return around

@@ -25,15 +25,15 @@ from ggjit.graph.dims import (
 )
 from ggjit.graph.dtypes import Array
 from ggjit.graph.evaluation import check_indices, strided
-from ggjit.graph.graph import Graph
+from ggjit.graph.graph import Graph, flat_outputs
 from ggjit.graph.layout import Layout
 from ggjit.graph.tensor import Tensor
 
 _REMEMBERED_SHAPES = 256
 
 
-class Live(NamedTuple):
-    """What follows from the shapes of one call's inputs."""
+class CallShapes(NamedTuple):
+    """The sizes of the Dims, and the shapes and dtypes of the results, for one set of input shapes."""
 
     sizes: Sizes
     results: list[tuple[tuple[int, ...], np.dtype[Any]]]
@@ -46,7 +46,7 @@ class Live(NamedTuple):
             raise OutOfMemoryError(f"there is no room for the {size:,} bytes of this call's results") from None
 
 
-class _Source(NamedTuple):
+class _DimSource(NamedTuple):
     """A Dim's value is `(an input's size along an axis − constant) / factor`."""
 
     dim: Dim
@@ -70,21 +70,21 @@ class Signature:
         self.names = tuple(graph.inputs)
         self._inputs = tuple(graph.inputs.values())
         self._dtypes = [(name, tensor.dtype.dtype) for name, tensor in graph.inputs.items()]
-        self._results = graph._results
+        self._results = flat_outputs(graph)
         self._sources = self._find_sources(graph.dims)
         guards = (guard for node in graph.nodes if node._definition.guards for guard in node._definition.guards(node))
         self._guards = list({key(guard.margin): guard for guard in guards if lower(guard.margin) < 0}.values())
         self._index_checks = self._find_index_checks(graph.nodes)
-        self._known: dict[tuple[tuple[int, ...], ...], Live] = {}
+        self._known: dict[tuple[tuple[int, ...], ...], CallShapes] = {}
 
-    def _find_sources(self, dims: Sequence[Dim]) -> list[_Source]:
-        sources: dict[str, _Source] = {}
+    def _find_sources(self, dims: Sequence[Dim]) -> list[_DimSource]:
+        sources: dict[str, _DimSource] = {}
         for position, tensor in enumerate(self._inputs):
             for axis, size in enumerate(tensor.shape):
                 constant, rest = split_constant(size)
                 for dim in dims_in([rest]):
                     if isinstance(factor := exact_quotient(rest, dim), int):
-                        sources.setdefault(dim.name, _Source(dim, position, axis, constant, factor))
+                        sources.setdefault(dim.name, _DimSource(dim, position, axis, constant, factor))
         for dim in dims:
             if dim.name not in sources:
                 raise GraphError(f"no input has Dim {dim.name!r} as a size, so a call cannot give its value")
@@ -102,7 +102,7 @@ class Signature:
                     checks.setdefault(key(check[1:]), check)
         return list(checks.values())
 
-    def read(self, inputs: Mapping[str, Any]) -> tuple[list[Array], Live]:
+    def read(self, inputs: Mapping[str, Any]) -> tuple[list[Array], CallShapes]:
         """The inputs as clean arrays, in the order of `names`."""
         if len(inputs) != len(self.names):
             raise self._wrong_names(inputs)
@@ -127,7 +127,7 @@ class Signature:
         faults += [f"there is no input {name!r}" for name in inputs if name not in self.names]
         return ArgumentError(f"{', and '.join(faults)}; the plan takes {list(self.names)}")
 
-    def _learn(self, shapes: tuple[tuple[int, ...], ...]) -> Live:
+    def _learn(self, shapes: tuple[tuple[int, ...], ...]) -> CallShapes:
         def mismatch(position: int, detail: str = "") -> ShapeError:
             name, expected = self.names[position], self._inputs[position].shape
             return ShapeError(f"input {name!r}: expected shape {expected}, got {shapes[position]}{detail}")
@@ -153,5 +153,5 @@ class Signature:
                 raise error_type(f"{message}, at the sizes {sizes}")
         if len(self._known) >= _REMEMBERED_SHAPES:
             self._known.clear()
-        live = Live(sizes, [(resolve(result.shape, sizes), result.dtype.dtype) for result in self._results])
+        live = CallShapes(sizes, [(resolve(result.shape, sizes), result.dtype.dtype) for result in self._results])
         return self._known.setdefault(shapes, live)

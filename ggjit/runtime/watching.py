@@ -1,4 +1,4 @@
-"""Ways to follow a call stage by stage: for the user's callback, for tests, and for the profiler."""
+"""Ways to follow a call task by task: for the user's callback, for tests, and for the profiler."""
 
 from __future__ import annotations
 
@@ -7,32 +7,33 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
+from ggjit.backends.backend import compute_timed
 from ggjit.backends.split import Copy, Split
 from ggjit.backends.timing import Log
 from ggjit.errors import ArgumentError
 from ggjit.graph.dtypes import Array
-from ggjit.runtime.execution import Around, SplitStage, Stage
+from ggjit.runtime.execution import Around, BoundSplit, BoundTask
 from ggjit.scheduler.options import Callback
 
 
-def after_each_split(look: Callable[[SplitStage], None]) -> Around:
-    def around(stage: Stage) -> None:
-        stage.complete()
-        if isinstance(stage, SplitStage):
-            look(stage)
+def after_each_split(look: Callable[[BoundSplit], None]) -> Around:
+    def around(bound: BoundTask) -> None:
+        bound.complete()
+        if isinstance(bound, BoundSplit):
+            look(bound)
 
     return around
 
 
-def show_node(callback: Callback, stage: SplitStage) -> None:
+def show_node(callback: Callback, bound: BoundSplit) -> None:
     """Calls back with the one node of a split, and a function that reads its value."""
-    [node] = stage.work.nodes
+    [node] = bound.work.nodes
     is_current = True
 
     def read() -> Array:
         if not is_current:
             raise ArgumentError(f"the value of {node} can be read only during the callback for it")
-        return stage.guarded(partial(stage.bindings.get, node, stage.sizes))
+        return bound.guarded(partial(bound.bindings.get, node, bound.sizes))
 
     try:
         callback(node._original, read)
@@ -47,11 +48,11 @@ class Stopwatch:
         self.spans: dict[Split, Log] = defaultdict(list)
         self.copies: list[tuple[Copy, int, int]] = []
 
-    def __call__(self, stage: Stage) -> None:
-        if isinstance(stage, SplitStage):
-            stage.guarded(partial(stage.backend._graph_plan_profile, stage.graph_plan, self.spans[stage.work]))
-        elif isinstance(stage.work, Copy):
-            stage.guarded(stage.backend.synchronize)
+    def __call__(self, bound: BoundTask) -> None:
+        if isinstance(bound, BoundSplit):
+            bound.guarded(partial(compute_timed, bound.backend, bound.graph_plan, self.spans[bound.work]))
+        elif isinstance(bound.work, Copy):
+            bound.guarded(bound.backend.synchronize)
             start = time.monotonic_ns()
-            stage.complete()
-            self.copies.append((stage.work, start, time.monotonic_ns()))
+            bound.complete()
+            self.copies.append((bound.work, start, time.monotonic_ns()))

@@ -1,1 +1,1 @@
-"""Turns a graph into a plan: rewrites, placement, splits, memory and code."""
+"""Turns a graph and some devices into a schedule: rewrites, placement, splits, copies and a memory plan."""

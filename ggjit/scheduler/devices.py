@@ -1,4 +1,4 @@
-"""The devices of one compile: which are fast, which share memory, and which one a pin means."""
+"""The devices of one compile: which are fast, which share memory, which one a pin means, and what they support."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ggjit.cgroups import total_memory
 from ggjit.errors import ArgumentError, DeviceError
 from ggjit.graph.scopes import Pin
 from ggjit.graph.tensor import Tensor
+from ggjit.kernels.registry import Support
 
 Devices = Sequence[str | Device] | str | Device | None
 
@@ -19,18 +20,20 @@ MUCH_SLOWER = 10
 
 
 def pool(device: Device) -> BufferType:
-    """Stands for the memory that a device draws on. Devices that compute in host memory share one."""
+    """The memory pool that a device allocates from, named by a buffer type. All devices on host memory share one."""
     return HOST if device.buffer_type.is_host else device.buffer_type
 
 
 def fastest(devices: Iterable[Device]) -> list[Device]:
-    """Those that are not much slower than the best. An accelerator does too little to set the pace."""
+    """The devices that are not much slower than the best. An accelerator runs too few ops to count as the best."""
     devices = list(devices)
     pace = max((device.speed for device in devices if device.type != "accelerator"), default=0)
     return [device for device in devices if device.speed * MUCH_SLOWER > pace]
 
 
-class Fleet:
+class DeviceSet:
+    """The devices that were asked for, or else the automatic ones, and any others that nodes are pinned to."""
+
     def __init__(self, asked: Devices, nodes: Iterable[Tensor]) -> None:
         self.general = _resolved(asked)
         """The devices that may take any node, by priority."""
@@ -38,15 +41,17 @@ class Fleet:
         for node in nodes:
             if node._pin is not None and node._pin not in self._pins and not node.is_view and node.op != "input":
                 self._pins[node._pin] = self._find(node, open_ended=asked is None)
-        self.devices = list(dict.fromkeys([*self.general, *self._pins.values()]))
+        self.all = list(dict.fromkeys([*self.general, *self._pins.values()]))
         self.fast = fastest(self.general)
-        ranked = sorted(self.devices, key=lambda device: (device.type != "accelerator", device.speed))
+        ranked = sorted(self.all, key=lambda device: (device.type != "accelerator", device.speed))
         self.owners = {pool(device): device for device in ranked}
         """The main device on each pool."""
         self.room = {
             memory: total_memory() if memory is HOST else device.free_memory for memory, device in self.owners.items()
         }
+        """The bytes that are free in each pool."""
         self.room.setdefault(HOST, total_memory())
+        self._verdicts: dict[Device, dict[Tensor, Support | bool]] = {device: {} for device in self.all}
 
     def _find(self, node: Tensor, open_ended: bool) -> Device:
         pin = node._pin
@@ -64,6 +69,13 @@ class Fleet:
 
     def pin_of(self, node: Tensor) -> Device | None:
         return self._pins.get(node._pin)
+
+    def verdict(self, device: Device, node: Tensor) -> Support | bool:
+        """The answer of `device.supports_op(node)`, which is asked only once."""
+        known = self._verdicts[device]
+        if (verdict := known.get(node)) is None:
+            verdict = known[node] = device.supports_op(node)
+        return verdict
 
 
 def _resolved(asked: Devices) -> list[Device]:

@@ -6,17 +6,19 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache
 
 from ggjit.backends.device import Device
 from ggjit.buffers import weights
 from ggjit.buffers.bindings import aligned
 from ggjit.buffers.buffer import BufferType
+from ggjit.caching import cached_property
 from ggjit.graph.dims import Sizes
 from ggjit.graph.leaves import Constant
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.choices import Choices, operands
+from ggjit.scheduler.choices import Choices
+from ggjit.scheduler.rewriting import operands_of
 
 Shares = dict[Device, range]
 """Positions among the computed nodes."""
@@ -26,13 +28,15 @@ _TOLERANCE = 1.5  # how much worse than a cut between any two nodes a cut betwee
 
 
 class Layers:
+    """The computed nodes in order, with the memory and time that any consecutive range of them needs."""
+
     def __init__(self, choices: Choices, sizes: Sizes, in_flight: int) -> None:
         self._choices, self._sizes, self._in_flight = choices, sizes, in_flight
         self._nodes = nodes = list(choices)
         self._lasting: list[list[Tensor]] = []  # the weights and states that each node needs
         spans: dict[Tensor, list[int]] = {}
         for position, node in enumerate(nodes):
-            used = [x._state if isinstance(x, Write) else x for x in (*operands(node), node)]
+            used = [x._state if isinstance(x, Write) else x for x in (*operands_of(node), node)]
             self._lasting.append([x for x in used if isinstance(x, Constant | State)])
             for tensor in used:
                 spans.setdefault(tensor, [position, position])[1] = position

@@ -1,10 +1,10 @@
-"""What a compile is asked for."""
+"""The options of one compile, checked."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ggjit.errors import ArgumentError, as_flag
 from ggjit.graph.dims import is_integer
@@ -12,14 +12,11 @@ from ggjit.graph.dtypes import Array
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler.devices import Devices
 
-if TYPE_CHECKING:
-    from ggjit.runtime.plan import Plan
-
 Callback = Callable[[Tensor, Callable[[], Array]], object]
 
 
 @dataclass(frozen=True)
-class Options:
+class CompileOptions:
     devices: Devices = None
     threads: int | None = None
     precision: str = "default"
@@ -33,7 +30,8 @@ class Options:
     # For tests, which compare plans with these on and off:
     fuse: bool = True
     reuse_memory: bool = True
-    after_step: Callable[[Plan, int], None] | None = None
+    after_step: Callable[[Any, int], None] | None = None
+    """Called with the plan and the number of each step, once that step is done."""
 
     def __post_init__(self) -> None:
         as_flag("compile", "strict", self.strict)

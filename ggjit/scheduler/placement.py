@@ -12,23 +12,30 @@ from ggjit.graph.dims import Sizes
 from ggjit.graph.leaves import Constant, Source
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.choices import Choice, Choices, Homes, at_home, footprint, may_keep, operands
-from ggjit.scheduler.devices import Fleet, pool
+from ggjit.scheduler.choices import Choices, DeviceChoice, Homes, at_home, footprint
+from ggjit.scheduler.devices import DeviceSet, pool
+from ggjit.scheduler.estimates import Estimates
 from ggjit.scheduler.layers import Shares
-from ggjit.scheduler.preparation import Prepared
-from ggjit.scheduler.search import Problem, search
+from ggjit.scheduler.rewriting import RewrittenGraph
+from ggjit.scheduler.search import PlacementProblem, search
 
 _TRIFLE_BYTES = 1 << 16  # a bias or a norm's weights, which go along with any node that is offloaded
 
 
 class Placement(NamedTuple):
     devices: dict[Tensor, Device]
+    homes: Homes
+    """The memory in which each state lives."""
     choices: Choices
-    """What the devices were chosen from."""
+    """What each node's device was chosen from."""
     offered: Sequence[Device]
+    estimates: Estimates
+    """The nodes' times, at the sizes that they were placed for."""
 
 
-class Division(NamedTuple):
+class LayerDivision(NamedTuple):
+    """How the graph's layers are divided among devices, for lack of memory or for balance."""
+
     shares: Shares
     full: Collection[BufferType]
     """The pools that have room for nothing outside their share."""
@@ -37,19 +44,23 @@ class Division(NamedTuple):
 
 
 class Placer:
-    """Places one graph at any sizes, with its weights and states always in the same places."""
+    """Places one graph at any sizes, with its weights always kept on the same devices."""
 
-    def __init__(self, prepared: Prepared, fleet: Fleet, choices: Choices, homes: Homes, division: Division) -> None:
-        self.homes = dict(homes)
-        self._fleet, self._all_choices, self._division = fleet, choices, division
-        self._results = {result.base for result in prepared.results}
+    def __init__(self, graph: RewrittenGraph, devices: DeviceSet, choices: Choices, division: LayerDivision) -> None:
+        self.graph, self.devices = graph, devices
+        self.has_alternatives = any(len(choice.devices) > 1 for choice in choices.values())
+        self._all_choices, self._division = choices, division
         self._choices = dict(choices)
         self._kept: dict[BufferType, set[Source]] = {memory: set() for memory in division.full}
         if division.shares:
             for position, node in enumerate(choices):
                 self._confine(position, node)
+        constants = [node for node in graph.nodes if isinstance(node, Constant)]
+        self.keeps_all_weights = all(self.keeps(device, x) for device in devices.all for x in constants)
+        """Whether no placement could need to upload weights in each call."""
 
     def _confine(self, position: int, node: Tensor) -> None:
+        """Limits a node to the devices that have its layer, and notes the weights that they must keep for it."""
         shares, full, is_balanced = self._division
         choice, owners = (self._choices[node], [device for device, share in shares.items() if position in share])
         if is_balanced and owners:
@@ -59,46 +70,53 @@ class Placer:
             "its memory is taken by other layers",
         )
         for memory in self._kept.keys() & map(pool, choice.devices):
-            self._kept[memory].update(x._source for x in operands(node) if isinstance(x, Constant))
+            self._kept[memory].update(x._source for x in self.graph.operands[node] if isinstance(x, Constant))
 
     def keeps(self, device: Device, constant: Constant) -> bool:
         """Whether the device reads the constant in place or from a lasting copy, with no upload in each call."""
         if device.supports_buffer_type(HOST):
             return True
         kept = self._kept.get(pool(device))
-        return may_keep(device, constant, self._fleet) and (kept is None or constant._source in kept)
+        pinned = self.devices.pin_of(constant)
+        return (pinned is None or pool(pinned) is pool(device)) and (kept is None or constant._source in kept)
 
-    @property
-    def has_alternatives(self) -> bool:
-        return any(len(choice.devices) > 1 for choice in self._all_choices.values())
+    def place(self, sizes: Sizes, homes: Homes, spare: dict[Device, int] | None = None) -> Placement:
+        """Places every node. A state that is not in `homes` goes to the device that writes it, or first reads it.
 
-    def place(self, sizes: Sizes, spare: dict[Device, int] | None = None) -> Placement:
-        """`spare` is the memory, by device, in which it may work on nodes whose weights it does not keep.
-
-        The first call settles where the states live.
+        `spare` is the memory, by device, in which it may work on nodes whose weights it does not keep.
         """
-        choices = self._choices
+        choices, estimates = self._choices, Estimates(sizes)
         if self.has_alternatives:
             offloaders = {device: room for device, room in (spare or {}).items() if self.offloads(device, sizes)}
-            choices = {node: self._choice(node, sizes, offloaders) for node in choices}
-        devices = search(Problem(choices, self._results, self.homes, self.keeps, sizes))
-        writes_first = sorted(devices, key=lambda node: not isinstance(node, Write))
-        for node in writes_first:
-            for state in operands(node):
-                if isinstance(state, State):
-                    self.homes.setdefault(state, devices[node].buffer_type)
-        return Placement(devices, choices, self._fleet.general)
+            affected = [node for node in choices if isinstance(node, Write)] if self.keeps_all_weights else choices
+            choices = choices | {node: self._choice(node, sizes, homes, offloaders) for node in affected}
+        devices = search(PlacementProblem(self.graph, choices, homes, self.keeps, estimates))
+        return Placement(devices, self._homes(devices, homes), choices, self.devices.general, estimates)
+
+    def _homes(self, devices: dict[Tensor, Device], settled: Homes) -> Homes:
+        homes = dict(settled)
+        if any(isinstance(node, State) and node not in homes for node in self.graph.nodes):
+            for node in sorted(devices, key=lambda node: not isinstance(node, Write)):
+                for state in self.graph.operands[node]:
+                    if isinstance(state, State):
+                        homes.setdefault(state, devices[node].buffer_type)
+        return homes
 
     def uploads(self, device: Device, node: Tensor) -> int:
-        return sum(x.max_bytes for x in operands(node) if isinstance(x, Constant) and not self.keeps(device, x))
+        """The bytes of weights that each call would upload if the node ran on the device."""
+        operands = self.graph.operands[node]
+        return sum(x.max_bytes for x in operands if isinstance(x, Constant) and not self.keeps(device, x))
 
     def offloads(self, device: Device, sizes: Sizes) -> bool:
-        return any(
+        """Whether the device would take any node whose weights it does not keep."""
+        return not self.keeps_all_weights and any(
             device in choice.devices and self.uploads(device, node) and device.offload_op(node, sizes)
             for node, choice in self._all_choices.items()
         )
 
-    def _choice(self, node: Tensor, sizes: Sizes, offloaders: dict[Device, int]) -> Choice:
+    def _choice(self, node: Tensor, sizes: Sizes, homes: Homes, offloaders: dict[Device, int]) -> DeviceChoice:
+        """Adds the devices that could offload a node, and rules out those that lack its state or its weights."""
+
         def can_offload(device: Device) -> bool:
             return (
                 device in offloaders
@@ -107,12 +125,12 @@ class Placer:
             )
 
         choice = self._choices[node]
-        if not any(isinstance(x, State | Write) for x in operands(node)):
+        if not any(isinstance(x, State | Write) for x in self.graph.operands[node]):
             lent = [d for d in self._all_choices[node].devices if d not in choice.devices and can_offload(d)]
             exclusions = {device: reason for device, reason in choice.exclusions.items() if device not in lent}
-            choice = Choice((*choice.devices, *lent), choice.refusals, exclusions)
-        if isinstance(node, Write) and node._state in self.homes:
-            choice = at_home(choice, self.homes[node._state])
+            choice = DeviceChoice((*choice.devices, *lent), choice.refusals, exclusions)
+        if isinstance(node, Write) and node._state in homes:
+            choice = at_home(choice, homes[node._state])
         return choice.narrowed(
             lambda device: not self.uploads(device, node) or can_offload(device),
             "the weights live elsewhere, and are not offloaded",

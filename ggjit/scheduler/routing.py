@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from ggjit.backends.device import Device
 from ggjit.backends.split import Copy, Split
@@ -17,14 +17,12 @@ from ggjit.graph.dims import Sizes
 from ggjit.graph.leaves import Constant
 from ggjit.graph.state import State
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.devices import Fleet
-from ggjit.scheduler.placement import Placer
-from ggjit.scheduler.preparation import Prepared
+from ggjit.scheduler.placement import Placement, Placer
 
 
 @dataclass(eq=False, slots=True)
-class Cell:
-    """Memory for one tensor."""
+class MemoryCell:
+    """The memory for one tensor in one place. A tensor that is copied has several cells."""
 
     tensor: Tensor
     kind: Literal["arena", "caller", "source", "weights", "state"]
@@ -36,24 +34,33 @@ class Cell:
 
 @dataclass(eq=False)
 class Transfer:
+    """A task that copies a tensor from one cell to another."""
+
     copy: Copy
-    source: Cell
-    target: Cell
+    source: MemoryCell
+    target: MemoryCell
     device: Device
     """The one whose backend carries it out."""
     ends: tuple[Device, ...]
     """The devices whose links it crosses."""
 
     def at(self, sizes: Sizes) -> Copy:
-        size = live_bytes(self.copy.tensor, sizes)
-        return replace(self.copy, bytes=size, estimate=sum(end.estimate_copy(size) for end in self.ends))
+        """The copy, with its bytes and its estimate at other sizes."""
+        return _priced_copy(self.copy.tensor, self.copy.source, self.copy.target, self.ends, sizes)
+
+
+def _priced_copy(tensor: Tensor, source: str, target: str, ends: Sequence[Device], sizes: Sizes) -> Copy:
+    size = live_bytes(tensor, sizes)
+    return Copy(tensor, source, target, size, sum([end.estimate_copy(size) for end in ends]))
 
 
 @dataclass(eq=False)
 class Computation:
+    """A task that computes a split."""
+
     split: Split
-    cells: dict[Tensor, Cell] = field(default_factory=dict)
-    """By `tensor._home`. No split sees two versions of a state in different cells: a write elsewhere parts them."""
+    cells: dict[Tensor, MemoryCell] = field(default_factory=dict)
+    """By `tensor._home`. A split sees all versions of a state in one cell, as a write elsewhere ends the split."""
 
     @property
     def device(self) -> Device:
@@ -63,32 +70,41 @@ class Computation:
 Task = Transfer | Computation
 
 
-class Route:
-    """A tensor's copies are made as soon as it is computed, and a leaf's one split ahead if `prefetch` is set."""
+class Routing(NamedTuple):
+    tasks: list[Task]
+    """The copies and computations of a call, in the order in which they are issued."""
+    commits: list[tuple[MemoryCell, MemoryCell]]
+    """The cells of states, each with the cell of a last version that was not written in place."""
+    handoffs: list[tuple[Tensor, Device]]
+    """The tensors that one device writes and another reads in place, each with that reader."""
 
-    def __init__(
-        self, splits: Sequence[Split], prepared: Prepared, placer: Placer, fleet: Fleet, sizes: Sizes, prefetch: bool
-    ) -> None:
-        self._placer, self._fleet, self._sizes, self._prefetch = placer, fleet, sizes, prefetch
-        self._splits = splits
-        self._results = {result.base for result in prepared.results}
-        self._cells: dict[Tensor, list[Cell]] = {}  # the first is where the value is made
+
+def route(splits: Sequence[Split], placer: Placer, placement: Placement, prefetch: bool) -> Routing:
+    """A computed tensor is copied as soon as it is ready. With `prefetch`, a leaf is copied one split ahead."""
+    return _Router(splits, placer, placement, prefetch).run()
+
+
+class _Router:
+    def __init__(self, splits: Sequence[Split], placer: Placer, placement: Placement, prefetch: bool) -> None:
+        self._splits, self._placer, self._prefetch = splits, placer, prefetch
+        self._homes, self._sizes = placement.homes, placement.estimates.sizes
+        self._results = {result.base for result in placer.graph.results}
+        self._cells: dict[Tensor, list[MemoryCell]] = {}  # the first is where the value is made
         self._maker: dict[Tensor, int] = {}
         self._before: dict[int, list[Transfer]] = defaultdict(list)
         self._incoming: list[list[Copy]] = [[] for _ in splits]
         self._outgoing: list[list[Copy]] = [[] for _ in splits]
-        self.handoffs: dict[tuple[Tensor, Device], None] = {}
-        """The tensors that one device writes and another reads in place."""
+        self._handoffs: dict[tuple[Tensor, Device], None] = {}
 
-        computations = [self._computation(number, split) for number, split in enumerate(splits)]
-        self.tasks: list[Task] = []
+    def run(self) -> Routing:
+        computations = [self._computation(number, split) for number, split in enumerate(self._splits)]
+        tasks: list[Task] = []
         for number, computation in enumerate(computations):
-            self.tasks += [*self._before[number], computation]
+            tasks += [*self._before[number], computation]
             computation.split.copies = (*self._incoming[number], *self._outgoing[number])
-        self.tasks += self._before[len(splits)]
-        pairs = ((self._first_cell(s), self._cells[last][0]) for s, last in prepared.last_versions.items())
-        self.commits = [(state, last) for state, last in pairs if last is not state]
-        """The cells of states, each with the cell of a last version that was not written in place."""
+        tasks += self._before[len(computations)]
+        pairs = ((self._first_cell(s), self._cells[last][0]) for s, last in self._placer.graph.last_versions.items())
+        return Routing(tasks, [(state, last) for state, last in pairs if last is not state], list(self._handoffs))
 
     def _computation(self, number: int, split: Split) -> Computation:
         computation = Computation(split)
@@ -99,42 +115,45 @@ class Route:
                 computation.cells[tensor._home] = self._make(tensor.base, number)
         return computation
 
-    def _make(self, tensor: Tensor, number: int) -> Cell:
+    def _make(self, tensor: Tensor, number: int) -> MemoryCell:
         if tensor not in self._cells:
             device, is_result = self._splits[number].device, tensor in self._results
             if tensor._definition.in_place:
                 cell = self._reach(tensor.inputs[0], number)
             elif is_result and device.supports_buffer_type(HOST):
-                cell = Cell(tensor, "caller", HOST, None)
+                cell = MemoryCell(tensor, "caller", HOST, None)
             else:
-                cell = Cell(tensor, "arena", device.buffer_type, device)
+                cell = MemoryCell(tensor, "arena", device.buffer_type, device)
             self._cells[tensor], self._maker[tensor] = [cell], number
             if is_result and cell.kind != "caller":
-                self._outgoing[number].append(self._copy(tensor, Cell(tensor, "caller", HOST, None), number))
+                self._outgoing[number].append(self._copy(tensor, MemoryCell(tensor, "caller", HOST, None), number))
         return self._cells[tensor][0]
 
-    def _first_cell(self, leaf: Tensor) -> Cell:
+    def _first_cell(self, leaf: Tensor) -> MemoryCell:
         if leaf not in self._cells:
             if isinstance(leaf, State):
-                home = self._placer.homes[leaf]
-                self._cells[leaf] = [Cell(leaf, "state", home, self._fleet.owners.get(home))]
+                home = self._homes[leaf]
+                self._cells[leaf] = [MemoryCell(leaf, "state", home, self._placer.devices.owners.get(home))]
             else:
-                self._cells[leaf] = [Cell(leaf, "source" if isinstance(leaf, Constant) else "caller", HOST, None)]
+                self._cells[leaf] = [MemoryCell(leaf, "source" if isinstance(leaf, Constant) else "caller", HOST, None)]
         return self._cells[leaf][0]
 
-    def _reach(self, tensor: Tensor, number: int) -> Cell:
+    def _reach(self, tensor: Tensor, number: int) -> MemoryCell:
         """A cell in which a split's device can read the tensor."""
         device = self._splits[number].device
-        first = self._first_cell(tensor) if tensor.is_leaf else self._make(tensor, number)
+        if cells := self._cells.get(tensor):
+            first = cells[0]
+        else:
+            first = self._first_cell(tensor) if tensor.is_leaf else self._make(tensor, number)
         is_packed = isinstance(tensor, PackedWeights)
         for cell in self._cells[tensor][is_packed:]:  # the first has the plain bytes
             if device.supports_buffer_type(cell.buffer_type):
                 if cell is first and self._maker_of(tensor) not in (None, device):
-                    self.handoffs[tensor, device] = None
+                    self._handoffs[tensor, device] = None
                 return cell
         buffer_type = tensor.buffer_type if isinstance(tensor, PackedWeights) else device.buffer_type
         is_kept = isinstance(tensor, Constant) and self._placer.keeps(device, tensor)
-        cell = Cell(tensor, "weights" if is_kept else "arena", buffer_type, device)
+        cell = MemoryCell(tensor, "weights" if is_kept else "arena", buffer_type, device)
         if is_kept:
             self._cells[tensor].append(cell)
         else:
@@ -144,7 +163,7 @@ class Route:
     def _maker_of(self, tensor: Tensor) -> Device | None:
         return self._splits[self._maker[tensor]].device if tensor in self._maker else None
 
-    def _copy(self, tensor: Tensor, target: Cell, number: int) -> Copy:
+    def _copy(self, tensor: Tensor, target: MemoryCell, number: int) -> Copy:
         source = self._cells[tensor][0]
         self._cells[tensor].append(target)
         ends = tuple(c.device for c in (source, target) if c.device and not c.buffer_type.is_host)
@@ -152,15 +171,16 @@ class Route:
         for cell in (source, target):
             self._stage(cell, device.host_buffer_type)
         sender, receiver = self._maker_of(tensor) or source.buffer_type, target.device or HOST
-        transfer = Transfer(Copy(tensor, sender.name, receiver.name, 0), source, target, device, ends)
-        transfer.copy = transfer.at(self._sizes)
+        transfer = Transfer(
+            _priced_copy(tensor, sender.name, receiver.name, ends, self._sizes), source, target, device, ends
+        )
         position = self._maker[tensor] + 1 if tensor in self._maker else max(0, number - self._prefetch)
         self._before[position].append(transfer)
         return transfer.copy
 
-    def _stage(self, cell: Cell, faster: BufferType | None) -> None:
+    def _stage(self, cell: MemoryCell, faster: BufferType | None) -> None:
         """Moves a cell on the host into memory that is faster to copy, if all that could read it still can."""
         if faster and cell.kind == "arena" and cell.buffer_type is HOST:
-            readers = (device for device in self._fleet.devices if device.supports_buffer_type(HOST))
+            readers = (device for device in self._placer.devices.all if device.supports_buffer_type(HOST))
             if all(device.supports_buffer_type(faster) for device in readers):
                 cell.buffer_type = faster

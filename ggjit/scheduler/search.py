@@ -8,8 +8,7 @@ on the tensors followed, makes it linear.
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ggjit.backends.costs import handoff_seconds
@@ -17,11 +16,12 @@ from ggjit.backends.device import Device
 from ggjit.buffers.bindings import live_bytes
 from ggjit.buffers.buffer import BufferType
 from ggjit.buffers.host import HOST
-from ggjit.graph.dims import Sizes
 from ggjit.graph.leaves import Constant
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.choices import Choices, Homes, operands
+from ggjit.scheduler.choices import Choices, Homes
+from ggjit.scheduler.estimates import Estimates
+from ggjit.scheduler.rewriting import RewrittenGraph
 
 # Costs are whole ticks, so that ties are exact: priority settles them, and then fewer splits and copies.
 _TICKS_PER_SECOND = 1e18
@@ -35,14 +35,22 @@ _WIDTH_WHEN_SMALL, _WIDTH = 256, 24
 _MOST_FOLLOWED = 16
 
 
-class Problem(NamedTuple):
+class PlacementProblem(NamedTuple):
+    graph: RewrittenGraph
     choices: Choices
-    results: Collection[Tensor]
-    """The tensors that must end on the host."""
     homes: Homes
     keeps: Callable[[Device, Constant], bool]
     """Whether a device can read a constant with no upload in each call."""
-    sizes: Sizes
+    estimates: Estimates
+
+
+class _Price(NamedTuple):
+    """What it costs to read a tensor for the first time on another device."""
+
+    ticks: list[list[int]]
+    """By the holder of the tensor, and by its reader."""
+    most: int
+    """An upper bound on what different whereabouts of the tensor could ever save."""
 
 
 _Whereabouts: TypeAlias = tuple[int, int]
@@ -53,7 +61,7 @@ _Beam: TypeAlias = dict[_Summary, tuple[int, Any]]
 """The cost, and the devices so far as a linked list from the last back."""
 
 
-def search(problem: Problem) -> dict[Tensor, Device]:
+def search(problem: PlacementProblem) -> dict[Tensor, Device]:
     if all(len(choice.devices) == 1 for choice in problem.choices.values()):
         return {node: choice.devices[0] for node, choice in problem.choices.items()}
     return _Search(problem).run()
@@ -66,7 +74,7 @@ def _ticks(seconds: float) -> int:
 class _Search:
     """Holders are numbered: the devices, then the host, then any other memory that a state lives in."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: PlacementProblem) -> None:
         self._problem = problem
         offered = dict.fromkeys(device for choice in problem.choices.values() for device in choice.devices)
         self._devices = list(offered)
@@ -81,9 +89,10 @@ class _Search:
         self._width = _WIDTH_WHEN_SMALL if len(problem.choices) <= _SMALL_GRAPH else _WIDTH
 
         self._beam: _Beam = {(-1, 0, ()): (0, None)}
-        self._followed: list[Tensor] = []
+        self._results = {result.base for result in problem.graph.results}
+        self._followed: dict[Tensor, _Price] = {}
         self._set_aside: dict[Tensor, _Whereabouts] = {}
-        self._prices: dict[Tensor, list[list[int]]] = {}
+        self._prices_by_size: dict[tuple[int, int], _Price] = {}
 
     def _readers_of(self, memory: BufferType) -> int:
         readers = [device.supports_buffer_type(memory) for device in self._devices] + [memory.is_host]
@@ -91,13 +100,15 @@ class _Search:
 
     def run(self) -> dict[Tensor, Device]:
         choices = self._problem.choices
-        reads = {node: [x for x in operands(node) if not self._is_everywhere(x)] for node in choices}
+        graph = self._problem.graph
+        free = {node for node in graph.nodes if isinstance(node, Constant) and self._is_everywhere(node)}
+        reads = {node: [x for x in operands if x not in free] for node, operands in graph.operands.items()}
         last_reader = {x: node for node, read in reads.items() for x in read}
         for node, read in reads.items():
             for tensor in read:
-                self._follow(tensor)
-            dying = {x for x in read if last_reader[x] is node}
-            self._advance(node, read, dying, is_read=node in last_reader)
+                if tensor not in self._followed:
+                    self._follow(tensor)
+            self._advance(node, read, last_reader)
             self._prune()
         _, trail = min(self._beam.values(), key=lambda entry: entry[0])
         numbers = []
@@ -106,24 +117,24 @@ class _Search:
             numbers.append(number)
         return {node: self._devices[number] for node, number in zip(choices, reversed(numbers), strict=True)}
 
-    def _is_everywhere(self, tensor: Tensor) -> bool:
-        return isinstance(tensor, Constant) and all(self._problem.keeps(d, tensor) for d in self._devices)
+    def _is_everywhere(self, constant: Constant) -> bool:
+        return all(self._problem.keeps(device, constant) for device in self._devices)
 
-    def _price(self, tensor: Tensor) -> list[list[int]]:
-        """By holder and by reader, the ticks for the reader's first use."""
-        if tensor not in self._prices:
-            sizes = self._problem.sizes
-            size, handoff = live_bytes(tensor, sizes), _ticks(handoff_seconds(tensor, sizes))
+    def _price(self, tensor: Tensor) -> _Price:
+        sizes = self._problem.estimates.sizes
+        key = size, handoff = live_bytes(tensor, sizes), _ticks(handoff_seconds(tensor, sizes))
+        if key not in self._prices_by_size:
             link = {device.buffer_type: _ticks(device.estimate_copy(size)) for device in self._devices}
             links = [link.get(memory, 0) for memory in self._memories]
-            self._prices[tensor] = [
+            ticks = [
                 [
                     handoff * (reader != self._host) if readers >> reader & 1 else out + links[reader] + 1
                     for reader in range(self._host + 1)
                 ]
                 for out, readers in zip(links, self._readers, strict=True)
             ]
-        return self._prices[tensor]
+            self._prices_by_size[key] = _Price(ticks, sum(map(max, ticks)))
+        return self._prices_by_size[key]
 
     def _starts(self, tensor: Tensor) -> list[_Whereabouts]:
         """Where a tensor that is not yet followed is; or, for a state with no home, where it may be."""
@@ -139,20 +150,23 @@ class _Search:
         return [(holder, self._readers[holder]) for holder in holders]
 
     def _follow(self, tensor: Tensor) -> None:
-        if not any(tensor is other for other in self._followed):
-            starts = self._starts(tensor)
-            self._followed.append(tensor)
-            self._beam = {
-                (last, used, (*places, start)): entry
-                for (last, used, places), entry in self._beam.items()
-                for start in starts
-            }
+        starts = self._starts(tensor)
+        self._followed[tensor] = self._price(tensor)
+        self._beam = {
+            (last, used, (*places, start)): entry
+            for (last, used, places), entry in self._beam.items()
+            for start in starts
+        }
 
-    def _advance(self, node: Tensor, read: list[Tensor], dying: set[Tensor], is_read: bool) -> None:
+    def _advance(self, node: Tensor, read: list[Tensor], last_reader: dict[Tensor, Tensor]) -> None:
         """Extends each partial placement with each device that the node may go to."""
-        position = {tensor: index for index, tensor in enumerate(self._followed)}
-        reads = [(position[x], self._price(x), not x.is_leaf) for x in read]
-        lasting = [index for tensor, index in position.items() if tensor not in dying]
+        followed, is_read = self._followed, node in last_reader
+        position = {tensor: index for index, tensor in enumerate(followed)}
+        reads = [(position[x], followed[x].ticks, not x.is_leaf) for x in read]
+        for tensor in read:
+            if last_reader[tensor] is node:
+                del followed[tensor]
+        lasting = [position[tensor] for tensor in followed]
         state = position[node.inputs[0]] if isinstance(node, Write) else None
         options = [self._option(node, device) for device in self._problem.choices[node].devices]
         readers, launches = self._readers, self._launches
@@ -175,29 +189,32 @@ class _Search:
                 if summary not in beam or cost < beam[summary][0]:
                     beam[summary] = cost, (device, trail)
         self._beam = beam
-        self._followed = [self._followed[index] for index in lasting] + [node] * is_read
-        for tensor in dying:
-            del self._prices[tensor]
+        if is_read:
+            followed[node] = self._price(node)
 
     def _option(self, node: Tensor, device: Device) -> tuple[int, int, _Whereabouts]:
         """A device's number, what the node alone costs there, and the whereabouts of its result."""
         number = self._number[device]
-        cost = _ticks(device.estimate(node, self._problem.sizes)) + self._handicaps[number]
+        cost = _ticks(self._problem.estimates.seconds(device, node)) + self._handicaps[number]
         reached = 1 << number
-        if node in self._problem.results and not self._readers[self._host] & reached:
-            cost += self._price(node)[number][self._host]
+        if node in self._results and not self._readers[self._host] & reached:
+            cost += self._price(node).ticks[number][self._host]
             reached |= self._readers[self._host]
         return number, cost, (number, reached)
 
     def _prune(self) -> None:
+        """Bounds the search: it follows only the newest tensors, and keeps only placements that could still win."""
         if (extra := len(self._followed) - _MOST_FOLLOWED) > 0:  # the oldest go by the cheapest placement
             ranked = sorted(self._beam.items(), key=lambda item: -item[1][0])
-            self._set_aside.update(zip(self._followed[:extra], ranked[-1][0][2], strict=False))
+            for tensor, place in zip(list(self._followed)[:extra], ranked[-1][0][2], strict=False):
+                self._set_aside[tensor] = place
+                del self._followed[tensor]
             self._beam = {(last, used, places[extra:]): entry for (last, used, places), entry in ranked}
-            del self._followed[:extra]
         if len(self._beam) > 1:
-            most_regained = sum(self._launches) + sum(sum(map(max, self._price(x))) for x in self._followed)
-            best = heapq.nsmallest(self._width, self._beam.items(), key=lambda item: item[1][0])
-            has_writes = any(isinstance(x, State | Write) for x in self._followed)
+            most_regained, has_writes = sum(self._launches), False
+            for tensor, price in self._followed.items():
+                most_regained += price.most
+                has_writes |= isinstance(tensor, (State, Write))
+            best = sorted(self._beam.items(), key=lambda item: item[1][0])[: self._width]
             limit = best[0][1][0] + 2 * most_regained + _AWAY_FROM_HOME * has_writes
             self._beam = {summary: entry for summary, entry in best if entry[0] <= limit}

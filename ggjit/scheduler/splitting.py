@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ggjit.backends.device import Device
 from ggjit.backends.split import Split
-from ggjit.graph.dims import Sizes
 from ggjit.graph.tensor import Tensor
+from ggjit.scheduler.estimates import Estimates
+from ggjit.scheduler.rewriting import RewrittenGraph
 
 Run = list[Tensor]
 """Nodes in order, all on one device."""
@@ -20,7 +21,8 @@ def _needs(node: Tensor) -> list[Tensor]:
     return [x.base for x in node.inputs + node._after]
 
 
-def runs_of(devices: Mapping[Tensor, Device], sizes: Sizes) -> list[Run]:
+def runs_of(graph: RewrittenGraph, devices: Mapping[Tensor, Device], estimates: Estimates) -> list[Run]:
+    """Groups the nodes into the fewest runs that it finds, in an order that computes them."""
     used = sorted(dict.fromkeys(devices.values()), key=lambda device: not device.asynchronous)
     if len(used) <= 1:
         return [list(devices)] * len(used)
@@ -28,12 +30,12 @@ def runs_of(devices: Mapping[Tensor, Device], sizes: Sizes) -> list[Run]:
     position = {node: index for index, node in enumerate(nodes)}
     users: list[list[int]] = [[] for _ in nodes]
     for node, index in position.items():
-        for need in set(_needs(node)):
+        for need in set(_needs(node)) if node._after else graph.operands[node]:
             if need in position:
                 users[position[need]].append(index)
     orders = (_drained(users, [devices[node] for node in nodes], first) for first in used)
     runs = [[nodes[index] for index in run] for run in min(orders, key=len)]
-    return _overlapped(runs, devices, sizes)
+    return _overlapped(runs, devices, estimates)
 
 
 def _drained(users: Sequence[Sequence[int]], devices: Sequence[Device], device: Device) -> list[list[int]]:
@@ -60,11 +62,11 @@ def _drained(users: Sequence[Sequence[int]], devices: Sequence[Device], device: 
     return runs
 
 
-def _overlapped(runs: list[Run], devices: Mapping[Tensor, Device], sizes: Sizes) -> list[Run]:
-    """Gives an asynchronous run company: what its neighbours can do meanwhile becomes a run right after it."""
+def _overlapped(runs: list[Run], devices: Mapping[Tensor, Device], estimates: Estimates) -> list[Run]:
+    """Moves work that is independent of a long asynchronous run to just after it, so that the two overlap."""
 
     def is_long(run: Run) -> bool:
-        seconds = sum(devices[node].estimate(node, sizes) for node in run)
+        seconds = sum([estimates.seconds(devices[node], node) for node in run])
         return bool(run) and seconds > _WORTH_OVERLAPPING + devices[run[0]].latency
 
     done: list[Run] = []
@@ -86,6 +88,7 @@ def _overlapped(runs: list[Run], devices: Mapping[Tensor, Device], sizes: Sizes)
 
 
 def _needed_by(run: Run, earlier: Run) -> tuple[Run, Run]:
+    """Divides an earlier run into the nodes that `run` depends on, and the rest."""
     wanted = {need for node in run for need in _needs(node)}
     for node in reversed(earlier):
         if node in wanted:
@@ -94,6 +97,7 @@ def _needed_by(run: Run, earlier: Run) -> tuple[Run, Run]:
 
 
 def _dependent_on(run: Run, later: Run) -> tuple[Run, Run]:
+    """Divides a later run into the nodes that depend on `run`, and the rest."""
     tainted = set(run)
     for node in later:
         if not tainted.isdisjoint(_needs(node)):
@@ -101,12 +105,17 @@ def _dependent_on(run: Run, later: Run) -> tuple[Run, Run]:
     return [node for node in later if node in tainted], [node for node in later if node not in tainted]
 
 
-def splits_of(runs: Sequence[Run], devices: Mapping[Tensor, Device], roots: Iterable[Tensor]) -> list[Split]:
+def splits_of(runs: Sequence[Run], graph: RewrittenGraph, devices: Mapping[Tensor, Device]) -> list[Split]:
+    """Makes a split of each run, whose outputs are the nodes that are needed outside it."""
     run_of = {node: number for number, run in enumerate(runs) for node in run}
-    needed = {root.base for root in roots}
+    needed = {root.base for root in graph.roots}
+    viewed = set()  # kernels reach a view through memory, so what it looks at is always kept
     for node, number in run_of.items():
-        needed.update(x.base for x in node.inputs + node._after if run_of.get(x.base) != number)
-    # Kernels reach a view through memory, so what it looks at is always kept.
-    viewed = {x.base for node in run_of for x in node.inputs + node._after if x.is_view} - needed
+        for operand in node.inputs + node._after:
+            if run_of.get(base := operand.base) != number:
+                needed.add(base)
+            elif base is not operand:
+                viewed.add(base)
+    viewed -= needed
     needed |= viewed
     return [Split(devices[run[0]], run, filter(needed.__contains__, run), viewed.intersection(run)) for run in runs]

@@ -1,94 +1,131 @@
-"""A variant: one placement of a plan's graph, with its splits, copies and arenas."""
+"""A variant: one placement of a graph, with the splits, steps, copies and memory plan that follow from it."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from ggjit.backends.costs import handoff_seconds
+from ggjit.backends.device import Device
+from ggjit.backends.opener import BackendOpener
 from ggjit.backends.split import Split, Step
-from ggjit.buffers.bindings import Slot
+from ggjit.caching import cached_property
 from ggjit.graph.dims import Sizes
-from ggjit.graph.graph import Graph
 from ggjit.graph.tensor import Tensor
-from ggjit.reports.explanation import explain
-from ggjit.runtime.allocation import Needs
-from ggjit.scheduler.memory import MemoryPlan
-from ggjit.scheduler.placement import Placement
-from ggjit.scheduler.preparation import Prepared
-from ggjit.scheduler.reasons import record_estimates
-from ggjit.scheduler.routing import Cell, Computation, Route, Transfer
+from ggjit.scheduler import splitting
+from ggjit.scheduler.estimates import Estimates
+from ggjit.scheduler.memory import MemoryPlan, plan_memory
+from ggjit.scheduler.needs import MemoryNeeds
+from ggjit.scheduler.options import CompileOptions
+from ggjit.scheduler.placement import Placement, Placer
+from ggjit.scheduler.reasons import record_estimates, record_reason
+from ggjit.scheduler.rewriting import RewrittenGraph
+from ggjit.scheduler.routing import Computation, MemoryCell, Routing, Transfer, route
+
+Staging = Mapping[Device, int]
+"""By device, the bytes of weights that a split may upload in each call, while the split before it runs."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Variant:
-    """It is right at any sizes, and a call takes the variant with the lowest estimate for its own."""
+    """A variant gives right results at any sizes. A call takes the one with the lowest estimate for its own."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        prepared: Prepared,
-        placement: Placement,
-        splits: Sequence[Split],
-        route: Route,
-        memory: MemoryPlan,
-        sizes: Sizes,
-    ) -> None:
-        self.graph = graph
-        self.splits = tuple(splits)
-        self.steps: tuple[Step, ...] = tuple(step for split in splits for step in split.steps)
-        self._prepared, self._placement, self._route, self._memory = prepared, placement, route, memory
-        self._sizes = sizes
-        """Those at which the estimates of its steps and copies hold."""
-        self._slots: Mapping[Cell, Slot] = {}
+    graph: RewrittenGraph
+    placement: Placement
+    splits: tuple[Split, ...]
+    routing: Routing
+    memory_plan: MemoryPlan
+    sizes: Sizes
+    """The sizes at which its steps' estimates and its copies' bytes hold."""
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(step for split in self.splits for step in split.steps)
 
     @property
     def memory(self) -> dict[str, int]:
         """The bytes that this variant alone would use, by the name of the buffer type."""
-        return Needs([self._memory]).by_name(in_flight=1)
+        return MemoryNeeds([self.memory_plan]).by_name(in_flight=1)
 
-    @property
-    def estimate(self) -> float:
+    def estimate_at(self, sizes: Sizes) -> float:
         """The seconds of all its computing, launches and copies, with no credit for overlap."""
-        return self._estimate_at(self._sizes)
-
-    def _estimate_at(self, sizes: Sizes) -> float:
         return (
-            sum(device.estimate(node, sizes) for node, device in self._placement.devices.items())
+            sum(device.estimate(node, sizes) for node, device in self.placement.devices.items())
             + sum(split.device.latency for split in self.splits)
-            + sum(task.at(sizes).estimate for task in self._route.tasks if isinstance(task, Transfer))
-            + sum(handoff_seconds(tensor, sizes) for tensor, _ in self._route.handoffs)
+            + sum(task.at(sizes).estimate for task in self.routing.tasks if isinstance(task, Transfer))
+            + sum(handoff_seconds(tensor, sizes) for tensor, _ in self.routing.handoffs)
         )
 
-    def _at(self, sizes: Sizes) -> Variant:
-        """The same variant, with its steps' estimates and its copies' bytes for other sizes."""
-        if sizes == self._sizes:
+    def at(self, sizes: Sizes) -> Variant:
+        """The same variant, for display, with its steps' estimates and its copies' bytes at other sizes."""
+        if sizes == self.sizes:
             return self
-        copies = {task.copy: task.at(sizes) for task in self._route.tasks if isinstance(task, Transfer)}
-        splits = [copy.copy(split) for split in self.splits]
+        copies = {task.copy: task.at(sizes) for task in self.routing.tasks if isinstance(task, Transfer)}
+        splits, estimates = tuple(map(copy.copy, self.splits)), Estimates(sizes)
         for split in splits:
             split.steps = [copy.copy(step) for step in split.steps]
             split.copies = tuple(copies[each] for each in split.copies)
             for step in split.steps:
-                record_estimates(step, self._placement, sizes)
-        twin = Variant(self.graph, self._prepared, self._placement, splits, self._route, self._memory, sizes)
-        twin._slots = self._slots
-        return twin
+                record_estimates(step, self.placement, estimates)
+        return replace(self, splits=splits, sizes=sizes)
 
-    def explain(self, format: str = "text") -> str:
-        """What each step computes, where, with which kernel, and why: as a table, or as "json"."""
-        return explain(self, format)
+    def cell(self, tensor: Tensor, step: Step) -> MemoryCell:
+        """The memory in which a step reads or writes a tensor."""
+        return self._cells_by_step[step][tensor._home]
 
     @cached_property
-    def _cells_by_step(self) -> dict[Step, dict[Tensor, Cell]]:
-        computations = (task for task in self._route.tasks if isinstance(task, Computation))
-        pairs = zip(computations, self.splits, strict=True)
-        return {step: task.cells for task, split in pairs for step in split.steps}
+    def _cells_by_step(self) -> dict[Step, dict[Tensor, MemoryCell]]:
+        computations = (task for task in self.routing.tasks if isinstance(task, Computation))
+        return {step: task.cells for task, split in zip(computations, self.splits, strict=True) for step in split.steps}
 
-    def _slot(self, tensor: Tensor, step: Step) -> Slot:
-        """Where a step reads or writes a tensor, in an ordinary call."""
-        return self._slots[self._cells_by_step[step][tensor._home]]
 
-    def __repr__(self) -> str:
-        devices = ", ".join(dict.fromkeys(split.device.name for split in self.splits))
-        return f"<Variant of {len(self.steps)} steps on {devices or 'no device'}>"
+def build_variant(
+    placer: Placer, placement: Placement, staging: Staging | None, options: CompileOptions, backends: BackendOpener
+) -> Variant:
+    """Carries a placement through the later stages. With no `staging`, weights are uploaded only when they are due."""
+    graph, sizes = placer.graph, placement.estimates.sizes
+    runs = splitting.runs_of(graph, placement.devices, placement.estimates)
+    runs = [[node] for run in runs for node in run] if options.callback else _cut(runs, placer, placement, staging)
+    splits = splitting.splits_of(runs, graph, placement.devices)
+    splits = _optimized(splits, placement, backends)
+    splits = [_alone(step) for split in splits for step in split.steps] if options.after_step else splits
+    routing = route(splits, placer, placement, prefetch=staging is not None)
+    memory_plan = plan_memory(routing, options.reuse_memory)
+    return Variant(graph, placement, tuple(splits), routing, memory_plan, sizes)
+
+
+def _cut(
+    runs: list[splitting.Run], placer: Placer, placement: Placement, staging: Staging | None
+) -> list[splitting.Run]:
+    """Cuts runs into pieces whose weights can be uploaded together."""
+
+    def pieces(run: splitting.Run, device: Device) -> Iterator[splitting.Run]:
+        start = total = 0
+        most = (staging or {}).get(device, 0)
+        for index, node in enumerate(run):
+            if (more := placer.uploads(device, node)) and total and total + more > most:
+                yield run[start:index]
+                start, total = index, 0
+            total += more
+        yield run[start:]
+
+    if placer.keeps_all_weights:
+        return runs
+    return [piece for run in runs for piece in pieces(run, placement.devices[run[0]])]
+
+
+def _optimized(splits: list[Split], placement: Placement, backends: BackendOpener) -> list[Split]:
+    """Has each device's backend choose the steps of its splits, and records on each step why it is there."""
+    for split in splits:
+        backends.borrow(split.device).graph_optimize(split)
+        for step in split.steps:
+            record_estimates(step, placement, placement.estimates)
+            record_reason(step, placement)
+    return splits
+
+
+def _alone(step: Step) -> Split:
+    split = Split(step.device, step.nodes, step.outputs)
+    split.steps = [step]
+    return split

@@ -25,7 +25,7 @@ def label(text: str | None) -> str:
     return shortened(printable(text or ""), _LONGEST_TEXT)
 
 
-class Row(NamedTuple):
+class CardRow(NamedTuple):
     """One line of a card: a node, or something that the node above it reads."""
 
     op: str
@@ -38,9 +38,9 @@ class Row(NamedTuple):
 class Card:
     kind: Literal["step", "node", "input", "output", "copy"]
     nodes: tuple[Tensor, ...] = ()
-    rows: list[Row] = field(default_factory=list)
+    rows: list[CardRow] = field(default_factory=list)
     scope: tuple[str, ...] = ()
-    links: list[Link] = field(default_factory=list)
+    links: list[CardLink] = field(default_factory=list)
     """From the cards whose results it reads."""
 
     # Of a step:
@@ -58,19 +58,19 @@ class Card:
         return label(f"{self.device} · {self.kernel}"), "" if self.seconds is None else time_text(self.seconds)
 
 
-class Link(NamedTuple):
+class CardLink(NamedTuple):
     source: Card
     copy: Copy | None
 
 
 def copy_card(copy: Copy) -> Card:
-    row = Row(f"copy {size_text(copy.bytes)}", "", label(f"{copy.source} → {copy.target}"))
+    row = CardRow(f"copy {size_text(copy.bytes)}", "", label(f"{copy.source} → {copy.target}"))
     return Card("copy", (copy.tensor,), [row])
 
 
 def cards_of(subject: Subject) -> list[Card]:
     """The inputs, then what is computed, in order, then the outputs."""
-    computed = list(_step_cards(subject) if subject.plan else _node_cards(subject))
+    computed = list(_step_cards(subject) if subject.variant else _node_cards(subject))
     owners = {node: card for card in computed for node in card.nodes}
     shared = _widely_shared(subject, computed, owners)
     results = {subject.origin(result) for _, result in subject.outputs}
@@ -91,13 +91,13 @@ def cards_of(subject: Subject) -> list[Card]:
                     card.rows.append(_operand_row(operand, None if copy in marked else copy))
                     marked.add(copy)
                 elif source is not card:
-                    card.links.append(Link(source, copy))
+                    card.links.append(CardLink(source, copy))
             if node in shared:
-                card.rows.append(Row("shown at each use", "", "", is_operand=True))
+                card.rows.append(CardRow("shown at each use", "", "", is_operand=True))
     outputs = []
     for name, result in subject.outputs:
-        row = Row("output", label(name), label(type_text(result)))
-        link = Link(owners[subject.origin(result)], subject.copy_to("host", result))
+        row = CardRow("output", label(name), label(type_text(result)))
+        link = CardLink(owners[subject.origin(result)], subject.copy_to("host", result))
         outputs.append(Card("output", (result,), [row], links=[link]))
     return [*inputs, *computed, *outputs]
 
@@ -133,11 +133,11 @@ def _step_cards(subject: Subject) -> Iterator[Card]:
         )
 
 
-def _row(node: Tensor) -> Row:
-    return Row(label(node.op), label(node.name), label(type_text(node)))
+def _row(node: Tensor) -> CardRow:
+    return CardRow(label(node.op), label(node.name), label(type_text(node)))
 
 
-def _operand_row(operand: Tensor, copy: Copy | None) -> Row:
+def _operand_row(operand: Tensor, copy: Copy | None) -> CardRow:
     op, name, type, _ = _row(operand)
     copied = f" · copy {size_text(copy.bytes)}" if copy else ""
-    return Row("" if name and op == "constant" else op, name, type + copied, is_operand=True)
+    return CardRow("" if name and op == "constant" else op, name, type + copied, is_operand=True)

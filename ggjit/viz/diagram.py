@@ -103,12 +103,12 @@ class Diagram:
     @property
     def summary(self) -> str:
         """What the legend says of a whole plan."""
-        if not (plan := self.subject.plan):
+        if not (variant := self.subject.variant):
             return ""
-        parts = [counted(len(plan.splits), "split")] if len(plan.splits) > 1 else []
-        if copied := sum(copy.bytes for split in plan.splits for copy in split.copies):
-            parts.append(f"{size_text(copied)} copied{label(sizes_text(plan._sizes))}")
-        return " · ".join([*parts, f"{size_text(sum(plan.memory.values()))} of memory"])
+        parts = [counted(len(variant.splits), "split")] if len(variant.splits) > 1 else []
+        if copied := sum(copy.bytes for split in variant.splits for copy in split.copies):
+            parts.append(f"{size_text(copied)} copied{label(sizes_text(variant.sizes))}")
+        return " · ".join([*parts, f"{size_text(sum(self.subject.memory.values()))} of memory"])
 
 
 def shared_path(a: tuple[Group, ...], b: tuple[Group, ...]) -> tuple[Group, ...]:

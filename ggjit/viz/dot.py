@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ggjit.reports.wording import time_text
-from ggjit.viz.cards import Card, Row, label
+from ggjit.viz.cards import Card, CardRow, label
 from ggjit.viz.diagram import Diagram, Share
 from ggjit.viz.groups import Group, Item
 
@@ -21,10 +21,10 @@ edge [color="{_LINE}" penwidth=1.1 arrowsize=0.6]"""
 
 
 def to_dot(diagram: Diagram) -> str:
-    return "\n".join(_Writer(diagram).lines()) + "\n"
+    return "\n".join(_DotWriter(diagram).lines()) + "\n"
 
 
-class _Writer:
+class _DotWriter:
     def __init__(self, diagram: Diagram) -> None:
         self._diagram = diagram
         self._numbers = itertools.count()
@@ -103,7 +103,7 @@ def _total(group: Group) -> str:
     return _text(f"   {time_text(seconds)} in all", _MUTED) if seconds else ""
 
 
-def _row(row: Row) -> str:
+def _row(row: CardRow) -> str:
     if row.is_operand:
         left = _text(" ".join(filter(None, ["  ‹", row.op, row.name])), _MUTED, 9.5)
     else:

@@ -26,8 +26,8 @@ def export(drawable: Drawable, flat: bool) -> Any:
             graph.add_edge(numbers[operand], number, operands=positions)
         graph.add_edges_from(((numbers[x], number) for x in node._after if x not in set(node.inputs)), operands=())
 
-    if subject.plan:
-        _add_placement(graph, subject, describe(subject.plan)["steps"], numbers)
+    if subject.variant:
+        _add_placement(graph, subject, describe(subject.variant, subject.memory)["steps"], numbers)
     if flat:
         for attributes in (graph.graph, *graph.nodes.values(), *graph.edges.values()):
             _flatten(attributes)

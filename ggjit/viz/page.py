@@ -11,12 +11,11 @@ from typing import Any
 from ggjit.graph.tensor import Tensor
 from ggjit.reports.description import Record, describe
 from ggjit.reports.wording import node_text, printable, shortened, sizes_text, type_text
-from ggjit.runtime.plan import Plan
 from ggjit.scheduler.variant import Variant
 from ggjit.viz.cards import Card, label
 from ggjit.viz.diagram import Diagram
 from ggjit.viz.groups import Group, Item
-from ggjit.viz.page_layout import End, Layout, Point, Port, lay_out
+from ggjit.viz.page_layout import End, PageLayout, Point, Port, lay_out
 
 _SCRIPTS = ("elements", "scopes", "geometry", "scene", "viewport", "details", "arena", "main")
 _ROW_HEIGHT, _SMALL_ROW_HEIGHT = 19, 16  # as in page.css
@@ -47,15 +46,15 @@ class _Page:
         self._layouts = lay_out(diagram, self._sizes)
 
     def data(self) -> Record:
-        diagram, plan = self._diagram, self._subject.plan
+        diagram, variant = self._diagram, self._subject.variant
         return {
             "items": [self._card(item) if isinstance(item, Card) else self._group(item) for item in self._items],
             "root": self._numbers[diagram.root],
             "colours": list(diagram.colours.items()),
             "summary": diagram.summary,
-            "sizes": printable(sizes_text(plan._sizes)) if plan else "",
-            "steps": self._steps(plan) if plan else [],
-            "arenas": _arenas(plan) if plan else [],
+            "sizes": printable(sizes_text(variant.sizes)) if variant else "",
+            "steps": self._steps(variant) if variant else [],
+            "arenas": _arenas(variant) if variant else [],
         }
 
     def _size(self, item: Item) -> Point:
@@ -102,7 +101,7 @@ class _Page:
             "wires": self._wires(layout),
         }
 
-    def _wires(self, layout: Layout) -> list[Record]:
+    def _wires(self, layout: PageLayout) -> list[Record]:
         def end(end: End) -> int | None:
             return None if isinstance(end, Port) else self._numbers[end]
 
@@ -111,8 +110,8 @@ class _Page:
             for (tail, head, value), points in layout.curves.items()
         ]
 
-    def _steps(self, plan: Plan | Variant) -> list[Record]:
-        records: list[Record] = describe(plan)["steps"]
+    def _steps(self, variant: Variant) -> list[Record]:
+        records: list[Record] = describe(variant, self._subject.memory)["steps"]
         for record, (step, _) in zip(records, self._subject.steps, strict=True):
             del record["nodes"]  # its card has them
             if timed := self._subject.times.get(step):
@@ -120,10 +119,10 @@ class _Page:
         return records
 
 
-def _arenas(plan: Plan | Variant) -> list[Record]:
-    owners = {split.device.buffer_type: split.device.name for split in reversed(plan.splits)}
+def _arenas(variant: Variant) -> list[Record]:
+    owners = {split.device.buffer_type: split.device.name for split in reversed(variant.splits)}
     records = []
-    for buffer_type, arena in plan._memory.arenas.items():
+    for buffer_type, arena in variant.memory_plan.arenas.items():
         holders = {block: tensor for tensor, block in reversed(arena.block_of.items())}
         blocks = [
             {**block._asdict(), "offset": offset, "tensor": _tensor_text(holders.get(number))}

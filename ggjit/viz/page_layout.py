@@ -34,7 +34,7 @@ class Wire(NamedTuple):
     value: Card
 
 
-class Layout(NamedTuple):
+class PageLayout(NamedTuple):
     """In pixels, from the top left corner."""
 
     size: Point
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
     """The control points of a chain of cubic Bézier curves."""
 
 
-def lay_out(diagram: Diagram, sizes: Mapping[Item, Point]) -> dict[Group, Layout]:
+def lay_out(diagram: Diagram, sizes: Mapping[Item, Point]) -> dict[Group, PageLayout]:
     wires = _wires(diagram)
     scopes = {group: _Scope(group, list(wires[group]), sizes) for group in diagram.root.walk()}
     sources = list(dict.fromkeys(scope.source for scope in scopes.values()))
@@ -90,7 +90,7 @@ class _Scope:
             yield f"{tail} -> {head} [id={number}]"
         yield "}"
 
-    def read(self, drawn: dict[str, Any]) -> Layout:
+    def read(self, drawn: dict[str, Any]) -> PageLayout:
         *_, width, height = map(float, drawn["bb"].split(","))
 
         def point(text: str) -> Point:
@@ -100,4 +100,4 @@ class _Scope:
         nodes = (node for node in drawn.get("objects", ()) if "pos" in node)
         centres = {self._ends[int(node["name"])]: point(node["pos"]) for node in nodes}
         curves = {self._wires[int(e["id"])]: list(map(point, e["pos"].split())) for e in drawn.get("edges", ())}
-        return Layout((width, height), centres, curves)
+        return PageLayout((width, height), centres, curves)

@@ -7,37 +7,46 @@ from typing import Any, TypeAlias
 
 from ggjit.backends.split import Copy, Split, Step
 from ggjit.errors import ArgumentError
-from ggjit.graph.graph import Graph, Outputs
+from ggjit.graph.graph import Graph, Outputs, flat_outputs
 from ggjit.graph.tensor import Tensor
-from ggjit.reports.profiling import Profile
+from ggjit.reports.profiling import Profile, variant_timed
 from ggjit.reports.profiling.steps import StepTime
+from ggjit.reports.variants import VariantReport, variant_of
 from ggjit.runtime.plan import Plan
 from ggjit.scheduler.variant import Variant
 
-Drawable: TypeAlias = Graph | Outputs | Plan | Variant | Profile
+Drawable: TypeAlias = Graph | Outputs | Plan | VariantReport | Profile
 
 
 class Subject:
+    """The nodes to show and, for a plan or a profile, their steps, copies and times."""
+
     def __init__(self, caller: str, shown: Any) -> None:
         self.profile = shown if isinstance(shown, Profile) else None
         self.times: dict[Step, StepTime] = {}
         if self.profile:
             self.times = {timed.step: timed for timed in self.profile.steps}
-            shown = self.profile._trace.plan
+            shown = VariantReport(variant_timed(self.profile))
         if isinstance(shown, Tensor | list | tuple | Mapping):
             shown = Graph(shown)
-        if not isinstance(shown, Graph | Plan | Variant):
+        if not isinstance(shown, Graph | Plan | VariantReport):
             raise ArgumentError(
                 f"{caller}: expected tensors, a graph, a plan or a profile, not a {type(shown).__name__}"
             )
 
-        self.plan = None if isinstance(shown, Graph) else shown
+        self.variant: Variant | None = None
+        self.memory: dict[str, int] = {}
+        if not isinstance(shown, Graph):
+            self.variant, self.memory = (
+                variant_of(shown.variant({}) if isinstance(shown, Plan) else shown),
+                shown.memory,
+            )
         graph: Graph = shown if isinstance(shown, Graph) else shown.graph
-        self.nodes: Sequence[Tensor] = self.plan._prepared.nodes if self.plan else graph.nodes
+        self.nodes: Sequence[Tensor] = self.variant.graph.nodes if self.variant else graph.nodes
         """For a plan, the nodes as they are after rewriting."""
-        results = self.plan._prepared.results if self.plan else graph._results
+        results = self.variant.graph.results if self.variant else flat_outputs(graph)
         self.outputs: list[tuple[str, Tensor]] = list(zip(_output_names(graph), results, strict=True))
-        self.splits: Sequence[Split] = self.plan.splits if self.plan else ()
+        self.splits: Sequence[Split] = self.variant.splits if self.variant else ()
         self.steps = [(step, number) for number, split in enumerate(self.splits) for step in split.steps]
         """Each with the number of its split."""
         self._memories = {split.device.name: "host" for split in self.splits if split.device.buffer_type.is_host}
@@ -49,7 +58,7 @@ class Subject:
 
     def origin(self, operand: Tensor) -> Tensor:
         """In a plan, a view is no step: what reads it reads the tensor that it looks at."""
-        return operand.base if self.plan else operand
+        return operand.base if self.variant else operand
 
     def copy_to(self, place: str, tensor: Tensor) -> Copy | None:
         """The copy, if any, that brings a tensor to a device or to "host"."""

@@ -11,6 +11,7 @@ from ggjit.backends.reference import ReferenceBackend, ReferenceDevice
 from ggjit.buffers.host import HostBuffer
 from ggjit.testing import SimulatedDevice
 from ggjit.testing.simulated_memory import SimulatedBuffer
+from tests import plans
 
 X = gg.input("x", (gg.Dim("n", max=64),))
 
@@ -95,7 +96,7 @@ def test_a_device_on_unified_memory_reads_weights_where_they_lie():
 def test_the_hosts_side_of_a_copy_lies_in_the_devices_pinned_memory():
     plan = gg.compile(-gg.exp(-X), devices=[gpu := SimulatedDevice("gpu", ops={"exp"}), "cpu"])
     assert plan.memory["gpu pinned"] >= X.max_bytes
-    assert plan._slot(plan.steps[0].nodes[-1], plan.steps[0]).buffer.type is gpu.host_buffer_type
+    assert plans.slot_of(plan, plan.steps[0].nodes[-1], plan.steps[0]).buffer.type is gpu.host_buffer_type
     np.testing.assert_allclose(plan(x=[0, 1]), -np.exp([0, -1]), rtol=1e-6)
 
 

@@ -43,7 +43,7 @@ import ctypes, faulthandler
 from ggjit.backends.cpu import loop
 from ggjit.kernels.jit.values import I32
 
-store, replace, imports = loop._Record.__setitem__, loop._Record.replace, loop._imports()
+store, replace, imports = loop._SharedWords.__setitem__, loop._SharedWords.replace, loop._imports()
 def store_late(record, field, value):
     if field is loop.Seat.RANGE:
         record._b.call("nap", I32, ((value & 0xFFFFFFFF) == value >> 32).select(3000, 0).to(I32))
@@ -55,7 +55,7 @@ def claim_slowly(record, *arguments):
 def _wait(b, thread, epoch, deadline):
     b.call("nap", I32, b.constant(I32, 20))
 loop._imports = lambda: imports | {"nap": ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p).value}
-loop._Record.__setitem__, loop._Record.replace = store_late, claim_slowly
+loop._SharedWords.__setitem__, loop._SharedWords.replace = store_late, claim_slowly
 loop._PARTS[loop._PARTS.index(loop._wait)] = _wait
 
 y = gg.input("x", (2, 32768))

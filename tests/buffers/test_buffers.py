@@ -12,6 +12,7 @@ from ggjit.buffers.packed import PackedWeights
 from ggjit.graph.dtypes import as_dtype
 from ggjit.graph.leaves import from_source
 from ggjit.testing.blocks import random_weights
+from tests import plans
 from tests.kernels.isas import EVERY, device_for
 
 
@@ -59,7 +60,7 @@ def test_a_backend_computes_a_graph_with_no_scheduler(name):
 def packed_weights(plan):
     step = plan.steps[0]
     [weights] = [tensor for tensor in step.inputs if isinstance(tensor, PackedWeights)]
-    return weights, plan._slot(weights, step)
+    return weights, plans.slot_of(plan, weights, step)
 
 
 @pytest.mark.parametrize("isa", EVERY)

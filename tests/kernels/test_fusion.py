@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ggjit as gg
-from ggjit.runtime.compiler import Options, build_plan
+from ggjit.runtime.compiler import CompileOptions, build_plan
 
 RANDOM = np.random.default_rng(0)
 X = gg.input("x", (gg.Dim("rows", max=9), 64))
@@ -68,6 +68,6 @@ def test_fusion_does_not_change_a_bit(dtype):
     x = X.astype(dtype)
     graph = gg.Graph(gg.sigmoid(gg.linear(x * 3 + 1, weight(dtype=dtype)) * x) - x)
     values = RANDOM.standard_normal((9, 64))
-    fused, plain = (build_plan(graph, Options(devices=["cpu"], fuse=fuse)) for fuse in (True, False))
+    fused, plain = (build_plan(graph, CompileOptions(devices=["cpu"], fuse=fuse)) for fuse in (True, False))
     assert len(fused.steps) < len(plain.steps)
     np.testing.assert_array_equal(fused(x=values), plain(x=values))

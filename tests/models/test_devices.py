@@ -4,6 +4,7 @@ import pytest
 import ggjit.models
 from ggjit.testing import SimulatedDevice
 from ggjit.testing.oracle import error
+from tests import plans
 from tests.models.smollm2 import REPOSITORY
 from tests.models.tiny import TinyLlama
 
@@ -20,7 +21,7 @@ def stepwise_logits(model):
 
 def arena_overhead(plan):
     """The arenas over the peak of the bytes that some later step reads, counted from the steps alone."""
-    in_arena = {tensor for arena in plan._memory.arenas.values() for tensor in arena.block_of}
+    in_arena = {tensor for arena in plans.memory_plan(plan).arenas.values() for tensor in arena.block_of}
     live, peak = set(), 0
     for step in reversed(plan.steps):
         written, read = ({x._home for x in tensors} & in_arena for tensors in (step.outputs, step.inputs))
@@ -28,7 +29,7 @@ def arena_overhead(plan):
         shared = step.nodes[-1].max_bytes if overwritten else 0
         peak = max(peak, sum(x.max_bytes for x in live | written | read) - shared)
         live = (live - written) | read
-    return sum(arena.size for arena in plan._memory.arenas.values()) / peak
+    return sum(arena.size for arena in plans.memory_plan(plan).arenas.values()) / peak
 
 
 @pytest.fixture(scope="module")

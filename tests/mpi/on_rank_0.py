@@ -15,9 +15,10 @@ from ggjit.backends.mpi import messages
 from ggjit.backends.mpi.cluster import Cluster
 from ggjit.backends.mpi.link import Link
 from ggjit.runtime.compiler import build_plan
-from ggjit.scheduler.options import Options
+from ggjit.scheduler.options import CompileOptions
 from ggjit.testing import SimulatedDevice, check_device, compare_devices
 from ggjit.testing.oracle import error
+from tests import plans
 from tests.models.tiny import TinyLlama
 from tests.mpi.inside import FOLDER, PROCESSES, SIMULATED_MEMORY, halves, own_negative
 
@@ -105,7 +106,7 @@ def test_a_rank_fuses_and_packs_as_its_device_does_alone_and_plans_share_the_wei
     free, again = device.free_memory, gg.compile(y, devices=[device])
     assert free - device.free_memory == again.memory["mpi:1"] < sum(again.memory.values()) - again.memory["host"]
     packed = next(x for x in remote.steps[0].inputs if x.op == "constant")
-    slot = remote._slot(packed, remote.steps[0])
+    slot = plans.slot_of(remote, packed, remote.steps[0])
     assert (slot.buffer.get_tensor(packed, packed.max_bytes, slot.offset) == packed.numpy().ravel()).all()
     profile = remote.profile({"x": np.ones((600, 64))})
     assert [each.step for each in profile.steps] == list(remote.steps) and profile.seconds > 0
@@ -115,7 +116,7 @@ def test_a_plan_can_be_watched_node_by_node_and_step_by_step():
     y, oracle = layers(2)
     x, seen = RANDOM.standard_normal((5, 64)), []
     assert compare_devices(y, {"x": x}, "mpi:3") is None
-    plan = build_plan(gg.Graph(y), Options(["mpi:1"], after_step=lambda _, number: seen.append(number)))
+    plan = build_plan(gg.Graph(y), CompileOptions(["mpi:1"], after_step=lambda _, number: seen.append(number)))
     assert error(plan(x=x), oracle(x)) < 1e-10 and seen == [0, 1]
 
 
@@ -231,7 +232,7 @@ def test_a_device_can_look_into_a_constant_and_add_one_of_its_own():
     plan = gg.compile(x**5.0, devices=[device])
     [step] = plan.steps
     assert step.kernel == "table of 500" and plan(x=[1, 2, 3]).tolist() == [1, 32, 243]
-    slot = plan._slot(step.inputs[-1], step)
+    slot = plans.slot_of(plan, step.inputs[-1], step)
     assert slot.buffer.get_tensor(step.inputs[-1], 2000, slot.offset).tolist() == list(range(500))
 
 

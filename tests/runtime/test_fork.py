@@ -95,3 +95,15 @@ want = generate()
 print(len([in_child(lambda: generate() == want) for _ in while_paused_at_each_moment(generate, step=41)]) > 5)
 """
     assert run_python(PRELUDE + script, timeout=300) == "True\n"
+
+
+def test_a_child_compiles_though_another_thread_was_compiling(run_python):
+    script = """
+def compute():
+    return gg.compile(gg.tanh(gg.input("x", (3,))) + 1, devices=["cpu"])(x=[0, 0, 0]).tolist() == [1, 1, 1]
+compute()
+def compile_another():
+    gg.compile(gg.input("x", (3,)) + 1, devices=["reference"])
+print(len([in_child(compute) for _ in while_paused_at_each_moment(compile_another, step=37)]) > 5)
+"""
+    assert run_python(PRELUDE + script, timeout=300) == "True\n"

@@ -1,5 +1,7 @@
 """Ctrl-C, at any moment, leaves no lock held and assigns all states or none."""
 
+import contextlib
+import gc
 import itertools
 import threading
 import time
@@ -9,6 +11,7 @@ import pytest
 
 import ggjit as gg
 from ggjit.backends.cpu import loop, pool
+from ggjit.futures import Future
 from ggjit.testing import SimulatedDevice
 from ggjit.threads import for_each, shielded
 from tests.runtime.interrupting import each_interruption, held_locks, on_another_thread
@@ -66,6 +69,14 @@ def test_an_interrupted_wait_leaves_a_future_unlocked():
     future.result()
     for _ in each_interruption(lambda: (future.result(), future.done())):
         assert on_another_thread(future.result) == 2
+    pending = Future()
+
+    def wait_in_vain():
+        with contextlib.suppress(TimeoutError):
+            pending.result(timeout=0)
+
+    for _ in each_interruption(wait_in_vain):
+        assert not on_another_thread(pending.done)
 
 
 def test_an_interrupted_use_of_a_state_holds_no_lock():
@@ -86,6 +97,12 @@ def test_an_interrupted_compile_holds_no_lock_and_the_next_is_right(monkeypatch,
     for _ in each_interruption(compile_a_new_kernel, step):
         assert held_locks() == []
     assert on_another_thread(lambda: gg.compile(gg.input("x", (2,)) + 1)(x=[1, 2])).tolist() == [2, 3]
+
+
+def test_an_interrupted_compile_leaves_the_collector_as_it_was():
+    before = gc.get_threshold()
+    for _ in each_interruption(lambda: gg.compile(gg.input("x", (2,)), devices=["reference"]), step=11):
+        assert gc.get_threshold() == before
 
 
 def test_llvm_and_numba_never_run_where_an_interrupt_could_land(run_python, tmp_path):

@@ -3,6 +3,7 @@ import pytest
 
 import ggjit as gg
 from ggjit.testing import SimulatedDevice
+from tests import plans
 from tests.scheduler.graphs import TOKENS, Stack, copies, layers_by_split, overlap
 
 
@@ -95,7 +96,7 @@ def test_weights_and_arenas_go_on_in_more_buffers_past_the_largest_size():
     stack, gpu = Stack(rows=64), SimulatedDevice("gpu")
     gpu.buffer_type.max_size = 20_000
     plan = gg.compile(stack.output, devices=[gpu])
-    assert plan._memory.arenas[gpu.buffer_type].size > 2 * 20_000
+    assert plans.memory_plan(plan).arenas[gpu.buffer_type].size > 2 * 20_000
     stack.check(plan, rows=64)
     assert gpu.peak_memory <= plan.memory["gpu"]
 

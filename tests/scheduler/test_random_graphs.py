@@ -1,15 +1,16 @@
 import numpy as np
 import pytest
 
-from ggjit.runtime.compiler import Options, build_plan
+from ggjit.runtime.compiler import CompileOptions, build_plan
+from tests import plans
 from tests.random_graphs import RandomGraph
 
 
 def poison_freed_memory(plan, step):
     """Fills with NaNs every block of the arena that no later step may read."""
-    slots = plan.variant({})._slots
+    slots = plans.slots(plan)
     buffers = {cell.buffer_type: slot.buffer for cell, slot in slots.items() if cell.kind == "arena"}
-    for buffer_type, arena in plan._memory.arenas.items():
+    for buffer_type, arena in plans.memory_plan(plan).arenas.items():
         buffer = buffers[buffer_type]
         free = np.ones(arena.size, bool)
         for block, offset in zip(arena.blocks, arena.offsets, strict=True):
@@ -20,7 +21,9 @@ def poison_freed_memory(plan, step):
 
 def check(seed, **options):
     subject = RandomGraph(seed)
-    subject.check(build_plan(subject.graph, Options(precision="exact", after_step=poison_freed_memory, **options)))
+    subject.check(
+        build_plan(subject.graph, CompileOptions(precision="exact", after_step=poison_freed_memory, **options))
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))

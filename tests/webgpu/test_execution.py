@@ -7,7 +7,7 @@ import wgpu
 
 import ggjit as gg
 from ggjit.backends.webgpu import pipelines, submissions
-from ggjit.runtime.compiler import Options, build_plan
+from ggjit.runtime.compiler import CompileOptions, build_plan
 from ggjit.testing.oracle import error
 from tests import any_gpu
 from tests.random_graphs import RandomGraph
@@ -32,7 +32,7 @@ def test_a_software_adapter_is_listed_but_used_only_when_named(gpu):
 @pytest.mark.parametrize("seed", range(4))
 def test_random_graphs_with_views_and_state_match_numpy(gpu, plain_gpu, seed):
     subject = RandomGraph(seed)
-    options = Options(devices=[plain_gpu if seed % 2 else gpu], precision="exact", fuse=seed < 3)
+    options = CompileOptions(devices=[plain_gpu if seed % 2 else gpu], precision="exact", fuse=seed < 3)
     subject.check(build_plan(subject.graph, options))
 
 
@@ -53,7 +53,7 @@ def test_a_short_split_is_one_submission_with_bind_groups_that_are_made_once(gpu
 def test_random_graphs_match_numpy_when_every_dispatch_is_cut_into_single_workgroups(gpu, monkeypatch, seed):
     monkeypatch.setattr(submissions, "MOST_SECONDS", 1e-12)
     subject = RandomGraph(seed)
-    subject.check(build_plan(subject.graph, Options(devices=[gpu], precision="exact")))
+    subject.check(build_plan(subject.graph, CompileOptions(devices=[gpu], precision="exact")))
 
 
 def test_a_long_split_is_cut_by_its_work_at_the_live_sizes(gpu, monkeypatch):

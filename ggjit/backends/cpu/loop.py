@@ -21,7 +21,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ggjit.backends.cpu.records import SEAT_WORDS, Entry, Job, Row, Seat, State, Team
+from ggjit.backends.cpu.records import SEAT_WORDS, Job, Phase, Row, Seat, Stamp, Team
 from ggjit.kernels.jit import cache, llvm
 from ggjit.kernels.jit.builder import Builder, Variable
 from ggjit.kernels.jit.values import I32, I64, POINTER, VOID, Index, Value
@@ -34,7 +34,7 @@ _SLICE = 20_000_000  # how often the caller returns to Python, which can then se
 _NEVER = 2**63 - 1
 
 
-class _Record:
+class _SharedWords:
     """Words in memory that other threads may use at the same time."""
 
     def __init__(self, b: Builder, address: Value) -> None:
@@ -68,18 +68,18 @@ def _pointer(address: Value) -> Value:
     return Value(address.builder, address.builder.ir.inttoptr(address.ir, POINTER))
 
 
-class _Function(Builder):
+class _LoopBuilder(Builder):
     """Takes a record and some integers, and returns an integer."""
 
     @property
-    def team(self) -> _Record:
-        return _Record(self, self.parameters[0])
+    def team(self) -> _SharedWords:
+        return _SharedWords(self, self.parameters[0])
 
-    def seat(self, thread: Index) -> _Record:
-        return _Record(self, self.team.word(thread * SEAT_WORDS + Team.SEATS))
+    def seat(self, thread: Index) -> _SharedWords:
+        return _SharedWords(self, self.team.word(thread * SEAT_WORDS + Team.SEATS))
 
-    def row(self, job: _Record, number: Value) -> _Record:
-        return _Record(self, _pointer(job[Job.TABLE]).offset(number * len(Row), I64))
+    def row(self, job: _SharedWords, number: Value) -> _SharedWords:
+        return _SharedWords(self, _pointer(job[Job.TABLE]).offset(number * len(Row), I64))
 
     def invoke(self, name: str, *integers: Index) -> Value:
         return self.call(name, I64, self.parameters[0], *map(self.index, integers))
@@ -96,16 +96,16 @@ class _Function(Builder):
 def _source() -> str:
     module = ir.Module()
     for emit in _PARTS:
-        b = _Function(module, emit.__name__.lstrip("_"), I64, [POINTER] + [I64] * (emit.__code__.co_argcount - 1))
+        b = _LoopBuilder(module, emit.__name__.lstrip("_"), I64, [POINTER] + [I64] * (emit.__code__.co_argcount - 1))
         emit(b, *b.parameters[1:])
         b.ret(0)
         b.finish()
     return str(module)
 
 
-def _measure(b: _Function) -> None:
+def _measure(b: _LoopBuilder) -> None:
     """Sizes the chunks of each row for the live sizes, and returns the job's estimated picoseconds."""
-    job, total = _Record(b, b.parameters[0]), Variable(b.index(0))
+    job, total = _SharedWords(b, b.parameters[0]), Variable(b.index(0))
     for number in b.range(job[Job.ROWS]):
         row = b.row(job, number)
         arguments = _pointer(row[Row.ARGUMENTS]), _pointer(job[Job.SLOTS])
@@ -118,7 +118,7 @@ def _measure(b: _Function) -> None:
     b.ret(total.value)
 
 
-def _signal(b: _Function, threads: Value) -> None:
+def _signal(b: _LoopBuilder, threads: Value) -> None:
     """Tells the first `threads` threads that something has changed."""
     b.team.exchange(Team.EPOCH, 1, "add")
     for thread in b.range(threads):
@@ -127,7 +127,7 @@ def _signal(b: _Function, threads: Value) -> None:
             b.call("release_lock", VOID, seat[Seat.LOCK])
 
 
-def _wait(b: _Function, thread: Value, epoch: Value, deadline: Value) -> None:
+def _wait(b: _LoopBuilder, thread: Value, epoch: Value, deadline: Value) -> None:
     """Returns once the epoch has moved on, or at the deadline: it spins, then yields, then parks."""
     team, seat = b.team, b.seat(thread)
     with b.when(team[Team.EPOCH] != epoch):
@@ -168,10 +168,10 @@ def _refetch(b: Builder) -> None:
         b.call("llvm.aarch64.isb", VOID, b.constant(I32, 15))
 
 
-def _execute(b: _Function, thread: Value, number: Value, chunk: Value) -> None:
+def _execute(b: _LoopBuilder, thread: Value, number: Value, chunk: Value) -> None:
     team = b.team
     with b.when(team[Team.CANCELLED] == 0):
-        job, scratch = _Record(b, team[Team.JOB]), _pointer(b.seat(thread)[Seat.SCRATCH])
+        job, scratch = _SharedWords(b, team[Team.JOB]), _pointer(b.seat(thread)[Seat.SCRATCH])
         row = b.row(job, number)
         begin = chunk * row[Row.CHUNK_UNITS]
         end = (begin + row[Row.CHUNK_UNITS]).at_most(row[Row.UNITS])
@@ -183,19 +183,19 @@ def _execute(b: _Function, thread: Value, number: Value, chunk: Value) -> None:
                 team[Team.FAILURE + 1 + word] = scratch.offset(word, I64).load(I64)
 
 
-def _stamp(b: _Function, thread: Value, number: Value, field: Entry) -> None:
+def _stamp(b: _LoopBuilder, thread: Value, number: Value, field: Stamp) -> None:
     """Notes the time, if the job is profiled. A thread that comes back to a row keeps its first start."""
-    job = _Record(b, b.team[Team.JOB])
+    job = _SharedWords(b, b.team[Team.JOB])
     with b.when(thread < job[Job.LOGGED_THREADS], likely=False):
-        entry = _Record(b, _pointer(job[Job.LOG]).offset((thread * job[Job.ROWS] + number) * len(Entry), I64))
-        with b.when(field is Entry.END or entry[Entry.START] == 0):
+        entry = _SharedWords(b, _pointer(job[Job.LOG]).offset((thread * job[Job.ROWS] + number) * len(Stamp), I64))
+        with b.when(field is Stamp.END or entry[Stamp.START] == 0):
             entry[field] = b.now()
 
 
-def _advance(b: _Function, thread: Value, first: Value, deadline: Value) -> None:
+def _advance(b: _LoopBuilder, thread: Value, first: Value, deadline: Value) -> None:
     """Runs serial rows from `first` on, until it publishes a row, pauses, or ends the job."""
     team = b.team
-    job, threads = _Record(b, team[Team.JOB]), team[Team.THREADS]
+    job, threads = _SharedWords(b, team[Team.JOB]), team[Team.THREADS]
     unclocked = Variable(b.index(0))
     for number in b.range(first, job[Job.ROWS]):
         row = b.row(job, number)
@@ -208,20 +208,20 @@ def _advance(b: _Function, thread: Value, first: Value, deadline: Value) -> None
                     b.seat(each)[Seat.RANGE] = start | stop << 32
             b.ret(b.invoke("signal", threads))
         with b.when(chunks == 1):
-            _stamp(b, thread, number, Entry.START)
+            _stamp(b, thread, number, Stamp.START)
             b.invoke("execute", thread, number, 0)
-            _stamp(b, thread, number, Entry.END)
+            _stamp(b, thread, number, Stamp.END)
             unclocked.value += row[Row.UNITS] * row[Row.UNIT_PICOSECONDS]
         with b.when(unclocked.value > 1000 * _SPIN):
             unclocked.value = 0
             with b.when(b.now() > deadline):
-                team[Team.ROW], team[Team.STATE] = number + 1, State.PAUSED
+                team[Team.ROW], team[Team.STATE] = number + 1, Phase.PAUSED
                 b.ret(0)
-    team[Team.STATE] = State.FINISHED
+    team[Team.STATE] = Phase.FINISHED
     b.invoke("signal", 1)
 
 
-def _claim(b: _Function, thread: Value) -> None:
+def _claim(b: _LoopBuilder, thread: Value) -> None:
     """Returns a chunk, or −1 if there is none."""
     threads = b.team[Team.THREADS]
     for distance in b.range((thread < threads).select(threads, 0)):
@@ -236,7 +236,7 @@ def _claim(b: _Function, thread: Value) -> None:
     b.ret(-1)
 
 
-def _work(b: _Function, thread: Value, deadline: Value) -> None:
+def _work(b: _LoopBuilder, thread: Value, deadline: Value) -> None:
     """Does chunks of the current row for as long as there are any."""
     team, done = b.team, Variable(b.index(0))
     with b.loop() as exit_if:
@@ -244,52 +244,52 @@ def _work(b: _Function, thread: Value, deadline: Value) -> None:
         exit_if(chunk < 0)
         with b.when(done.value == 0):
             _refetch(b)
-            _stamp(b, thread, team[Team.ROW], Entry.START)
+            _stamp(b, thread, team[Team.ROW], Stamp.START)
         b.invoke("execute", thread, team[Team.ROW], chunk)
         done.value += 1
         with b.when(deadline != _NEVER):
             exit_if(b.now() > deadline)
     with b.when(done.value > 0):
-        _stamp(b, thread, team[Team.ROW], Entry.END)
+        _stamp(b, thread, team[Team.ROW], Stamp.END)
         with b.when(team.exchange(Team.UNFINISHED, done.value, "sub") == done.value):
             b.invoke("advance", thread, team[Team.ROW] + 1, deadline)
 
 
-def _drive(b: _Function, deadline: Value) -> None:
+def _drive(b: _LoopBuilder, deadline: Value) -> None:
     """The caller's part. Returns 1 if the deadline came first, −1 after a bad index, and otherwise 0."""
     team = b.team
     with b.loop():
         epoch = team[Team.EPOCH]
-        with b.when(team[Team.STATE] == State.PAUSED):
-            team[Team.STATE] = State.RUNNING
+        with b.when(team[Team.STATE] == Phase.PAUSED):
+            team[Team.STATE] = Phase.RUNNING
             b.invoke("advance", 0, team[Team.ROW], deadline)
         b.invoke("work", 0, deadline)
-        with b.when(team[Team.STATE] == State.FINISHED):
+        with b.when(team[Team.STATE] == Phase.FINISHED):
             b.ret((team[Team.FAILURE] != 0).select(-1, 0))
         with b.when(b.now() > deadline):
             b.ret(1)
         b.invoke("wait", 0, epoch, deadline)
 
 
-def _resume(b: _Function) -> None:
+def _resume(b: _LoopBuilder) -> None:
     b.ret(b.invoke("drive", b.now() + _SLICE))
 
 
-def _start(b: _Function, job: Value, threads: Value) -> None:
+def _start(b: _LoopBuilder, job: Value, threads: Value) -> None:
     team = b.team
     team[Team.JOB], team[Team.THREADS] = job, threads
     team[Team.CANCELLED] = team[Team.FAILURE] = team[Team.ROW] = 0
-    team[Team.STATE] = State.PAUSED
+    team[Team.STATE] = Phase.PAUSED
     b.ret(b.invoke("resume"))
 
 
-def _cancel(b: _Function) -> None:
+def _cancel(b: _LoopBuilder) -> None:
     """Returns once no thread is using the job."""
     b.team[Team.CANCELLED] = 1
     b.invoke("drive", _NEVER)
 
 
-def _serve(b: _Function, thread: Value) -> None:
+def _serve(b: _LoopBuilder, thread: Value) -> None:
     """A worker's whole life."""
     with b.loop() as exit_if:
         epoch = b.team[Team.EPOCH]
@@ -298,7 +298,7 @@ def _serve(b: _Function, thread: Value) -> None:
         b.invoke("wait", thread, epoch, _NEVER)
 
 
-def _stop(b: _Function, threads: Value) -> None:
+def _stop(b: _LoopBuilder, threads: Value) -> None:
     b.team[Team.STOPPED] = 1
     b.invoke("signal", threads)
 
@@ -321,7 +321,7 @@ def _imports() -> dict[str, int]:
     return {name: llvm.function_address(function) for name, function in functions.items()}
 
 
-class Loop:
+class NativeLoop:
     """The entry points. Each lets go of the GIL, except where that would cost more than the call."""
 
     def __init__(self) -> None:
@@ -337,4 +337,4 @@ class Loop:
         return entry
 
 
-load = once(Loop)
+load = once(NativeLoop)

@@ -24,7 +24,7 @@ _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes
 _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
 
 
-class _Team:
+class _ThreadTeam:
     def __init__(self, seats: int) -> None:
         self.loop = loop.load()
         self.words = allocate(8 * (Team.SEATS + seats * SEAT_WORDS), 128).view(np.int64)
@@ -81,9 +81,9 @@ class _Team:
             worker.join()
 
 
-_pool: _Team | None = None
+_pool: _ThreadTeam | None = None
 _pool_user: dict[str, object] = {}  # a lock that an interrupt cannot leave held: its owner is always known
-_solo_teams: list[_Team] = []
+_solo_teams: list[_ThreadTeam] = []
 
 
 def run(job: int, threads: int, picoseconds: int) -> list[int] | None:
@@ -94,7 +94,7 @@ def run(job: int, threads: int, picoseconds: int) -> list[int] | None:
         ticket = object()
         try:
             if _pool_user.setdefault("ticket", ticket) is ticket:
-                _pool = _pool or _Team(MOST_THREADS)
+                _pool = _pool or _ThreadTeam(MOST_THREADS)
                 return _pool.run(job, _pool.grow(threads), tiny)
         finally:
             if "ticket" in _pool_user and _pool_user["ticket"] is ticket:  # no call here, so no interrupt either
@@ -102,7 +102,7 @@ def run(job: int, threads: int, picoseconds: int) -> list[int] | None:
     try:
         team = _solo_teams.pop()
     except IndexError:
-        team = _Team(1)
+        team = _ThreadTeam(1)
     try:
         return team.run(job, 1, tiny)
     finally:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ggjit.backends.cpu import loop, pool
-from ggjit.backends.cpu.records import Entry, Job, Row
+from ggjit.backends.cpu.records import Job, Row, Stamp
 from ggjit.backends.split import Step
 from ggjit.backends.timing import Span
 from ggjit.buffers.bindings import Bindings, Slot
@@ -91,7 +91,7 @@ class Program:
 
     def profile(self) -> Iterator[Span]:
         """Runs at once. The result gives each thread's share of each launch."""
-        log = np.full((self._threads, len(self._launches), len(Entry)), 0, np.int64)  # written, so paged in
+        log = np.full((self._threads, len(self._launches), len(Stamp)), 0, np.int64)  # written, so paged in
         try:
             self._job[Job.LOG], self._job[Job.LOGGED_THREADS] = address_of(log), len(log)
             self.run()

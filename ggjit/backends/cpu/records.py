@@ -22,12 +22,12 @@ class Job(IntEnum):
     ROWS = 1
     SLOTS = 2
     LOG = 3
-    """The address of an `Entry` for each thread and, within that, each row."""
+    """The address of an `Stamp` for each thread and, within that, each row."""
     LOGGED_THREADS = 4
     """0 unless the job is profiled. A worker that is late from a job with more threads may still take a chunk."""
 
 
-class Entry(IntEnum):
+class Stamp(IntEnum):
     """When one thread began and ended its share of one row, in nanoseconds. Both are 0 if it had none."""
 
     START = 0
@@ -65,7 +65,7 @@ class Seat(IntEnum):
 SEAT_WORDS = 32
 
 
-class State(IntEnum):
+class Phase(IntEnum):
     FINISHED = 0
     RUNNING = 1
     PAUSED = 2

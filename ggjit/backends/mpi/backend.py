@@ -12,7 +12,7 @@ import numpy as np
 from ggjit.backends.backend import Backend
 from ggjit.backends.event import Event
 from ggjit.backends.mpi import graphs, messages
-from ggjit.backends.mpi.cluster import Job
+from ggjit.backends.mpi.cluster import RemoteJob
 from ggjit.backends.mpi.memory import RemoteBuffer, RemoteWeights, Twin
 from ggjit.backends.split import Split, Step
 from ggjit.backends.timing import Log, Span
@@ -31,14 +31,14 @@ if TYPE_CHECKING:
 
 
 class SentGraph(NamedTuple):
-    job: Job
+    job: RemoteJob
     tensors: list[Tensor]
     """By the numbers that the rank knows them by."""
 
 
 @dataclass
 class RemotePlan:
-    job: Job | None
+    job: RemoteJob | None
     steps: Sequence[Step]
     bindings: Bindings
     dims: list[str]
@@ -46,7 +46,7 @@ class RemotePlan:
 
 
 class RemoteEvent(Event):
-    def __init__(self, jobs: Sequence[Job] = (), downloads: Sequence[Job] = ()) -> None:
+    def __init__(self, jobs: Sequence[RemoteJob] = (), downloads: Sequence[RemoteJob] = ()) -> None:
         self.jobs = jobs
         self.downloads = downloads
         """Jobs that may be over on their rank while their bytes are still on the way here."""
@@ -69,7 +69,7 @@ class RemoteBackend(Backend):
 
     device: RemoteDevice
 
-    def __init__(self, device: RemoteDevice, job: Job) -> None:
+    def __init__(self, device: RemoteDevice, job: RemoteJob) -> None:
         super().__init__(device)
         self._job, self._cluster = job, device.cluster
         self._latest = RemoteEvent()
@@ -149,7 +149,7 @@ class RemoteBackend(Backend):
         for name, start, end, step, thread in timings.spans:
             spans.append(Span(name, origin + start, origin + end, None if step is None else plan.steps[step], thread))
 
-    def _compute(self, plan: RemotePlan, timed: bool) -> Job:
+    def _compute(self, plan: RemotePlan, timed: bool) -> RemoteJob:
         if plan.job is None:
             raise DeviceError(f"{self.name} cannot compute a plan that has been freed")
         return self._queued(self.device.run(messages.Compute(plan.sizes, timed), plan.job, after=self._latest.jobs))
@@ -201,11 +201,11 @@ class RemoteBackend(Backend):
         if not self._cluster.is_current_thread():
             self.synchronize()
 
-    def _queued(self, job: Job, is_download: bool = False) -> Job:
+    def _queued(self, job: RemoteJob, is_download: bool = False) -> RemoteJob:
         self._follow([job], [*self._latest.downloads, *[job] * is_download])
         return job
 
-    def _follow(self, jobs: Sequence[Job], downloads: Sequence[Job]) -> None:
+    def _follow(self, jobs: Sequence[RemoteJob], downloads: Sequence[RemoteJob]) -> None:
         self._latest = RemoteEvent(jobs, downloads)
         self._cluster.unasked[id(self)] = jobs
 

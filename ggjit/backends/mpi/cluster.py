@@ -32,7 +32,7 @@ _FORGETTING_SECONDS = 1  # what only frees memory goes with the next orders, or 
 _ERRORS = {kind.__name__: kind for kind in errors.Error.__subclasses__() if kind.__module__ == errors.__name__}
 
 
-class Job:
+class RemoteJob:
     """What a job makes, such as a buffer or a plan, stays on its rank for as long as this handle lives."""
 
     def __init__(self, cluster: Cluster, rank: int, number: int) -> None:
@@ -68,7 +68,7 @@ class Cluster:
     def __init__(self, link: Link) -> None:
         self.ranks = range(1, link.size)
         self.orders: deque[tuple[int, Item]] = deque()
-        self.unasked: dict[int, Sequence[Job]] = {}
+        self.unasked: dict[int, Sequence[RemoteJob]] = {}
         """By stream, the last jobs that it was given."""
         self._link, self._process = link, os.getpid()
         self._numbers = itertools.count()
@@ -79,23 +79,23 @@ class Cluster:
         self._thread = threading.Thread(target=self._turn, name="ggjit-mpi", daemon=True)
         self._thread.start()
 
-    def run(self, rank: int, task: Task, *uses: Job, after: Iterable[Job] = ()) -> Job:
+    def run(self, rank: int, task: Task, *uses: RemoteJob, after: Iterable[RemoteJob] = ()) -> RemoteJob:
         used = [self._brought(job, rank, with_value=True) for job in uses]
         earlier = [self._brought(job, rank, with_value=False) for job in after]
         number = next(self._numbers)
         self._order(rank, messages.Run(number, task, *(tuple(job.number for job in jobs) for jobs in (used, earlier))))
-        return Job(self, rank, number)
+        return RemoteJob(self, rank, number)
 
-    def _brought(self, job: Job, rank: int, with_value: bool) -> Job:
+    def _brought(self, job: RemoteJob, rank: int, with_value: bool) -> RemoteJob:
         """A job of that rank which ends as this one does."""
         if job.rank == rank:
             return job
         number = next(self._numbers)
         self._order(job.rank, messages.Tell(job.number, rank, number, with_value))
         self._order(rank, messages.Hear(number))
-        return Job(self, rank, number)
+        return RemoteJob(self, rank, number)
 
-    def request(self, job: Job, into: Array | None) -> Future[Value]:
+    def request(self, job: RemoteJob, into: Array | None) -> Future[Value]:
         ticket, outcome = next(self._numbers), Future[Value]()
         self._awaited[ticket] = outcome, into
         self._order(job.rank, messages.Tell(job.number, 0, ticket, with_value=True))

@@ -13,7 +13,7 @@ from ggjit.backends.backend import Backend
 from ggjit.backends.device import Device
 from ggjit.backends.mpi import graphs, messages
 from ggjit.backends.mpi.backend import RemoteBackend
-from ggjit.backends.mpi.cluster import Cluster, Job
+from ggjit.backends.mpi.cluster import Cluster, RemoteJob
 from ggjit.backends.mpi.memory import Ledger, RemoteMemory
 from ggjit.backends.split import Step
 from ggjit.buffers.buffer import BufferType
@@ -52,10 +52,10 @@ class RemoteDevice(Device):
         self.run(task).wait()
         return time.perf_counter() - start
 
-    def run(self, task: messages.Task, *uses: Job, after: Iterable[Job] = ()) -> Job:
+    def run(self, task: messages.Task, *uses: RemoteJob, after: Iterable[RemoteJob] = ()) -> RemoteJob:
         return self.cluster.run(self.rank, task, *uses, after=after)
 
-    def load(self, nodes: Sequence[Tensor], **options: bool) -> tuple[Job, dict[Tensor, int]]:
+    def load(self, nodes: Sequence[Tensor], **options: bool) -> tuple[RemoteJob, dict[Tensor, int]]:
         """Sends some nodes, and gives the numbers by which the rank knows them and their operands."""
         writer = graphs.Writer(nodes, **options)
         return self.run(messages.Load(writer.nodes)), writer.numbers
@@ -104,6 +104,6 @@ class RemoteDevice(Device):
         return RemoteBackend(self, job)
 
 
-def _verdict(job: Job) -> Support:
+def _verdict(job: RemoteJob) -> Support:
     refusal = job.answer(messages.Verdict).refusal
     return YES if refusal is None else no(refusal)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ggjit.backends.mpi import graphs, messages
-from ggjit.backends.mpi.cluster import Job
+from ggjit.backends.mpi.cluster import RemoteJob
 from ggjit.buffers.buffer import Buffer, BufferType
 from ggjit.buffers.packed import PackedWeights
 from ggjit.errors import OutOfMemoryError
@@ -31,7 +31,7 @@ _REMEMBERED_TWINS = 4096
 class Twin(NamedTuple):
     """What stands for a tensor on the other rank, whose buffers may lay tensors out in their own way."""
 
-    graph: Job
+    graph: RemoteJob
     number: int
     size: int
     """In a buffer."""
@@ -110,7 +110,7 @@ class RemoteBuffer(Buffer):
 
     type: RemoteMemory
 
-    def __init__(self, type: RemoteMemory, size: int, job: Job) -> None:
+    def __init__(self, type: RemoteMemory, size: int, job: RemoteJob) -> None:
         super().__init__(type, size)
         self.job, self._device = job, type.device
 
@@ -136,17 +136,19 @@ class RemoteBuffer(Buffer):
     def get_tensor(self, tensor: Tensor, size: int, offset: int) -> Array:
         return self._fetched(self.get_tensor_job(tensor, size, offset, ())).view(tensor.dtype.dtype)
 
-    def set_tensor_job(self, tensor: Tensor, data: Array, offset: int, after: Iterable[Job]) -> Job:
+    def set_tensor_job(self, tensor: Tensor, data: Array, offset: int, after: Iterable[RemoteJob]) -> RemoteJob:
         self.span(offset, 0)
         graph, number, _ = self.type.twin(tensor)
         return self._device.run(messages.Write(offset, _payload(data), number), self.job, graph, after=after)
 
-    def get_tensor_job(self, tensor: Tensor, size: int, offset: int, after: Iterable[Job]) -> Job:
+    def get_tensor_job(self, tensor: Tensor, size: int, offset: int, after: Iterable[RemoteJob]) -> RemoteJob:
         self.span(offset, 0)
         graph, number, _ = self.type.twin(tensor)
         return self._device.run(messages.Read(offset, size, number), self.job, graph, after=after)
 
-    def copy_job(self, source: RemoteBuffer, size: int, source_offset: int, offset: int, after: Iterable[Job]) -> Job:
+    def copy_job(
+        self, source: RemoteBuffer, size: int, source_offset: int, offset: int, after: Iterable[RemoteJob]
+    ) -> RemoteJob:
         """Between two ranks, the bytes go straight from one to the other."""
         self.span(offset, size)
         if source._device is not self._device:
@@ -154,12 +156,12 @@ class RemoteBuffer(Buffer):
         source.span(source_offset, size)
         return self._device.run(messages.Copy(offset, source_offset, size), self.job, source.job, after=after)
 
-    def _read_job(self, offset: int, size: int | None, after: Iterable[Job]) -> Job:
+    def _read_job(self, offset: int, size: int | None, after: Iterable[RemoteJob]) -> RemoteJob:
         span = self.span(offset, size)
         return self._device.run(messages.Read(offset, span.stop - offset), self.job, after=after)
 
     @staticmethod
-    def _fetched(job: Job) -> Array:
+    def _fetched(job: RemoteJob) -> Array:
         return np.require(job.answer(messages.Bytes).data.array, requirements="W")
 
 

@@ -13,11 +13,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from ggjit.backends import registry
-from ggjit.backends.backend import Backend
+from ggjit.backends.backend import Backend, compute_timed
 from ggjit.backends.cpu.machine import thread_count
 from ggjit.backends.device import Device
 from ggjit.backends.mpi import graphs, messages
-from ggjit.backends.split import Split
+from ggjit.backends.split import Split, alloc_deps
 from ggjit.backends.timing import Log, Span
 from ggjit.buffers.bindings import Bindings, Slot
 from ggjit.buffers.buffer import Buffer, BufferType
@@ -37,7 +37,7 @@ def release() -> str:
 
 
 @dataclass
-class _Graph:
+class _ServedGraph:
     tensors: list[Tensor]
     split: Split | None = None
     """Once it is optimised."""
@@ -48,12 +48,12 @@ class _Graph:
 
 
 @dataclass
-class _Stream:
+class _ServedStream:
     backend: Backend
 
 
-class _Plan:
-    def __init__(self, stream: _Stream, split: Split, bindings: Bindings) -> None:
+class _ServedPlan:
+    def __init__(self, stream: _ServedStream, split: Split, bindings: Bindings) -> None:
         self.stream, self.steps, self.dims = stream, split.steps, split.dims
         self.native = stream.backend.graph_plan_create(split, bindings)
         self.sizes: Sizes | None = None
@@ -67,7 +67,7 @@ class _Plan:
         log: Log = []
         start = time.monotonic_ns()
         try:
-            backend._graph_plan_profile(self.native, log) if timed else backend.graph_plan_compute(self.native)
+            compute_timed(backend, self.native, log) if timed else backend.graph_plan_compute(self.native)
         finally:
             backend.synchronize()
         return self._timings(log, start, time.monotonic_ns()) if timed else None
@@ -101,20 +101,20 @@ class Service:
             case [messages.Ping()]:
                 return None
             case [messages.Load(nodes)]:
-                return _Graph(graphs.read(nodes))
-            case messages.Supports(), _Graph(tensors):
+                return _ServedGraph(graphs.read(nodes))
+            case messages.Supports(), _ServedGraph(tensors):
                 return _unless_values_are_needed(partial(self._verdict, tensors[-1]))
-            case messages.Measure(), _Graph(tensors):
+            case messages.Measure(), _ServedGraph(tensors):
                 return self._device.buffer_type.alloc_size(tensors[-1])
             case [messages.Open(params)]:
                 return self._open(params)
-            case messages.Optimize(outputs), _Graph() as graph, _Stream(backend):
+            case messages.Optimize(outputs), _ServedGraph() as graph, _ServedStream(backend):
                 return _unless_values_are_needed(partial(self._optimize, graph, outputs, backend))
-            case messages.Listing(step, language), _Graph(_, Split() as split):
+            case messages.Listing(step, language), _ServedGraph(_, Split() as split):
                 return self._device._step_code(split.steps[step], language)
-            case messages.Prepare() as order, _Graph() as graph, _Stream() as stream, *buffers:
+            case messages.Prepare() as order, _ServedGraph() as graph, _ServedStream() as stream, *buffers:
                 return self._prepare(order, graph, stream, buffers)
-            case messages.Compute(sizes, timed), _Plan() as plan:
+            case messages.Compute(sizes, timed), _ServedPlan() as plan:
                 return plan.compute(sizes, timed)
             case [messages.Allocate(memory, size)]:
                 return self._memories[memory].alloc_buffer(size)
@@ -143,12 +143,12 @@ class Service:
         verdict = self._device.supports_op(node)
         return messages.Verdict(None if verdict else getattr(verdict, "reason", "no reason given"))
 
-    def _open(self, params: dict[str, messages.Attribute]) -> _Stream:
+    def _open(self, params: dict[str, messages.Attribute]) -> _ServedStream:
         backend = self._device.init_backend(**{name: graphs.read_attribute(value) for name, value in params.items()})
-        weakref.finalize(stream := _Stream(backend), self._later, backend.close)
+        weakref.finalize(stream := _ServedStream(backend), self._later, backend.close)
         return stream
 
-    def _optimize(self, graph: _Graph, outputs: Sequence[int], backend: Backend) -> messages.Optimized:
+    def _optimize(self, graph: _ServedGraph, outputs: Sequence[int], backend: Backend) -> messages.Optimized:
         tensors = graph.tensors
         graph.split = split = Split(self._device, graph.computed, [tensors[number] for number in outputs])
         backend.graph_optimize(split)
@@ -177,7 +177,7 @@ class Service:
             )
             for step in split.steps
         ]
-        kept_until = [(tensor, until) for tensor, until in map(numbered, split._kept_until)]
+        kept_until = [(tensor, until) for tensor, until in map(numbered, alloc_deps(split))]
         return messages.Optimized(added, steps, kept_until)
 
     def _packing(self, weights: Constant, sources: Mapping[Source, int]) -> messages.Packing:
@@ -189,7 +189,9 @@ class Service:
         place = sources.get(weights._source), tuple(map(upper, layout.strides)), upper(layout.offset)
         return messages.Packing(*place, self._memories.index(memory), memory.name, memory.alloc_size(weights))
 
-    def _prepare(self, order: messages.Prepare, graph: _Graph, stream: _Stream, buffers: Sequence[object]) -> _Plan:
+    def _prepare(
+        self, order: messages.Prepare, graph: _ServedGraph, stream: _ServedStream, buffers: Sequence[object]
+    ) -> _ServedPlan:
         slots = {}
         for number, position, offset in order.slots:
             tensor, buffer = graph.tensors[number], buffers[position]
@@ -206,7 +208,7 @@ class Service:
             nodes = [node for step in steps for node in step.nodes]
             split = Split(self._device, nodes, [tensor for step in steps for tensor in step.outputs])
             split.steps = steps
-        plan = _Plan(stream, split, Bindings(slots))
+        plan = _ServedPlan(stream, split, Bindings(slots))
         weakref.finalize(plan, self._later, partial(stream.backend.graph_plan_free, plan.native))
         return plan
 
@@ -217,7 +219,7 @@ def _transfer(task: messages.Task, buffer: Buffer, others: Sequence[object]) -> 
             buffer.clear(value)
         case [messages.Write(offset, data, None)] | [messages.Store(offset), messages.Bytes(data)]:
             buffer.set(data.array, offset)
-        case messages.Write(offset, data, int(number)), _Graph(tensors):
+        case messages.Write(offset, data, int(number)), _ServedGraph(tensors):
             tensor, plain = tensors[number], data.array
             if isinstance(tensor, Constant) and not plain.size and tensor.max_bytes:  # the backend made it here
                 plain = tensor._source.memory
@@ -228,7 +230,7 @@ def _transfer(task: messages.Task, buffer: Buffer, others: Sequence[object]) -> 
             buffer.copy(source, size, source_offset, offset)
         case [messages.Read(offset, size, None)]:
             return messages.Bytes(messages.Payload.of(buffer.get(offset, size)))
-        case messages.Read(offset, size, int(number)), _Graph(tensors):
+        case messages.Read(offset, size, int(number)), _ServedGraph(tensors):
             values = buffer.get_tensor(tensors[number], size, offset)
             return messages.Bytes(messages.Payload.of(raw_bytes(np.require(values, tensors[number].dtype.dtype, "C"))))
         case _:

@@ -31,7 +31,7 @@ from ggjit.errors import DeviceError, Error, OutOfMemoryError
 _INTERRUPTED = 128 + signal.SIGINT
 
 
-class _Job:
+class _LocalJob:
     """Unlike a `Future` it lets go of its callbacks, and so of the buffers that they hold."""
 
     def __init__(self) -> None:
@@ -54,7 +54,7 @@ class _Job:
             return self._waiting is not None
 
 
-def _after(jobs: Sequence[_Job], action: Callable[[], None]) -> None:
+def _after(jobs: Sequence[_LocalJob], action: Callable[[], None]) -> None:
     if not any(job.defers(partial(_after, jobs, action)) for job in jobs):
         action()
 
@@ -100,8 +100,8 @@ class Worker:
         self._computing, self._moving = _lane("ggjit-compute"), _lane("ggjit-transfer")
         self._service = Service(self._computing)
         self._is_computing = False
-        self._jobs: dict[int, _Job] = {}
-        self._half_heard: dict[int, _Job] = {}  # a `Hear` and its `Answer` come from two ranks, in either order
+        self._jobs: dict[int, _LocalJob] = {}
+        self._half_heard: dict[int, _LocalJob] = {}  # a `Hear` and its `Answer` come from two ranks, in either order
 
     def serve(self) -> NoReturn:
         if threading.current_thread() is threading.main_thread():
@@ -144,7 +144,7 @@ class Worker:
                 raise DeviceError(f"rank {rank} gave it an order")
             case messages.Run(number, task, uses, after):
                 used, earlier = [*map(self._find, uses)], [*map(self._find, (*after, *uses))]
-                job = self._jobs[number] = _Job()
+                job = self._jobs[number] = _LocalJob()
                 _after(earlier, partial(self._start, job, task, used, earlier))
             case messages.Tell(number, listener):
                 if listener >= self._link.size:
@@ -155,15 +155,17 @@ class Worker:
             case messages.Forget(number):
                 self._jobs.pop(number, None)
 
-    def _find(self, number: int) -> _Job:
+    def _find(self, number: int) -> _LocalJob:
         if number not in self._jobs:
             raise DeviceError(f"rank 0 named job {number}, which it does not have")
         return self._jobs[number]
 
-    def _heard(self, ticket: int) -> _Job:
-        return self._half_heard.pop(ticket, None) or self._half_heard.setdefault(ticket, _Job())
+    def _heard(self, ticket: int) -> _LocalJob:
+        return self._half_heard.pop(ticket, None) or self._half_heard.setdefault(ticket, _LocalJob())
 
-    def _start(self, job: _Job, task: messages.Task, used: Sequence[_Job], earlier: Sequence[_Job]) -> None:
+    def _start(
+        self, job: _LocalJob, task: messages.Task, used: Sequence[_LocalJob], earlier: Sequence[_LocalJob]
+    ) -> None:
         """A copy within host memory is quicker than waking a thread for it."""
         lane = self._computing
         if isinstance(task, messages.Transfer):
@@ -171,7 +173,7 @@ class Worker:
             lane = _at_once if is_plain else self._moving
         lane(lambda: job.finish(self._outcome(task, used, earlier)))
 
-    def _outcome(self, task: messages.Task, used: Sequence[_Job], earlier: Sequence[_Job]) -> object:
+    def _outcome(self, task: messages.Task, used: Sequence[_LocalJob], earlier: Sequence[_LocalJob]) -> object:
         for job in earlier:
             if isinstance(job.outcome, Failure):
                 return job.outcome
@@ -190,7 +192,7 @@ class Worker:
         message = str(error) if isinstance(error, Error) else describe(error)
         return Failure(kind.__name__, as_text(f"{self._label}: {message}"))
 
-    def _tell(self, job: _Job, order: messages.Tell) -> None:
+    def _tell(self, job: _LocalJob, order: messages.Tell) -> None:
         value = job.outcome
         is_data = isinstance(value, Failure) or (order.with_value and isinstance(value, int | str | messages.Record))
         try:

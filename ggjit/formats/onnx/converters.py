@@ -14,9 +14,9 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args, get_origin
 
+from ggjit.caching import cached_property
 from ggjit.errors import FormatError, ShapeError
 from ggjit.formats.onnx.known import Knowledge
 from ggjit.formats.onnx.reading import element_type

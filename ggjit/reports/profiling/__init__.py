@@ -1,22 +1,17 @@
-"""Times one call of a plan, step by step."""
+"""Presents the times of one call of a plan, step by step."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
 from ggjit.backends.timing import Trace
-from ggjit.errors import ArgumentError
+from ggjit.caching import cached_property
 from ggjit.reports.profiling.chrome import chrome_trace
 from ggjit.reports.profiling.steps import StepTime, step_times
 from ggjit.reports.profiling.tables import time_table
 from ggjit.reports.wording import write_file
-
-if TYPE_CHECKING:
-    from ggjit.runtime.plan import Plan
+from ggjit.scheduler.variant import Variant
 
 
 class Profile:
@@ -48,8 +43,7 @@ class Profile:
         return f"{self.table('op')}\n\n{self.table('kernel')}"
 
 
-def profile(plan: Plan, inputs: Mapping[str, Any]) -> Profile:
-    """Calls the plan once, with every effect on state that a call has."""
-    if not isinstance(inputs, Mapping):
-        raise ArgumentError(f"profile: the inputs must be a dict of arrays by name, not a {type(inputs).__name__}")
-    return Profile(plan._traced(inputs))
+def variant_timed(profile: Profile) -> Variant:
+    """The variant that ran, for pictures."""
+    variant: Variant = profile._trace.variant
+    return variant

@@ -11,7 +11,7 @@ from ggjit.reports.repeats import scope_of
 from ggjit.reports.wording import node_text, printable, type_text
 
 
-class _Slice(NamedTuple):
+class _TraceEvent(NamedTuple):
     process: str
     track: str
     name: str
@@ -21,7 +21,7 @@ class _Slice(NamedTuple):
 
 
 def chrome_trace(trace: Trace) -> dict[str, Any]:
-    tracks: dict[tuple[str, str], list[_Slice]] = defaultdict(list)
+    tracks: dict[tuple[str, str], list[_TraceEvent]] = defaultdict(list)
     for each in sorted((*_compute(trace), *_copies(trace)), key=lambda each: each.start):
         tracks[each.process, each.track].append(each)
     origin, _ = trace.extent
@@ -37,8 +37,8 @@ def chrome_trace(trace: Trace) -> dict[str, Any]:
     return {"traceEvents": events, "displayTimeUnit": "ns"}
 
 
-def _compute(trace: Trace) -> Iterator[_Slice]:
-    numbers = {step: number for number, step in enumerate(trace.plan.steps)}
+def _compute(trace: Trace) -> Iterator[_TraceEvent]:
+    numbers = {step: number for number, step in enumerate(trace.variant.steps)}
     for position, (split, spans) in enumerate(trace.spans.items()):
         for span in spans:
             name = f"split {position}"
@@ -47,10 +47,10 @@ def _compute(trace: Trace) -> Iterator[_Slice]:
                 name = ", ".join(map(node_text, step.nodes))
                 details |= {"step": numbers[step], "kernel": step.kernel, "launch": span.name}
                 details |= {"scope": "/".join(scope_of(step.nodes)), "result": type_text(step.nodes[-1])}
-            yield _Slice(split.device.name, f"thread {span.thread}", name, span.start, span.end, details)
+            yield _TraceEvent(split.device.name, f"thread {span.thread}", name, span.start, span.end, details)
 
 
-def _copies(trace: Trace) -> Iterator[_Slice]:
+def _copies(trace: Trace) -> Iterator[_TraceEvent]:
     for copy, start, end in trace.copies:
         route = f"{copy.source} → {copy.target}"
-        yield _Slice("copies", route, node_text(copy.tensor), start, end, {"tensor": type_text(copy.tensor)})
+        yield _TraceEvent("copies", route, node_text(copy.tensor), start, end, {"tensor": type_text(copy.tensor)})

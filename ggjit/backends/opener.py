@@ -1,0 +1,32 @@
+"""Opens the backends of one compile, so that the one that optimised a split can go on to run it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ggjit.backends.backend import Backend
+from ggjit.backends.device import Device
+
+
+class BackendOpener:
+    """All its backends get the same parameters."""
+
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        self._params = params
+        self._open: dict[Device, Backend] = {}
+
+    def borrow(self, device: Device) -> Backend:
+        """A backend of the device, which the opener still owns."""
+        if device not in self._open:
+            self._open[device] = device.init_backend(**self._params)
+        return self._open[device]
+
+    def take(self, device: Device) -> Backend:
+        """A backend of the device, which the caller must close."""
+        return self._open.pop(device) if device in self._open else device.init_backend(**self._params)
+
+    def close(self) -> None:
+        """Closes the backends that nobody has taken. The opener can still open more."""
+        while self._open:
+            self._open.popitem()[1].close()

@@ -1,0 +1,89 @@
+"""Rewrites the user's graph into the one that is placed: simplified, decomposed, and with safe writes to state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ggjit.backends.device import Device
+from ggjit.graph import rewrites
+from ggjit.graph.dims import Sizes, product, same
+from ggjit.graph.graph import Graph, flat_outputs, ordered
+from ggjit.graph.operands import plain
+from ggjit.graph.ops.views import copy
+from ggjit.graph.state import State, Write
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.registry import is_claimed
+from ggjit.scheduler.devices import DeviceSet, fastest
+
+
+@dataclass(frozen=True, eq=False)
+class RewrittenGraph:
+    original: Graph
+    nodes: list[Tensor]
+    results: list[Tensor]
+    """The outputs. Each is the whole of a computed tensor that no other output shares."""
+    last_versions: dict[State, Tensor]
+    """For each state that is written, the version that it must hold after the call."""
+    operands: dict[Tensor, tuple[Tensor, ...]]
+    """For each node that is computed, in order, the tensors whose memory it reads."""
+
+    @property
+    def roots(self) -> list[Tensor]:
+        return [*self.results, *self.last_versions.values()]
+
+    @property
+    def bounds(self) -> Sizes:
+        """The sizes with every Dim at its bound."""
+        return {dim.name: dim.max for dim in self.original.dims}
+
+
+def rewrite_for(graph: Graph, devices: DeviceSet, simplify: bool) -> RewrittenGraph:
+    last_versions: dict[State, Tensor] = {node._state: node for node in graph.nodes if isinstance(node, Write)}
+    count = len(flat_outputs(graph))
+    roots = [*map(plain, flat_outputs(graph)), *last_versions.values()]
+    roots = _decomposed(rewrites.simplify(roots, is_claimed) if simplify else _with_one_input_a_name(roots), devices)
+    taken: set[Tensor] = set()
+    for position, result in enumerate(roots[:count]):
+        if result.base in taken or not _can_be_handed_over(result):
+            roots[position] = copy(result)
+        taken.add(roots[position].base)
+    roots = rewrites.protect_old_versions(roots) if last_versions else roots
+    nodes = ordered(roots)
+    operands = {node: operands_of(node) for node in nodes if not (node.is_leaf or node.is_view)}
+    return RewrittenGraph(graph, nodes, roots[:count], dict(zip(last_versions, roots[count:], strict=True)), operands)
+
+
+def operands_of(node: Tensor) -> tuple[Tensor, ...]:
+    """The tensors whose memory a node reads, once each."""
+    return tuple({x.base: None for x in node.inputs})
+
+
+def _with_one_input_a_name(roots: list[Tensor]) -> list[Tensor]:
+    inputs: dict[str, Tensor] = {}
+    return rewrites.rewrite(
+        roots, lambda old, node: inputs.setdefault(node.attrs["name"], node) if node.op == "input" else node
+    )
+
+
+def _decomposed(roots: list[Tensor], devices: DeviceSet) -> list[Tensor]:
+    """Breaks a node up if that lets it run on a much faster class of device, or on the one that it is pinned to."""
+
+    def is_supported(offered: Sequence[Device], node: Tensor) -> bool:
+        pinned = devices.pin_of(node)
+        return any(devices.verdict(device, node) for device in ([pinned] if pinned else offered))
+
+    offered: list[Device] = []
+    while slower := [device for device in devices.general if device not in offered]:
+        offered += fastest(slower)
+        if all(is_supported(offered, node) for node in ordered(roots) if node._definition.decompose):
+            break
+        roots = rewrites.decompose(roots, partial(is_supported, offered))
+    return roots
+
+
+def _can_be_handed_over(result: Tensor) -> bool:
+    base, layout = result.base, result.layout
+    whole = layout.is_dense and same(layout.offset, 0) and same(product(result.shape), product(base.shape))
+    return whole and not base.is_leaf and not isinstance(base, Write)
