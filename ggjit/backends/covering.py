@@ -5,6 +5,7 @@ from __future__ import annotations
 from ggjit.backends.device import Device
 from ggjit.backends.split import Step
 from ggjit.kernels.selection import Selection
+from ggjit.loops.listing import Listing
 
 
 def cover(selection: Selection, device: Device) -> list[Step]:
@@ -17,7 +18,11 @@ def cover(selection: Selection, device: Device) -> list[Step]:
         seen.update(launches)
         written = dict.fromkeys(x.base for launch in launches for x in launch.writes)
         read = dict.fromkeys(x for launch in launches for x in launch.reads if x.base not in written)
-        covered = (*(node for launch in launches for node in launch.covers), *match.nodes)
-        overwrites = launches[-1].overwrites
-        steps.append(Step(covered, device, kernel.name, reason, (*read,), (*written,), overwrites, launches))
+        prologue = [node for launch in launches for node in launch.covers]
+        in_loop = (match.group.nodes, match.group.stored) if match.group else ((), ())
+        listing, overwrites = Listing(kernel.name, prologue, match.sources, *in_loop), launches[-1].overwrites
+        nodes = (*prologue, *match.nodes)
+        steps.append(
+            Step(nodes, device, kernel.name, reason, (*read,), (*written,), overwrites, launches, loops=(listing,))
+        )
     return steps

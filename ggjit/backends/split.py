@@ -9,6 +9,7 @@ from typing import Any
 from ggjit.backends.device import Device
 from ggjit.graph.dims import Dim, dims_in
 from ggjit.graph.tensor import Tensor
+from ggjit.loops.listing import Listing
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,13 @@ class Step:
     estimate: float = 0.0
     """In seconds."""
     candidates: tuple[Candidate, ...] = field(repr=False, default=())
+    loops: tuple[Listing, ...] = field(repr=False, default=())
+    """What it computes, if its code is generated."""
 
     def code(self, language: str = "ir") -> str:
-        """The step's generated code, as "ir" or "assembly"."""
+        """The step's generated code, as "loops", "ir" or "assembly"."""
+        if language == "loops" and self.loops:
+            return "\n".join(map(str, self.loops))
         return self.device._step_code(self, language)
 
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ggjit.graph.dims import same
 from ggjit.graph.op import CustomName
 from ggjit.graph.tensor import Tensor
 
@@ -25,7 +23,6 @@ class Uses:
     ) -> None:
         """`viewed` lists the nodes that are kept for no other reason than that others read views of them."""
         self.position = {node: position for position, node in enumerate(nodes)}
-        self.ops = {node.op for node in nodes}
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
         self.kept = {*kept, *(earlier for node in nodes for earlier in node._after)}
         self._may_fuse = may_fuse
@@ -89,37 +86,3 @@ class AnyCustomOp:
 
     def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...] | None:
         return (root,) if isinstance(root.op, CustomName) else None
-
-
-@dataclass(frozen=True)
-class Region:
-    """A root and as many as can be of the `member` nodes that feed it, all of its first operand's shape.
-
-    Growth stops at a member for which `is_source` holds: it is swallowed, but its operands are not.
-    """
-
-    roots: Collection[str]
-    member: Callable[[Tensor], bool]
-    limit: int
-    is_source: Callable[[Tensor], bool] = lambda _: False
-
-    def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...]:
-        shape = root.shape if root._definition.elementwise else root.inputs[0].shape
-        group, sealed = {root: None}, set[Tensor]()
-        frontier: list[tuple[int, Tensor]] = []
-        queued: set[Tensor] = set()
-        node: Tensor | None = root
-        while node is not None and len(group) < self.limit:
-            for operand in node.inputs:
-                if self.is_source(node):
-                    sealed.add(operand)
-                elif operand in uses.position and operand not in queued:
-                    queued.add(operand)
-                    heapq.heappush(frontier, (-uses.position[operand], operand))
-            node = None
-            while frontier and node is None:  # latest first, so that a node's users are settled before it
-                _, candidate = heapq.heappop(frontier)
-                fits = candidate not in sealed and same(candidate.shape, shape) and self.member(candidate)
-                if fits and uses.is_private_to(candidate, group):
-                    node, group[candidate] = candidate, None
-        return tuple(reversed(group))

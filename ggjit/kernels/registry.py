@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -12,6 +12,8 @@ from ggjit.graph.dims import same
 from ggjit.graph.op import CustomName
 from ggjit.graph.patterns import AnyCustomOp, Chain, Pattern, Uses
 from ggjit.graph.tensor import Tensor
+from ggjit.loops.assemble import Group
+from ggjit.loops.fuse import Limits
 
 Generator = TypeVar("Generator", bound=Callable[..., Any])
 
@@ -51,10 +53,17 @@ class Match:
 
     nodes: tuple[Tensor, ...]
     target: Any
+    group: Group | None = None
+    """Those of the nodes that come as a loop: a tuned kernel's epilogue, or all of them for a loop kernel."""
 
     @property
     def root(self) -> Tensor:
         return self.nodes[-1]
+
+    @property
+    def sources(self) -> Sequence[Tensor]:
+        """The other nodes, which the kernel must know how to compute."""
+        return [node for node in self.nodes if node not in self.group] if self.group else self.nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +81,14 @@ class Kernel:
     """What the user registered. A built-in kernel has none."""
     claims: Callable[[Tensor], bool] | None = None
     """Whether the kernel may want a node, which rewrites must then leave as it is."""
+    prologue: bool = False
+    """Whether it may take over the loop that makes its first operand."""
+    epilogue: bool = False
+    """Whether it can apply elementwise nodes to its result."""
+    pairs: Callable[[Tensor, Tensor], bool] = lambda first, second: False
+    """Whether it can compute two nodes at once, for one epilogue."""
+    limits: Callable[[Any], Limits] | None = None
+    """Set for a kernel that runs any loop: it gives a target's limits."""
     serial: int = field(default_factory=itertools.count().__next__)
 
     @property
@@ -86,7 +103,7 @@ class Kernel:
     def check(self, match: Match) -> Support:
         if not (verdict := self.requires(match.target)):
             return no(getattr(verdict, "reason", "the hardware lacks what it needs"))
-        for node in match.nodes:
+        for node in match.sources:
             for name, default in node._definition.defaults.items():
                 if self.attrs is not None and name not in self.attrs and not same(node.attrs[name], default):
                     return no(f"it does not understand {name}={node.attrs[name]!r}")
@@ -142,18 +159,19 @@ def register_kernel(
     priority: int = 0,
     requires: Callable[[Any], Support | bool] = lambda target: True,
     supports: Callable[[Match], Support | bool] = lambda match: True,
-    attrs: Collection[str] = (),
+    attrs: Collection[str] | None = (),
+    **fusion: Any,
 ) -> Callable[[Generator], Generator]:
     """Registers a built-in generator for some ops or patterns.
 
     `requires` checks the hardware and `supports` the nodes. `attrs` lists the optional attributes that the
-    kernel understands.
+    kernel understands. `fusion` sets the `Kernel`'s fields from `prologue` on.
     """
 
     def register(generate: Generator) -> Generator:
         for pattern in patterns:
             pattern = Chain((pattern,)) if isinstance(pattern, str) else pattern
-            add_kernel(Kernel(name, backend, priority, pattern, generate, requires, supports, attrs))
+            add_kernel(Kernel(name, backend, priority, pattern, generate, requires, supports, attrs, **fusion))
         return generate
 
     return register

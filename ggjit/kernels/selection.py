@@ -1,4 +1,7 @@
-"""Covers a run of nodes with kernels from the registry, fusing what their patterns allow."""
+"""Covers a run of nodes with kernels from the registry, and fuses into each what it can take.
+
+Users' kernels choose first, then the tuned ones with their epilogues. What is left goes into loops.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,10 @@ from ggjit.errors import DeviceError, warn
 from ggjit.graph.patterns import Uses
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import Kernel, Match, Misfit, best_kernel, candidates, has_users_kernel, supports
+from ggjit.loops.assemble import Group
+from ggjit.loops.ends import Prologue, prologue_of
+from ggjit.loops.fuse import Chain, Fusion, Readers, chains, is_short
+from ggjit.loops.lowering import Signatures
 
 Shared = TypeVar("Shared")
 
@@ -20,9 +27,9 @@ class Choice(NamedTuple):
 
 
 class Selection:
-    """Yields choices from the last node to the first, so that each consumer can swallow its producers.
+    """Yields choices from the last node to the first.
 
-    A generator that is run between choices may `take` more nodes, and `share` work with other generators.
+    A generator that is run between choices may take a `prologue`, and `share` work with other generators.
     """
 
     def __init__(
@@ -34,20 +41,23 @@ class Selection:
         fuse: bool = True,
         viewed: Iterable[Tensor] = (),
     ) -> None:
-        self._nodes, self._backend, self._target = nodes, backend, target
+        """`viewed` lists the nodes that are `kept` for no other reason than that others read views of them."""
+        kept, viewed = list(kept), set(viewed)
+        self._nodes = [node for node in nodes if not (node.is_leaf or node.is_view)]
+        self._backend, self._target, self._signatures = backend, target, Signatures()
+        self._position = {node: position for position, node in enumerate(self._nodes)}
+        """Where each node's step runs."""
+        self._choices: dict[Tensor, Choice] = {}  # by their last nodes
         self._taken: set[Tensor] = set()
         self._shared: dict[Hashable, Any] = {}
         self._winners: dict[Tensor, Kernel | None] = {}
-        self.uses = Uses(nodes, kept, lambda node: fuse and self._is_ours(node), viewed)
-        self._users_choices: dict[Tensor, Choice] = {}
-        self._misfits: dict[Kernel, str] = {}
-        for node in reversed(nodes):  # users' kernels go first, so that no built-in one swallows their nodes
-            if has_users_kernel(node.op, backend) and node not in self._taken:
-                self._offer_to_users(node)
-        used = {choice.kernel for choice in self._users_choices.values()}
-        for kernel, fault in self._misfits.items():
-            if kernel not in used:
-                warn(f"the kernel {kernel.name} is not used for {fault}; if that is meant, say so in its supports=")
+        self._uses = Uses(nodes, kept, lambda node: fuse and self._is_ours(node), viewed)
+        self.readers = Readers(self._nodes, (x for x in kept if x not in viewed) if fuse else self._nodes)
+        self._choose_users_kernels()
+        self._choose_kernels()
+        if fuse and self._choices:
+            self._add_epilogues()
+        self._make_loops(fuse)
 
     def winner(self, node: Tensor) -> Kernel | None:
         """The user's kernel that has the node, or else the kernel that it gets when it stands alone."""
@@ -59,18 +69,88 @@ class Selection:
         kernel = self.winner(node)
         return kernel is not None and kernel.is_builtin and node not in self._taken
 
-    def _offer_to_users(self, root: Tensor) -> None:
-        """A user's kernel gets the node if it outranks the one that the node would get alone."""
-        for choice in self._choices(root):
-            if not choice.kernel.is_builtin:
-                self._users_choices[root] = choice
-                self._winners.update(dict.fromkeys(choice.match.nodes, choice.kernel))
-                self.take(choice.match.nodes)
-            if choice.kernel is self.winner(root):
-                return
+    def _choose(self, choice: Choice) -> None:
+        self._choices[choice.match.root] = choice
+        self._taken.update(choice.match.nodes)
+        self._position.update(dict.fromkeys(choice.match.nodes, self._position[choice.match.root]))
 
-    def take(self, nodes: Iterable[Tensor]) -> None:
-        self._taken.update(nodes)
+    def _choose_users_kernels(self) -> None:
+        """A user's kernel gets a node if it outranks the one that the node would get alone."""
+        self._misfits: dict[Kernel, str] = {}
+        for node in reversed(self._nodes):
+            for choice in self._ranked(node) if has_users_kernel(node.op, self._backend) else ():
+                if node in self._taken:
+                    break
+                if not choice.kernel.is_builtin:
+                    self._winners.update(dict.fromkeys(choice.match.nodes, choice.kernel))
+                    self._choose(choice)
+                if choice.kernel is self.winner(node):
+                    break
+        used = {choice.kernel for choice in self._choices.values()}
+        for kernel, fault in self._misfits.items():
+            if kernel not in used:
+                warn(f"the kernel {kernel.name} is not used for {fault}; if that is meant, say so in its supports=")
+
+    def _choose_kernels(self) -> None:
+        self._alone: dict[Tensor, Choice] = {}
+        """The nodes that are left to loops."""
+        for node in (node for node in reversed(self._nodes) if node not in self._taken):
+            if (choice := next(self._ranked(node), None)) is None:
+                reason = supports(node, self._backend, self._target).reason
+                raise DeviceError(f"{self._backend} cannot compute {node}: {reason}")
+            if choice.kernel.limits:
+                self._alone[node] = choice
+            else:
+                self._choose(choice)
+
+    def _add_epilogues(self) -> None:
+        def is_member(node: Tensor) -> bool:
+            return node in self._alone and not any(x.dtype.is_quantized for x in node.inputs)
+
+        for chain in chains(self._nodes, self.readers, is_member):
+            if choice := self._with_epilogue(chain):
+                for source in choice.match.sources:
+                    del self._choices[source]
+                self._choose(choice)
+
+    def _with_epilogue(self, chain: Chain) -> Choice | None:
+        """The chain as the epilogue of the last of its sources that takes one, and of a partner such as a gate's."""
+        takers = [self._choices[x] for x in chain.sources if x in self._choices and self._choices[x].kernel.epilogue]
+        if not takers or not is_short(chain.nodes, self._signatures):
+            return None
+        *others, (kernel, alone, reason) = takers
+        partners = [x.match.root for x in others if x.kernel is kernel and kernel.pairs(x.match.root, alone.root)]
+        group = Group(chain.nodes, chain.nodes[-1:], self._signatures)
+        for sources in dict.fromkeys([(*partners[-1:], alone.root), (alone.root,)]):
+            match = Match(tuple(sorted((*sources, *chain.nodes), key=self._position.__getitem__)), self._target, group)
+            if kernel.check(match):
+                return Choice(kernel, match, reason)
+        return None
+
+    def _make_loops(self, fuse: bool) -> None:
+        nodes = [node for node in self._nodes if node in self._alone and node not in self._taken]
+        groups = [Group([node], [node], self._signatures) for node in nodes if not fuse]
+        if fuse and nodes and (limits := self._alone[nodes[0]].kernel.limits):
+            feeding = {x.match.sources[0].inputs[0] for x in self._choices.values() if x.kernel.prologue}
+            groups = Fusion(nodes, self.readers, limits(self._target), self._signatures).groups(self._position, feeding)
+        for group in groups:
+            kernel, _, reason = self._alone[group.nodes[-1]]
+            self._choose(Choice(kernel, Match(group.nodes, self._target, group), reason))
+
+    def prologue(
+        self, x: Tensor, shares_it: Callable[[Tensor], bool], suits: Callable[[Prologue, Group], bool]
+    ) -> tuple[Prologue, Group] | None:
+        """Takes over the loop that makes `x`, if all that reads `x` shares one launch, and the loop suits that."""
+        is_private = x not in self.readers.kept and x not in self.readers.viewed
+        if x not in self._alone or x not in self._choices or not is_private:
+            return None
+        match = self._choices[x].match
+        if match.sources or match.group is None or not all(map(shares_it, self.readers.of[x])):
+            return None
+        if (prologue := prologue_of(match.group)) is None or not suits(prologue, match.group):
+            return None
+        del self._choices[x]
+        return prologue, match.group
 
     def share(self, key: Hashable, make: Callable[[], Shared]) -> Shared:
         if key not in self._shared:
@@ -79,20 +159,12 @@ class Selection:
         return made
 
     def __iter__(self) -> Iterator[Choice]:
-        for node in reversed(self._nodes):
-            if node in self._users_choices:
-                yield self._users_choices[node]
-            elif not (node.is_leaf or node.is_view or node in self._taken):
-                if (choice := next(self._choices(node), None)) is None:
-                    reason = supports(node, self._backend, self._target).reason
-                    raise DeviceError(f"{self._backend} cannot compute {node}: {reason}")
-                self.take(choice.match.nodes)
-                yield choice
+        return (self._choices[node] for node in reversed(self._nodes) if node in self._choices)
 
-    def _choices(self, root: Tensor) -> Iterator[Choice]:
+    def _ranked(self, root: Tensor) -> Iterator[Choice]:
         """The kernels that apply, best first."""
         refusals: list[str] = []
-        for kernel, match, verdict in candidates(root, self._backend, self._target, self.uses):
+        for kernel, match, verdict in candidates(root, self._backend, self._target, self._uses):
             if verdict:
                 losers = "".join(f"; not {each}" for each in (*refusals, *self._outranked(kernel, match)))
                 reason = f"priority {kernel.priority}{losers}" if losers else "the only kernel that applies"

@@ -32,8 +32,8 @@ class CpuBackend(Backend):
         self, nodes: Sequence[Tensor], kept: Sequence[Tensor], target: Target, viewed: Collection[Tensor] = ()
     ) -> list[Step]:
         twins = twins_of(nodes, (x for x in kept if x not in viewed))
-        nodes, kept = ([twins.get(x, x) for x in each] for each in (nodes, kept))
-        steps = cover(Selection(nodes, kept, "cpu", target, self._fuse), self.device)
+        nodes, kept, viewed = ([twins.get(x, x) for x in each] for each in (nodes, kept, viewed))
+        steps = cover(Selection(nodes, kept, "cpu", target, self._fuse, viewed), self.device)
         originals = {twin: node for node, twin in twins.items()}
         for step in steps if twins else ():
             named = step.nodes, step.inputs, step.outputs

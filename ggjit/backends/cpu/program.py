@@ -33,7 +33,7 @@ class Program:
         arguments: list[tuple[int, int]] = []
         for step in steps:
             for launch in step.work:
-                if launch.tensors[0].max_bytes:
+                if any(tensor.max_bytes for tensor in launch.writes):
                     code = self._code(launch, isa)
                     rows.append((code["kernel"], code["measure"], 16 * len(arguments)))
                     arguments.extend(self._arguments(launch))

@@ -45,7 +45,8 @@ def _merged(siblings: Sequence[Step]) -> Step:
     written = dict.fromkeys(x for step in siblings for x in step.outputs)
     read = dict.fromkeys(x for step in siblings for x in step.inputs if x.base not in written)
     nodes = tuple(node for step in siblings for node in step.nodes)
-    return Step(nodes, first.device, first.kernel, first.reason, (*read,), (*written,), (), work)
+    loops = tuple(listing for step in siblings for listing in step.loops)
+    return Step(nodes, first.device, first.kernel, first.reason, (*read,), (*written,), (), work, loops=loops)
 
 
 def merge_siblings(steps: Sequence[Step], target: Target) -> list[Step]:

@@ -111,7 +111,7 @@ class Service:
             case messages.Optimize(outputs), _ServedGraph() as graph, _ServedStream(backend):
                 return _unless_values_are_needed(partial(self._optimize, graph, outputs, backend))
             case messages.Listing(step, language), _ServedGraph(_, Split() as split):
-                return self._device._step_code(split.steps[step], language)
+                return split.steps[step].code(language)
             case messages.Prepare() as order, _ServedGraph() as graph, _ServedStream() as stream, *buffers:
                 return self._prepare(order, graph, stream, buffers)
             case messages.Compute(sizes, timed), _ServedPlan() as plan:

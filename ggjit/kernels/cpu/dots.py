@@ -12,8 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from ggjit.kernels.cpu.functions import floor
-from ggjit.kernels.jit.values import I8, I16, I32, Type, Value, bit_width
+from ggjit.kernels.jit.values import F32, I8, I16, I32, Type, Value, bit_width
 
 if TYPE_CHECKING:
     from ggjit.kernels.cpu.isa.generic import Isa
@@ -105,7 +104,7 @@ class PairDot(Dot):
             return top
         shares = values * (1 / peak)
         twice_one_sign = _half_lane_sums(abs(shares), codes) + abs(_half_lane_sums(shares, codes))
-        return floor((2 * room / twice_one_sign.fold(Value.at_least)).at_most(top))
+        return top.at_most(2 * room / twice_one_sign.fold(Value.at_least)).to(I32).to(F32)
 
     def step(self, isa: Isa, partial: Value | None, weights: Value, activations: Value) -> Value:
         pairs = isa.byte_pairs(weights, activations)

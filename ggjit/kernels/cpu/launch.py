@@ -56,18 +56,22 @@ class Launch:
     def __init__(
         self,
         generator: Callable[..., None],
-        out: Tensor,
+        out: Tensor | tuple[Tensor, ...],
         *arguments: Any,
         overwrites: Iterable[Tensor] = (),
         covers: Sequence[Tensor] = (),
+        shift: int = 0,
     ) -> None:
+        """`shift` moves the first result's address on by so many elements."""
         self.generator = generator
         self.tensors: list[Tensor] = []
-        """The tensor that it writes, then those that it reads."""
+        """The tensors that it writes, then those that it reads."""
         self.offsets: list[int] = []
         self.routines: list[Routine] = []
         self.arguments = self._described((out, *arguments))
-        self.writes, self.reads = self.tensors[:1], self.tensors[1:]
+        self.offsets[0] += self.tensors[0].dtype.nbytes(shift)
+        count = len(out) if isinstance(out, tuple) else 1
+        self.writes, self.reads = self.tensors[:count], self.tensors[count:]
         self.dims = dims_in(self.arguments)
         self.overwrites = tuple(overwrites)
         """Inputs of which each element is read only just before the same element of `out` is written."""

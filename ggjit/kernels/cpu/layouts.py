@@ -12,11 +12,10 @@ from ggjit.graph.dims import same
 from ggjit.graph.layout import Layout
 from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import CONVOLUTIONS
-from ggjit.kernels.cpu.expressions import OPS
 from ggjit.kernels.registry import is_claimed
 
-_FOLLOWERS = (OPS - {"assign"}) | {"max_pool2d", "avg_pool2d", "interpolate", "pad", "concat"}
-"""Ops whose kernels write any layout, and so keep that of their input."""
+_FOLLOWERS = {"max_pool2d", "avg_pool2d", "interpolate", "pad", "concat"}
+"""Like the elementwise ops, these keep the layout of their input."""
 
 
 def _channels_last(node: Tensor) -> Layout:
@@ -62,7 +61,8 @@ def twins_of(nodes: Sequence[Tensor], leaving: Iterable[Tensor]) -> dict[Tensor,
         return x.base in by_pixel and x.ndim == node.ndim > 2 and same(twin_of(x).layout.strides[1], 1)
 
     for node in (node for node in nodes if not (node.is_leaf or node.is_view)):
-        follows = node.op in _FOLLOWERS and any(passes_it_on(x, node) for x in node.inputs)
+        is_elementwise = node._definition.elementwise and not node._definition.writes_state
+        follows = (is_elementwise or node.op in _FOLLOWERS) and any(passes_it_on(x, node) for x in node.inputs)
         if (follows or node.op in CONVOLUTIONS) and node not in dense:
             by_pixel.add(node)
         if node in by_pixel or any(x.base in twins for x in node.inputs + node._after):

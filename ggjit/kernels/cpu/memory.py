@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -175,35 +175,3 @@ class View:
         else:
             stored = address.load(element, lanes.count, lanes.mask)
         return from_memory(self.k, stored, self.dtype)
-
-
-def in_memory_order(views: Sequence[View | Layout], axes: Iterable[int]) -> list[int]:
-    """The axes that have more than one element, with last the one that most views can step along by 1."""
-    long = [axis for axis in axes if not same(views[0].shape[axis], 1)]
-    return sorted(long, key=lambda axis: sum(same(view.strides[axis], 1) for view in views))
-
-
-def merged_axes(views: Sequence[View], groups: Sequence[Sequence[int]]) -> tuple[list[View], list[int]]:
-    """Reorders the axes of views of one shape into `groups`, and merges within each group all that it can.
-
-    Also returns the number of axes left in each group, which is at least one.
-    """
-    shape = views[0].shape
-    sizes: list[Size] = []
-    columns: list[list[Size]] = []  # for each new axis, its stride in each view
-    counts = []
-    for group in groups:
-        first = len(sizes)
-        for axis in (axis for axis in group if not same(shape[axis], 1)):
-            size, column = shape[axis], [view.strides[axis] for view in views]
-            if len(sizes) > first and same(tuple(columns[-1]), tuple(size * stride for stride in column)):
-                size = size * sizes.pop()
-                columns.pop()
-            sizes.append(size)
-            columns.append(column)
-        if len(sizes) == first:
-            sizes.append(1)
-            columns.append([1] * len(views))
-        counts.append(len(sizes) - first)
-    layouts = [Layout(tuple(sizes), strides) for strides in zip(*columns, strict=True)]
-    return [view.laid_out(layout) for view, layout in zip(views, layouts, strict=True)], counts

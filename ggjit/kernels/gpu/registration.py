@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 from ggjit.graph.dims import dims_in, product, upper
 from ggjit.graph.dtypes import FLOAT64
@@ -10,6 +11,7 @@ from ggjit.graph.patterns import Pattern
 from ggjit.kernels.gpu.launch import Window
 from ggjit.kernels.gpu.target import Target
 from ggjit.kernels.registry import YES, Generator, Match, Support, no, register_kernel
+from ggjit.loops.fuse import Limits
 
 BACKENDS = ("webgpu", "cuda")
 
@@ -25,7 +27,12 @@ def has_int8_dot(target: Target) -> Support | bool:
     return target.int8_dot or no("the device has no packed int8 dot product")
 
 
-def within_limits(match: Match, piecemeal: bool = False) -> Support:
+def limits_of(target: Target) -> Limits:
+    return Limits(target.bindings - _SPARE_BINDINGS, lambda tensor: target.bindings_for(Window.of(tensor).size))
+
+
+def within_limits(match: Match) -> Support:
+    piecemeal = match.root.op == "concat"  # it can have a launch for each operand
     target, inside = match.target, set(match.nodes)
     tensors = [match.root, *dict.fromkeys(x for node in match.nodes for x in node.inputs if x not in inside)]
     if any(tensor.dtype is FLOAT64 for tensor in (*tensors, *match.nodes)):
@@ -47,14 +54,11 @@ def gpu_kernel(
     priority: int = 0,
     requires: Callable[[Target], Support | bool] = lambda target: True,
     supports: Callable[[Match], Support | bool] = lambda match: True,
-    attrs: Collection[str] = (),
-    piecemeal: bool = False,
+    attrs: Collection[str] | None = (),
     backends: Collection[str] = BACKENDS,
+    **fusion: Any,
 ) -> Callable[[Generator], Generator]:
-    """Registers `generate(match, selection)`, which gives the launches that compute a match, in order.
-
-    A kernel that is `piecemeal` has a launch for each operand.
-    """
+    """Registers `generate(match, selection)`, which gives the launches that compute a match, in order."""
 
     def register(generate: Generator) -> Generator:
         for backend in backends:
@@ -64,8 +68,9 @@ def gpu_kernel(
                 backend=backend,
                 priority=priority,
                 requires=requires,
-                supports=lambda match: supports(match) and within_limits(match, piecemeal),
+                supports=lambda match: supports(match) and within_limits(match),
                 attrs=attrs,
+                **fusion,
             )(generate)
         return generate
 

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ggjit.graph.dims import Shape, Size, exact_quotient, product, same, upper
-from ggjit.graph.layout import Layout
-from ggjit.kernels.gpu.ir import F32, U32
+from ggjit.graph.dims import Shape, Size, exact_quotient, product, upper
+from ggjit.kernels.gpu.ir import U32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.target import Target
-from ggjit.kernels.gpu.tuning import BLOCK, power_of_two
+from ggjit.kernels.gpu.tuning import power_of_two
 from ggjit.kernels.gpu.values import Index, Value
 from ggjit.kernels.gpu.views import View
 
-_VECTOR = 4
+RUN = 4
+"""The most neighbours that a thread loads or stores at once."""
 _COLUMNS = 32  # neighbouring rows that a workgroup reads side by side: 128 bytes of float32
 
 
 def run_width(shape: Shape) -> int:
     """How many neighbours along the last axis a thread takes."""
-    return _VECTOR if shape and exact_quotient(shape[-1], _VECTOR) is not None else 1
+    return RUN if shape and exact_quotient(shape[-1], RUN) is not None else 1
 
 
 def run_at(view: View, index: Index, width: int) -> View:
@@ -72,13 +71,6 @@ class Teams(NamedTuple):
         return {"grid": [ceil_div(self.rows, self.threads // self.span)], "threads": self.threads}
 
 
-def lie_across(layout: Layout, axes: Sequence[int]) -> bool:
-    """Whether the neighbours in memory are along an axis other than these."""
-    shape, strides, _ = layout
-    steps_by_one = [axis for axis, stride in enumerate(strides) if same(stride, 1) and upper(shape[axis]) > 1]
-    return bool(steps_by_one) and not set(steps_by_one) & set(axes)
-
-
 class Team:
     """One thread's place in `Teams`. A team past the last row repeats that row, to keep step, and is not `is_real`."""
 
@@ -92,25 +84,6 @@ class Team:
         row, rows = k.group[0] * per_group + place, k.size(teams.rows)
         self.is_real = per_group == 1 or row < rows
         self.row = row if per_group == 1 else row.at_most(rows - 1).known(natural=True)
-
-    def steps(self, piece: Index = 0, pieces: int = 1) -> Iterator[Value]:
-        """The start of each of this thread's runs, in one of some interleaved pieces of the row."""
-        _, size, span, width, _, _ = self._teams
-        return self._k.range((piece * span + self.lane) * width, self._k.size(size), pieces * span * width)
-
-    def sums(self, terms: Callable[[Value], Sequence[Sequence[Value]]], count: int = 1) -> list[Value]:
-        """Some totals over the row. `terms` gives, for a run's start, a list of terms for each."""
-        k, step = self._k, self._teams.span * self.width
-        size, block = k.size(self._teams.size), BLOCK * step
-        totals = [k.variable(F32) for _ in range(count)]
-        for first in k.range(0, size, block) if upper(self._teams.size) > block else [k.index(0)]:
-            parts = [k.variable(F32) for _ in totals]
-            for start in k.range(first + self.lane * self.width, (first + block).at_most(size), step):
-                for part, values in zip(parts, terms(start), strict=True):
-                    part.value += reduce(operator.add, values)
-            for total, part in zip(totals, parts, strict=True):
-                total.value += part.value
-        return self.combined([total.value for total in totals], lambda a, b: list(map(operator.add, a, b)))
 
     def combined(self, parts: list[Value], combine: Callable[[list[Value], list[Value]], list[Value]]) -> list[Value]:
         """Folds some 32-bit values of each thread over the team, and gives the result to all. It must commute."""

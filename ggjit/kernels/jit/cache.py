@@ -38,7 +38,7 @@ _recent: collections.deque[llvm.Library] = collections.deque(maxlen=256)  # keep
 def _generators_digest() -> str:
     """Generators call each other freely, so the source of all of them is part of every key."""
     digest = hashlib.sha256()
-    for folder in ("graph", "kernels", "backends/cpu"):
+    for folder in ("graph", "loops", "kernels", "backends/cpu"):
         for path in sorted((_PACKAGE / folder).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()
@@ -98,7 +98,7 @@ def listing(source: str, machine: llvm.Machine, language: str) -> str:
     if language == "assembly":
         return llvm.assembly(source, machine)
     if language != "ir":
-        raise ArgumentError(f"code: the language must be 'ir' or 'assembly', not {language!r}")
+        raise ArgumentError(f"code: the language must be 'loops', 'ir' or 'assembly', not {language!r}")
     return llvm.optimized_ir(source, machine)
 
 

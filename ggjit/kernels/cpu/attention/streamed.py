@@ -9,12 +9,11 @@ from math import inf
 
 from ggjit.graph.dims import upper
 from ggjit.graph.dtypes import BOOL, FLOAT32, FLOAT64
-from ggjit.kernels.cpu.attention.unit import Unit, prefetch_row
-from ggjit.kernels.cpu.functions import quick_exp
+from ggjit.kernels.cpu.attention.unit import Unit, prefetch_row, reciprocal_or_zero
+from ggjit.kernels.cpu.loops.generator import function
 from ggjit.kernels.cpu.memory import Lanes
-from ggjit.kernels.cpu.ops.softmax import reciprocal_or_zero
 from ggjit.kernels.jit.values import F32, F64, Value, totals
-from ggjit.kernels.series import LOWEST
+from ggjit.loops.series import LOWEST
 
 _KEYS = 128  # they are summed in float32, and their blocks in float64
 _PREFETCH_KEYS = 16
@@ -82,9 +81,9 @@ class Streamed:
         total = k.variable(F32, 0, k.lanes)
         for row in k.range(0, count, k.lanes):
             lanes = Lanes(row, k.lanes)
-            self.weights[head, lanes] = weights = quick_exp(self.weights[head, lanes] - peak)
+            self.weights[head, lanes] = weights = function("quick_exp", self.weights[head, lanes] - peak)
             total.value += weights
-        factor = quick_exp(self.peaks[head] - peak).to(F64)
+        factor = function("quick_exp", self.peaks[head] - peak).to(F64)
         self.peaks[head], self.totals[head] = peak, self.totals[head].fma(factor, total.value.total().to(F64))
         for lanes in k.vector_range(self.value_dim):
             self.results[head, lanes] *= factor

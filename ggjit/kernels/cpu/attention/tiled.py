@@ -10,13 +10,12 @@ from math import inf
 from ggjit.graph.dims import same, upper
 from ggjit.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from ggjit.graph.layout import Layout
-from ggjit.kernels.cpu.attention.unit import Unit, prefetch_row
-from ggjit.kernels.cpu.functions import quick_exp
+from ggjit.kernels.cpu.attention.unit import Unit, prefetch_row, reciprocal_or_zero
+from ggjit.kernels.cpu.loops.generator import function
 from ggjit.kernels.cpu.memory import Lanes, View
-from ggjit.kernels.cpu.ops.softmax import reciprocal_or_zero
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.values import BIT, F32, F64, I32, Index, Value
-from ggjit.kernels.series import LOWEST
+from ggjit.loops.series import LOWEST
 
 QUERIES = 128
 """The most queries in a unit. They share the conversion of each tile of keys and values to float32."""
@@ -154,10 +153,10 @@ class Tiled:
             peak.value = peak.value.at_least(self.weights[row, everyone])
         total = k.variable(F32, 0, self.width)
         for row in k.range(count):
-            self.weights[row, everyone] = weight = quick_exp(self.weights[row, everyone] - peak.value)
+            self.weights[row, everyone] = weight = function("quick_exp", self.weights[row, everyone] - peak.value)
             total.value += weight
         factors = k.scratch(FLOAT32, self.width)
-        factors[everyone] = factor = quick_exp(old_peak - peak.value)
+        factors[everyone] = factor = function("quick_exp", old_peak - peak.value)
         self.peaks[strip, everyone] = peak.value
         self.totals[strip, everyone] = self.totals[strip, everyone].fma(factor, total.value)
         return factors
@@ -173,7 +172,7 @@ class Tiled:
             short[everyone] = is_last.select(total.to(F32), 0)
 
         for strip in k.range(self.strips):
-            factor = quick_exp(peaks[strip, everyone] - self.peaks[strip, everyone]).to(F64)
+            factor = function("quick_exp", peaks[strip, everyone] - self.peaks[strip, everyone]).to(F64)
             peaks[strip, everyone] = self.peaks[strip, everyone]
             move(self.totals.at(strip), long_totals.at(strip), factor)
             for row in k.range(self.value_dim):

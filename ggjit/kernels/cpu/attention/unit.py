@@ -17,6 +17,10 @@ def prefetch_row(row: View, level: int = 1) -> None:
         row.k.prefetch(row.pointer.offset(line), level)
 
 
+def reciprocal_or_zero(total: Value) -> Value:
+    return (total == 0).select(0, 1 / total)
+
+
 class Options(NamedTuple):
     scale: float
     causal: bool

@@ -5,10 +5,11 @@ from __future__ import annotations
 from ggjit.graph.dims import minimum, upper
 from ggjit.graph.windows import Slide
 from ggjit.kernels.cpu.convolution.filters import Filters
-from ggjit.kernels.cpu.convolution.images import Bordered, Epilogue, Leaves, Output
+from ggjit.kernels.cpu.convolution.images import Bordered, Leaves, Output
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.jit.values import F32
+from ggjit.loops.ends import Epilogue
 
 _NEIGHBOURS = 4
 _UNIT_COLUMNS = 128
@@ -29,7 +30,7 @@ def convolve_channels(
     batch, channels, height, width = out.shape
     neighbours = max(1, min(_NEIGHBOURS, upper(width)))
     offsets = sorted({across.source(n, j) for n in range(neighbours) for j in range(across.taps)})
-    flops = minimum(width, _UNIT_COLUMNS) * channels * 4 * (filters.taps + epilogue.expression.flops)
+    flops = minimum(width, _UNIT_COLUMNS) * channels * 4 * (filters.taps + epilogue.flops)
     for image, row, piece in k.parallel(batch, height, ceil_div(width, _UNIT_COLUMNS), flops=flops):
         start, count = k.span(piece, _UNIT_COLUMNS, width)
         for left in k.range(start, start + count, neighbours):

@@ -11,11 +11,12 @@ from ggjit.graph.dtypes import FLOAT32
 from ggjit.graph.layout import Layout
 from ggjit.graph.windows import Slide
 from ggjit.kernels.cpu.convolution.filters import Filters
-from ggjit.kernels.cpu.convolution.images import Epilogue, Leaves, Output
+from ggjit.kernels.cpu.convolution.images import Leaves, Output
 from ggjit.kernels.cpu.convolution.tiles import Lookahead, Tiling, multiply_tile, tile_for
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.cpu.products.blocking import even_share
+from ggjit.loops.ends import Epilogue
 
 _BAND_BYTES = 128 << 10  # of a 512 KiB L2, which also holds the next band
 _BAND_FILTERS = 512  # whose sums fit in L1
@@ -48,7 +49,7 @@ def convolve(
     turns = max(1, lower(tiling.tiles), min(upper(tiling.tiles), _FEW_TILES))
     is_matrix = windows.layout.is_dense
 
-    flops = tiling.height * band * (filters.panel_bytes // 2 + filters.width * epilogue.expression.flops)
+    flops = tiling.height * band * (filters.panel_bytes // 2 + filters.width * epilogue.flops)
     for group, number, tile in k.parallel(filters.groups, bands, tiling.tiles, flops=flops):
         first_panel, panel_count = k.span(number, band, filters.panels)
         left, columns = k.span(number, band * filters.width, filters.per_group)

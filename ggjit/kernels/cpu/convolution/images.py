@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ggjit.graph.dims import same, upper
-from ggjit.graph.dtypes import FLOAT32, DType
+from ggjit.graph.dtypes import FLOAT32
 from ggjit.kernels.cpu.convolution.tiles import LINE
-from ggjit.kernels.cpu.expressions import Expression, rounded_to
 from ggjit.kernels.cpu.kernel import KernelBuilder
+from ggjit.kernels.cpu.loops.generator import finished
 from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.jit.values import F32, Index, Value
+from ggjit.loops.ends import Epilogue
 
 Leaves = Sequence[View | float]
 
@@ -40,13 +41,6 @@ class Bordered:
             [replace(zeros, pointer=(a & b).select(line.at(column).pointer, zeros.pointer)) for b, column in places]
             for a, line in lines
         ]
-
-
-class Epilogue(NamedTuple):
-    """An expression of the convolution's result, which has `dtype`, and of some leaves."""
-
-    expression: Expression
-    dtype: DType
 
 
 class Output(NamedTuple):
@@ -82,6 +76,6 @@ class Output(NamedTuple):
                 view.k.prefetch(start.advanced(pixel * int(view.shape[0]) + channel).pointer)
 
     def __setitem__(self, channels: Lanes, sums: Value) -> None:
-        k, (expression, dtype) = self.target.k, self.epilogue
+        k = self.target.k
         leaves = (x[channels] if isinstance(x, View) else k.constant(F32, x, channels.count) for x in self.leaves)
-        self.target[channels] = expression.evaluate(k, [rounded_to(k, sums, dtype), *leaves], channels.count)
+        self.target[channels] = finished(k, self.epilogue, [sums, *leaves], channels)

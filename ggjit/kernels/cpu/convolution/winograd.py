@@ -12,7 +12,7 @@ from functools import reduce
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.graph.layout import Layout
 from ggjit.kernels.cpu.convolution.filters import Filters
-from ggjit.kernels.cpu.convolution.images import Bordered, Epilogue, Leaves, Output
+from ggjit.kernels.cpu.convolution.images import Bordered, Leaves, Output
 from ggjit.kernels.cpu.convolution.patches import GAP, Patches
 from ggjit.kernels.cpu.convolution.tiles import Lookahead, Tiling, multiply_tile, tile_for
 from ggjit.kernels.cpu.convolution.transforms import on_both_axes
@@ -20,6 +20,7 @@ from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.cpu.products.blocking import even_share
 from ggjit.kernels.jit.values import F64, Index, Value
+from ggjit.loops.ends import Epilogue
 
 _BAND_FILTERS = 32  # on Zen 3, 16 and 64 are up to 10% slower
 

@@ -7,11 +7,11 @@ from ggjit.graph.ops.attention import optional_inputs
 from ggjit.kernels.cpu.attention.streamed import Streamed
 from ggjit.kernels.cpu.attention.tiled import QUERIES, Tiled
 from ggjit.kernels.cpu.attention.unit import Options, Unit
-from ggjit.kernels.cpu.expressions import no_float64
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.jit.values import BIT
+from ggjit.kernels.parts import no_float64
 from ggjit.kernels.registry import Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
 

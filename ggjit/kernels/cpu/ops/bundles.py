@@ -7,9 +7,10 @@ from ggjit.graph.layout import Layout
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import View
-from ggjit.kernels.cpu.ops.elementwise import PIECE
 from ggjit.kernels.registry import Match, register_kernel
 from ggjit.kernels.selection import Selection
+
+PIECE = 4096
 
 
 def copy_out(k: KernelBuilder, out: View, bundle: View, start: Size) -> None:

@@ -1,37 +1,37 @@
-"""Registers the convolutions, with the elementwise chain after them fused in."""
+"""Registers the convolutions, which take an epilogue."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from ggjit.buffers.packed import PackedWeights
 from ggjit.graph.dims import Shape, dims_in, same, upper
-from ggjit.graph.dtypes import FLOAT32, FLOAT64, DType
+from ggjit.graph.dtypes import FLOAT32, DType
+from ggjit.graph.graph import ordered
 from ggjit.graph.leaves import Constant
-from ggjit.graph.ops.views import broadcast_to, permute_dims
-from ggjit.graph.patterns import Region, Uses
+from ggjit.graph.ops.convolution import im2col
+from ggjit.graph.ops.padding import pad
+from ggjit.graph.ops.views import broadcast_to, copy, permute_dims
 from ggjit.graph.rewrites import constant_values
 from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import CONVOLUTIONS, Slide, slides_of
-from ggjit.kernels.cpu import expressions
 from ggjit.kernels.cpu.convolution.depthwise import convolve_channels
 from ggjit.kernels.cpu.convolution.direct import convolve
 from ggjit.kernels.cpu.convolution.filters import Filters
-from ggjit.kernels.cpu.convolution.images import Epilogue
 from ggjit.kernels.cpu.convolution.patches import Patches, best_patches, transform_patches
 from ggjit.kernels.cpu.convolution.planes import by_channel, rearrange
 from ggjit.kernels.cpu.convolution.tiles import tile_for
 from ggjit.kernels.cpu.convolution.transforms import Transforms
 from ggjit.kernels.cpu.convolution.winograd import multiply_patches
-from ggjit.kernels.cpu.expressions import Expression, is_fusable, no_float64, overwritable
 from ggjit.kernels.cpu.launch import Launch
-from ggjit.kernels.cpu.ops.images import gather_windows
-from ggjit.kernels.cpu.ops.padding import pad_rows
+from ggjit.kernels.cpu.ops.loops import filling
+from ggjit.kernels.in_place import overwritable
+from ggjit.kernels.parts import no_float64
 from ggjit.kernels.registry import YES, Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
 from ggjit.kernels.temporary import temporary
+from ggjit.loops.ends import epilogue_of
 
 _Make = Callable[[Match, Selection], list[Launch]]
 
@@ -39,27 +39,6 @@ _FEW_CHANNELS = 8  # so many planes can be read side by side; more are first bro
 _MOST_CHANNELS = 1 << 16  # a pixel of zeros must fit in scratch
 _MOST_DEPTHWISE_TAPS = 128  # they are unrolled
 _MOST_WINOGRAD_CHANNELS = 2048
-
-
-def _is_convolution(node: Tensor) -> bool:
-    return node.op in CONVOLUTIONS and node.dtype is not FLOAT64
-
-
-@dataclass(frozen=True)
-class WithEpilogue:
-    """A convolution alone; or an elementwise chain with the last of the convolutions that feed it."""
-
-    roots: Collection[str] = (*CONVOLUTIONS, *expressions.OPS)
-
-    def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...] | None:
-        if root.op in CONVOLUTIONS:
-            return (root,)
-        if uses.ops.isdisjoint(CONVOLUTIONS) or not is_fusable(root):
-            return None
-        region = Region((), lambda n: is_fusable(n) or _is_convolution(n), expressions.LONGEST, _is_convolution)
-        nodes = region.match(root, uses)
-        convolutions = [node for node in nodes if node.op in CONVOLUTIONS]
-        return (convolutions[-1], *(n for n in nodes if n.op not in CONVOLUTIONS)) if convolutions else None
 
 
 def _as_image(tensor: Tensor) -> Tensor:
@@ -84,7 +63,7 @@ class _Layer:
     """The convolution of a match, as one of images, and the launches that it needs so far."""
 
     def __init__(self, match: Match) -> None:
-        self._match, node = match, match.nodes[0]
+        self._match, node = match, match.sources[0]
         self.x, self.weights, self.out = map(_as_image, (*node.inputs, match.root))
         self.down, self.across = (Slide(), *slides_of(node))[-2:]
         self.groups: int = node.attrs["groups"]
@@ -106,6 +85,14 @@ class _Layer:
         self._launches.append(launch)
         return launch.tensors[0]
 
+    def fill_first(self, target: Tensor, value: Tensor, x: Tensor) -> Tensor:
+        """Adds a loop that computes some function of `x` into a temporary."""
+        result = copy(value)
+        self._launches += filling(
+            target, [node for node in ordered([result], [x]) if node is not x and not node.is_view]
+        )
+        return target
+
     def _by_pixel(self, image: Tensor, dtype: DType) -> Tensor:
         return self.run_first(Launch(rearrange, _pixels(image.shape, dtype), image)) if _is_planar(image) else image
 
@@ -118,7 +105,7 @@ class _Layer:
         if same(shape, x.shape) and x.dtype is FLOAT32 and (lies_by_pixel or not by_pixel):
             return x
         staged = _pixels(shape, FLOAT32) if by_pixel or lies_by_pixel else temporary(shape, FLOAT32)
-        return self.run_first(Launch(pad_rows, staged, x, widths, "constant", 0))
+        return self.fill_first(staged, pad(x.astype(FLOAT32), widths), x)
 
     def _leaf(self, leaf: Tensor) -> Tensor | float:
         """A number goes into the code, where it costs no load and no test for NaN."""
@@ -135,10 +122,9 @@ class _Layer:
         packed = (
             PackedWeights(self.weights, filters) if self.packable else self.run_first(filters.packing(self.weights))
         )
-        (node, *chain), root = self._match.nodes, self._match.root
-        expression, leaves = Expression.of(chain, given=[node])
+        (epilogue, leaves), root = epilogue_of(self._match.sources, self._match.group), self._match.root
         overwrites = overwritable(root, leaves, [each for each in arguments if isinstance(each, Tensor)])
-        common = Epilogue(expression, node.dtype), [*map(self._leaf, leaves)], filters, packed
+        common = epilogue, [*map(self._leaf, leaves)], filters, packed
         if _is_planar(self.out):
             result = self.run_first(Launch(generator, _pixels(self.out.shape, root.dtype), *common, *arguments))
             return [*self._launches, Launch(rearrange, self.out, result)]
@@ -149,8 +135,7 @@ def _register(name: str, priority: int, suits: Callable[[_Layer, Match], Support
     def supports(match: Match) -> Support:
         return no_float64(match) and suits(_Layer(match), match)
 
-    options: dict[str, Any] = {"priority": priority, "supports": supports, "attrs": expressions.ATTRS}
-    return register_kernel(WithEpilogue(), name=name, backend="cpu", **options)
+    return register_kernel(*CONVOLUTIONS, name=name, backend="cpu", priority=priority, supports=supports, epilogue=True)
 
 
 def _suits_winograd(layer: _Layer, match: Match) -> Support:
@@ -211,6 +196,12 @@ def im2col_gemm(match: Match, selection: Selection) -> list[Launch]:
     (batch, channels, *_), (height, width), taps = layer.x.shape, layer.out.shape[2:], layer.taps
     matrix = temporary((batch, height, width, taps, channels), FLOAT32)
     x = layer.input(by_pixel=upper(channels) > _FEW_CHANNELS)
-    layer.run_first(Launch(gather_windows, permute_dims(matrix, (0, 4, 3, 1, 2)), x, layer.down, layer.across))
+    down, across = layer.down, layer.across
+    sizes, strides, dilations = (
+        (getattr(down, name), getattr(across, name)) for name in ("taps", "stride", "dilation")
+    )
+    padding = [(down.before, down.after), (across.before, across.after)]
+    windows = im2col(x, sizes, stride=strides, padding=padding, dilation=dilations)
+    layer.fill_first(permute_dims(matrix, (0, 4, 3, 1, 2)), windows.reshape(batch, channels, taps, height, width), x)
     rows = permute_dims(matrix.reshape(batch, height, width * taps, channels), (0, 3, 1, 2))
     return layer.launches(convolve, layer.panels(), rows, Slide(), Slide(taps, stride=taps))

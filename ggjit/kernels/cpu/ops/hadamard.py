@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from ggjit.kernels.cpu.expressions import no_float64, overwritable
+from ggjit.kernels.butterflies import butterflies
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import Lanes, View
+from ggjit.kernels.in_place import overwritable
 from ggjit.kernels.jit.values import F32, Value
+from ggjit.kernels.parts import no_float64
 from ggjit.kernels.registry import Match, register_kernel
 from ggjit.kernels.selection import Selection
-from ggjit.kernels.series import butterflies
 
 _VECTORS = 8  # in one pass; they fit in the registers of every ISA
 

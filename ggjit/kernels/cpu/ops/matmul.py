@@ -1,22 +1,14 @@
-"""Registers the matrix products, with the norm before them and the elementwise chain after them fused in."""
+"""Registers the matrix products, which take a prologue and an epilogue."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
-
 from ggjit.buffers.packed import PackedWeights
 from ggjit.graph.dims import Shape, dims_in, product, upper
-from ggjit.graph.dtypes import FLOAT32, FLOAT64
+from ggjit.graph.dtypes import FLOAT32
 from ggjit.graph.leaves import Constant
-from ggjit.graph.patterns import Region, Uses
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.cpu import expressions
-from ggjit.kernels.cpu.expressions import Expression, is_fusable, no_float64, overwritable
 from ggjit.kernels.cpu.launch import Launch, Target
-from ggjit.kernels.cpu.ops.movement import decodable
-from ggjit.kernels.cpu.ops.normalization import NORMS, Norm
-from ggjit.kernels.cpu.ops.reductions import is_thin
+from ggjit.kernels.cpu.ops.loops import decodable
 from ggjit.kernels.cpu.products.activations import encode_rows, records_shape
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic, FloatArithmetic, IntegerArithmetic
 from ggjit.kernels.cpu.products.blocking import Product
@@ -24,13 +16,14 @@ from ggjit.kernels.cpu.products.code_panels import CodePanels
 from ggjit.kernels.cpu.products.gemm import multiply
 from ggjit.kernels.cpu.products.panels import FloatPanels, Panels, streams
 from ggjit.kernels.cpu.products.units import unit_routine
+from ggjit.kernels.in_place import overwritable
+from ggjit.kernels.parts import PRODUCTS, is_thin, no_float64
 from ggjit.kernels.quant.blocks import PART
 from ggjit.kernels.quant.formats import format_of
 from ggjit.kernels.registry import Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
 from ggjit.kernels.temporary import temporary
-
-PRODUCTS = ("matmul", "linear")
+from ggjit.loops.ends import epilogue_of
 
 
 def _weights(node: Tensor) -> Tensor:
@@ -44,34 +37,9 @@ def _has_constant_weights(node: Tensor) -> bool:
     return isinstance(weights.base, Constant) and is_matrix and not dims_in(weights.layout)
 
 
-@dataclass(frozen=True)
-class WithEpilogue:
-    """A product alone; or an elementwise chain with the product, or the two of one input, that feed it."""
-
-    accepts: Callable[[Tensor], bool]
-    roots: Collection[str] = (*PRODUCTS, *expressions.OPS)
-
-    def _is_product(self, node: Tensor) -> bool:
-        return node.op in PRODUCTS and node.dtype is not FLOAT64 and self.accepts(node)
-
-    def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...] | None:
-        if root.op in PRODUCTS:
-            return (root,)
-        if not is_fusable(root):
-            return None
-        region = Region((), lambda n: is_fusable(n) or self._is_product(n), expressions.LONGEST, self._is_product)
-        nodes = region.match(root, uses)
-        products = [node for node in nodes if node.op in PRODUCTS]
-        if not products:
-            return None
-        (x, w), others = products[0].inputs, products[1:]
-        twins = [p for p in others if p.inputs[0] is x and p.inputs[1].dtype is w.dtype and _has_constant_weights(p)]
-        fused = {products[0], *twins[: _has_constant_weights(products[0])]}
-        return tuple(node for node in nodes if node.op not in PRODUCTS or node in fused)
-
-
-def _products(match: Match) -> list[Tensor]:
-    return [node for node in match.nodes if node.op in PRODUCTS]
+def _form_a_gate(first: Tensor, second: Tensor) -> bool:
+    (x, w), (other_x, other_w) = first.inputs, second.inputs
+    return x is other_x and w.dtype is other_w.dtype and _has_constant_weights(first) and _has_constant_weights(second)
 
 
 def _panels(node: Tensor, target: Target, constant: bool) -> Panels:
@@ -103,19 +71,18 @@ def _encoding(node: Tensor, batch: Shape, target: Target, selection: Selection) 
 
     def make() -> Launch:
         out = temporary(records_shape(arithmetic, batch, product(x.shape[len(batch) : -1]), x.shape[-1]))
-        sharers = {user for user in selection.uses.users[x] if shares_it(user)}
-        if x.op in NORMS and x.dtype is FLOAT32 and selection.uses.is_private_to(x, sharers):
-            selection.take([x])
-            return Launch(encode_rows, out, arithmetic, x.inputs[0], Norm.of(x), x.inputs[1:], covers=[x])
-        return Launch(encode_rows, out, arithmetic, x, None, ())
+        if (taken := selection.prologue(x, shares_it, lambda prologue, group: True)) is None:
+            return Launch(encode_rows, out, arithmetic, x.shape, None, [x])
+        prologue, group = taken
+        return Launch(encode_rows, out, arithmetic, x.shape, prologue, group.tensors[1:], covers=group.nodes)
 
     return selection.share((id(x), len(batch), arithmetic), make)
 
 
 def _multiplication(match: Match, panels: Panels, batch: Shape, activations: Tensor, weights: list[Tensor]) -> Launch:
-    root, products = match.root, _products(match)
+    root, products = match.root, match.sources
     node = products[0]
-    epilogue, leaves = Expression.of([n for n in match.nodes if n.op not in PRODUCTS], given=products)
+    epilogue, leaves = epilogue_of(products, match.group)
     sizes = product(node.shape[len(batch) : -1]), node.inputs[0].shape[-1], node.shape[-1]
     job = Product(_arithmetic(node, match.target), panels, batch, *sizes, node.dtype)
     arguments = job, unit_routine(job), activations, weights, epilogue, leaves
@@ -123,7 +90,7 @@ def _multiplication(match: Match, panels: Panels, batch: Shape, activations: Ten
 
 
 def _is_packable(match: Match) -> Support | bool:
-    node = _products(match)[0]
+    node = match.sources[0]
     if not _has_constant_weights(node):
         return no("the second operand is not a constant matrix")
     if not match.target.packs:
@@ -132,34 +99,38 @@ def _is_packable(match: Match) -> Support | bool:
 
 
 def _is_float(match: Match) -> Support:
-    return no_float64(match) if _products(match)[0].dtype.kind == "float" else no("it multiplies floats")
+    return no_float64(match) if match.sources[0].dtype.kind == "float" else no("it multiplies floats")
 
 
 def _may_round(match: Match) -> Support | bool:
-    if not _products(match)[0].inputs[1].dtype.is_quantized:
+    if not match.sources[0].inputs[1].dtype.is_quantized:
         return no("the weights are not quantised")
     return no('precision="exact" forbids rounding the activations') if match.target.exact else _is_packable(match)
 
 
 @register_kernel(
-    WithEpilogue(lambda node: _has_constant_weights(node) and node.inputs[1].dtype.is_quantized),
+    *PRODUCTS,
     name="packed_int8",
     backend="cpu",
     priority=100,
     supports=_may_round,
-    attrs=expressions.ATTRS,
+    prologue=True,
+    epilogue=True,
+    pairs=_form_a_gate,
 )
 @register_kernel(
-    WithEpilogue(_has_constant_weights),
+    *PRODUCTS,
     name="packed_float",
     backend="cpu",
     priority=90,
     supports=_is_packable,
-    attrs=expressions.ATTRS,
+    prologue=True,
+    epilogue=True,
+    pairs=_form_a_gate,
 )
 def packed_product(match: Match, selection: Selection) -> list[Launch]:
     """By constant weights, which are packed once."""
-    products = _products(match)
+    products = match.sources
     panels = _panels(products[0], match.target, constant=True)
     encoding = _encoding(products[0], (), match.target, selection)
     weights: list[Tensor] = [PackedWeights(_weights(node), panels) for node in products]
@@ -167,23 +138,24 @@ def packed_product(match: Match, selection: Selection) -> list[Launch]:
 
 
 def _is_tileable(match: Match) -> Support | bool:
-    node = _products(match)[0]
+    node = match.sources[0]
     if is_thin(node) and not node.inputs[1].dtype.is_quantized:
         return no("a single row or column does not repay packing")
     return _is_float(match) and decodable(node.inputs[1])
 
 
 @register_kernel(
-    WithEpilogue(lambda node: not is_thin(node)),
+    *PRODUCTS,
     name="tiled",
     backend="cpu",
     priority=20,
     supports=_is_tileable,
-    attrs=expressions.ATTRS,
+    epilogue=True,
+    pairs=_form_a_gate,
 )
 def tiled_product(match: Match, selection: Selection) -> list[Launch]:
     """By an operand that changes, and so is packed in each call."""
-    products = _products(match)
+    products = match.sources
     node = products[0]
     panels = _panels(node, match.target, constant=False)
     batched = node.inputs[1].ndim > 2

@@ -1,4 +1,4 @@
-"""`argsort`, `top_k` and `cumsum`, as functions of one row that numba compiles, as it does a user's.
+"""`argsort` and `top_k`, as functions of one row that numba compiles, as it does a user's.
 
 A long row is sorted in pieces, which are then merged in pairs. So threads share it, and Ctrl-C is seen between pieces.
 """
@@ -191,11 +191,3 @@ def merge_pieces(match: Match, selection: Selection) -> list[Call]:
     launches = [call(sort_piece, runs[0], [x], kept, descending)]
     launches += [call(merge_piece, runs[n + 1], [x, runs[n]], kept, descending, PIECE << n) for n in range(merges)]
     return launches if is_whole else [*launches, call(gather_piece, root, [x, last])]
-
-
-@_of_rows("cumsum", flops=64)
-def running_sum(x: Array, sums: Array) -> None:
-    total = 0  # numba makes this an int64 or a float64, whichever holds the sum
-    for index in range(len(x)):
-        total += x[index]
-        sums[index] = total

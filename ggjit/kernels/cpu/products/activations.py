@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from ggjit.graph.dims import Shape, Size, product
 from ggjit.kernels.cpu.kernel import KernelBuilder
+from ggjit.kernels.cpu.loops.generator import row_of
 from ggjit.kernels.cpu.memory import View
-from ggjit.kernels.cpu.ops.normalization import Norm
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic
 from ggjit.kernels.cpu.products.outliers import round_row
 from ggjit.kernels.cpu.products.records import RecordLayout
+from ggjit.loops.ends import Prologue
 
 
 def records_shape(arithmetic: Arithmetic, batch: Shape, rows: Size, inner: Size) -> Shape:
@@ -18,15 +19,21 @@ def records_shape(arithmetic: Arithmetic, batch: Shape, rows: Size, inner: Size)
 
 
 def encode_rows(
-    k: KernelBuilder, out: View, arithmetic: Arithmetic, x: View, norm: Norm | None, parameters: Sequence[View]
+    k: KernelBuilder,
+    out: View,
+    arithmetic: Arithmetic,
+    shape: Shape,
+    prologue: Prologue | None,
+    operands: Sequence[View],
 ) -> None:
-    """With a `norm`, each row is normalised on its way."""
-    batch, inner = out.shape[:-1], x.shape[-1]
-    rows = product(x.shape[len(batch) : -1])
+    """The rows have this shape. They are made by the prologue from its operands, or else they are the one operand."""
+    batch, inner = out.shape[:-1], shape[-1]
+    rows = product(shape[len(batch) : -1])
     layout = RecordLayout(arithmetic, rows, inner)
-    for *index, row in k.parallel(*batch, rows, flops=16 * inner, bytes=6 * inner):
-        source = x.at(*index).row(row)
-        read = source.__getitem__ if norm is None else norm.apply(k, source, parameters)
+    for *index, row in k.parallel(
+        *batch, rows, flops=(16 + (prologue.flops if prologue else 0)) * inner, bytes=6 * inner
+    ):
+        read = row_of(k, prologue, operands, row) if prologue else operands[0].at(*index).row(row).__getitem__
         own = layout.locate(k, out.at(*index).pointer, row)
         if layout.has_outliers:
             round_row(k, own, arithmetic, read, inner)

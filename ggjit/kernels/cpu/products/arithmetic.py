@@ -21,7 +21,6 @@ from itertools import chain
 
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.kernels.cpu.dots import Dot, Step
-from ggjit.kernels.cpu.functions import nearest
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.products.code_panels import CodePanels
 from ggjit.kernels.cpu.products.panels import FloatPanels, Panels
@@ -177,7 +176,9 @@ class IntegerArithmetic(Arithmetic):
     def encode(self, record: Value, values: Value) -> None:
         peak = magnitudes(values).fold(Value.at_least).bitcast(F32).at_least(1e-30)
         top = self.dot.top(values, peak, self.group)
-        whole, codes = nearest(values, top / peak)
+        shift = values.like(1.5 * 2**23)  # at this size the last place is 1, so the sum rounds to nearest even
+        shifted = values.fma(top / peak, shift)
+        whole, codes = shifted - shift, shifted.bitcast(I32) - shift.bitcast(I32)
         scale = peak * (1 / top)
         record.store(codes.shuffle(self.dot.order).to(self.dot.activation))
         self._floats(record, 0).store(scale)

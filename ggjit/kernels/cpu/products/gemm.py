@@ -10,13 +10,14 @@ from collections.abc import Sequence
 
 from ggjit.graph.dims import Shape, minimum
 from ggjit.graph.dtypes import FLOAT32
-from ggjit.kernels.cpu.expressions import Expression, rounded_to
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
+from ggjit.kernels.cpu.loops.generator import finished
 from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.cpu.products.blocking import Product
 from ggjit.kernels.cpu.products.records import RecordLayout
 from ggjit.kernels.cpu.routines import Routine
 from ggjit.kernels.jit.values import Value
+from ggjit.loops.ends import Epilogue
 
 
 def multiply(
@@ -26,7 +27,7 @@ def multiply(
     multiply_unit: Routine,
     records: View,
     weights: Sequence[View],
-    epilogue: Expression,
+    epilogue: Epilogue,
     leaves: Sequence[View],
 ) -> None:
     """`out = epilogue(records · weights[0], *leaves)`, or the same with a second product after the first."""
@@ -54,9 +55,9 @@ def multiply(
         for row in k.range(rows):
             target, *sources = (x.broadcast_to(out.shape).at(*index).row(top + row) for x in (out, *leaves))
             for lanes in k.vector_range(columns, job.epilogue_lanes):
-                values = [rounded_to(k, sums[which, row, lanes], job.dtype) for which in range(len(weights))]
+                values = [sums[which, row, lanes] for which in range(len(weights))]
                 values += [source[lanes + left] for source in sources]
-                target[lanes + left] = epilogue.evaluate(k, values, lanes.count)
+                target[lanes + left] = finished(k, epilogue, values, lanes)
 
 
 def _batch_member(operand: View, batch: Shape, index: Sequence[Value], own_axes: int) -> View:

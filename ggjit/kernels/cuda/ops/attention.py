@@ -39,7 +39,7 @@ from ggjit.kernels.gpu.values import Index, Value, Variable
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.registry import Match, Support, no
 from ggjit.kernels.selection import Selection
-from ggjit.kernels.series import LOWEST
+from ggjit.loops.series import LOWEST
 
 _LARGEST_DIM = 128  # for which a thread's share of the results fits in its registers
 _QUAD = 4  # the lanes that share a row

@@ -14,18 +14,19 @@ from ggjit.kernels.cuda.library import Gemm, Matrix
 from ggjit.kernels.cuda.narrowing import narrowed
 from ggjit.kernels.cuda.registration import cuda_kernel, needs
 from ggjit.kernels.cuda.staging import HALVES, copy_halves
-from ggjit.kernels.gpu import expressions
-from ggjit.kernels.gpu.epilogues import Epilogue, sources
+from ggjit.kernels.gpu.epilogues import finish
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch, reachable
 from ggjit.kernels.gpu.products.outliers import with_outliers
-from ggjit.kernels.gpu.products.product import Product, element_at, products_where
+from ggjit.kernels.gpu.products.product import Product, element_at, form_a_gate
 from ggjit.kernels.gpu.products.streamed import matvec, streamed
 from ggjit.kernels.gpu.values import Index, Value
 from ggjit.kernels.gpu.views import View
+from ggjit.kernels.parts import PRODUCTS
 from ggjit.kernels.registry import Match, Support, no
 from ggjit.kernels.selection import Selection
 from ggjit.kernels.temporary import temporary
+from ggjit.loops.ends import Epilogue
 
 _DEPTH = 32  # of a tile
 _BUFFERS = 2  # more would leave no shared memory for a second block on most GPUs
@@ -74,8 +75,12 @@ def matmul_mma(
             for (eighth, right), (half, left) in itertools.product(enumerate(rights), enumerate(lefts)):
                 accumulate(element, left, right, fragment(sums.cells, half, eighth))
     for row, column, values in sums.drain(corner, (x.rows, columns)):
-        epilogue.write(
-            out, leaves, element_at(batch, 0, row, column), _restored(values, remainders, matrices, row, column)
+        finish(
+            epilogue,
+            out,
+            leaves,
+            element_at(batch, 0, row, column),
+            _restored(values, remainders, matrices, row, column),
         )
 
 
@@ -92,7 +97,7 @@ def finish_product(
     k.return_if((index := group * k.threads + k.thread) >= k.size(product(sums[0].shape)))
     row, column = k.unravel(index, sums[0].shape)
     values = _restored([each[row, column] for each in sums], remainders, matrices, row, column)
-    epilogue.write(out, leaves, element_at(batch, 0, row, column), values)
+    finish(epilogue, out, leaves, element_at(batch, 0, row, column), values)
 
 
 def _has_float_matrix(node: Tensor) -> Support | bool:
@@ -110,7 +115,7 @@ def _takes_narrow_weights(job: Product) -> Support | bool:
 
 
 def _suits_tensor_cores(match: Match) -> Support | bool:
-    if not (verdict := _has_float_matrix(sources(match)[0])):
+    if not (verdict := _has_float_matrix(match.sources[0])):
         return verdict
     job = Product(match)
     if not upper(job.depth) or not all(same(matrix.layout.strides[-1], 1) for matrix in job.weights):
@@ -119,10 +124,11 @@ def _suits_tensor_cores(match: Match) -> Support | bool:
 
 
 @cuda_kernel(
-    products_where(lambda node: _has_float_matrix(node) and node.inputs[1].dtype.block_bytes == 2),
+    *PRODUCTS,
     name="product_mma",
     supports=_suits_tensor_cores,
-    attrs=expressions.ATTRS,
+    epilogue=True,
+    pairs=form_a_gate,
 )
 def product_mma(match: Match, selection: Selection) -> list[Launch]:
     job = Product(match)
@@ -135,7 +141,7 @@ def _is_large(node: Tensor) -> Support | bool:
 
 
 def _suits_cublas(match: Match) -> Support | bool:
-    if not (verdict := _is_large(sources(match)[0])):
+    if not (verdict := _is_large(match.sources[0])):
         return verdict
     job = Product(match)
     dtype = job.weights[0].dtype
@@ -151,11 +157,12 @@ def _suits_cublas(match: Match) -> Support | bool:
 
 
 @cuda_kernel(
-    products_where(_is_large),
+    *PRODUCTS,
     name="cublas",
     priority=120,
     supports=_suits_cublas,
-    attrs=expressions.ATTRS,
+    epilogue=True,
+    pairs=form_a_gate,
 )
 def cublas(match: Match, selection: Selection) -> list[Launch]:
     job = Product(match)

@@ -6,10 +6,10 @@ from ggjit.graph.dims import product
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.kernels.cuda.instructions import WARP
 from ggjit.kernels.cuda.registration import cuda_kernel
-from ggjit.kernels.fusion import overwritable
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.views import View
+from ggjit.kernels.in_place import overwritable
 from ggjit.kernels.registry import Match, Support, no
 from ggjit.kernels.selection import Selection
 

@@ -20,23 +20,24 @@ from ggjit.kernels.cuda.instructions import (
 )
 from ggjit.kernels.cuda.registration import cuda_kernel, needs
 from ggjit.kernels.cuda.staging import Strip, strip_bytes
-from ggjit.kernels.gpu import expressions
 from ggjit.kernels.gpu.blocks import PART, decodable, read_piece
-from ggjit.kernels.gpu.epilogues import Epilogue, sources
+from ggjit.kernels.gpu.epilogues import finish
 from ggjit.kernels.gpu.ir import F32, I32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch, reachable
 from ggjit.kernels.gpu.products.outliers import with_outliers
-from ggjit.kernels.gpu.products.product import Product, element_at, products_where
+from ggjit.kernels.gpu.products.product import Product, element_at, form_a_gate
 from ggjit.kernels.gpu.products.rounding import FACTORS, WORDS, Rounded, rounding
 from ggjit.kernels.gpu.products.streamed import Team, own_totals
 from ggjit.kernels.gpu.target import Target
 from ggjit.kernels.gpu.tiles import clamped
 from ggjit.kernels.gpu.values import Index, Value
 from ggjit.kernels.gpu.views import View
+from ggjit.kernels.parts import PRODUCTS
 from ggjit.kernels.quant.formats import format_of
 from ggjit.kernels.registry import Match, Support, no
 from ggjit.kernels.selection import Selection
+from ggjit.loops.ends import Epilogue
 
 _MATVEC_WARPS = 4
 _STRIP = WARP * PART  # a part to a lane
@@ -81,7 +82,7 @@ def matvec_dp4a(
     mine = own_totals(k, sums, Team(WARP, share))
     with k.when((lane < share) & (first + lane < k.size(columns))):
         mine = with_outliers(mine, rounded[2], row, weights, first + lane)
-        epilogue.write(out, leaves, element_at(batch, 0, row, first + lane), mine)
+        finish(epilogue, out, leaves, element_at(batch, 0, row, first + lane), mine)
 
 
 class _Activations:
@@ -189,7 +190,7 @@ def matmul_mma_int8(
         k.barrier()
     for row, column, values in sums.drain(corner, (rows, matrices[0].shape[0])):
         values = with_outliers(values, rounded[2], row, matrices, column)
-        epilogue.write(out, leaves, element_at(batch, 0, row, column), values)
+        finish(epilogue, out, leaves, element_at(batch, 0, row, column), values)
 
 
 def _has_codes(node: Tensor) -> Support | bool:
@@ -206,11 +207,12 @@ def _may_round(target: Target) -> Support | bool:
 
 
 @cuda_kernel(
-    products_where(_has_codes),
+    *PRODUCTS,
     name="product_mma_int8",
     requires=_may_round,
-    supports=lambda match: _has_codes(sources(match)[0]),
-    attrs=expressions.ATTRS,
+    supports=lambda match: _has_codes(match.sources[0]),
+    epilogue=True,
+    pairs=form_a_gate,
 )
 def product_mma_int8(match: Match, selection: Selection) -> list[Launch]:
     job = Product(match)

@@ -19,7 +19,7 @@ from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.values import Index, Value, Variable
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.registry import Match
-from ggjit.kernels.series import LOWEST
+from ggjit.loops.series import LOWEST
 
 ATTRS = ("causal", "window", "positioned", "masked")
 

@@ -35,8 +35,8 @@ from ggjit.kernels.gpu.tuning import power_of_two
 from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.registry import Match
-from ggjit.kernels.series import LOWEST
 from ggjit.kernels.temporary import temporary
+from ggjit.loops.series import LOWEST
 
 LARGEST_DIM = 1024
 

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from ggjit.graph.dims import Shape, product, upper
-from ggjit.graph.windows import Slide, output_sizes, slides_of
-from ggjit.kernels.gpu import expressions
-from ggjit.kernels.gpu.epilogues import Epilogue, WithEpilogue, sources
+from ggjit.graph.windows import CONVOLUTIONS, Slide, slides_of
+from ggjit.kernels.gpu.epilogues import epilogue_for, finish
 from ggjit.kernels.gpu.ir import F32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
@@ -21,8 +20,8 @@ from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.registry import Match, Support, no
 from ggjit.kernels.selection import Selection
+from ggjit.loops.ends import Epilogue
 
-_CONVOLUTIONS = WithEpilogue(("conv1d", "conv2d"))
 _FEWEST_TILED = 8  # filters in a group; with fewer, as in a depthwise convolution, a tile would be nearly empty
 
 
@@ -34,18 +33,6 @@ def _tap(image: View, window: Sequence[Slide], place: Sequence[Value], term: Val
     within = ((index >= 0) & (index < k.size(size)) for index, size in zip(indices, image.shape[1:], strict=True))
     inside: Value = reduce(operator.and_, within)
     return inside.select(image[channel, *(inside.select(index, 0) for index in indices)], 0)
-
-
-def gather_columns(k: KernelBuilder, out: View, x: View, window: Sequence[Slide]) -> None:
-    image, term, column = own_element(k, out.shape)
-    place = k.unravel(column, output_sizes(x.shape[2:], window))
-    out[image, term, column] = _tap(x.at(image), window, place, term)
-
-
-@gpu_kernel("im2col", name="im2col")
-def im2col(match: Match, selection: Selection) -> list[Launch]:
-    node = match.root
-    return [Launch(gather_columns, node, *node.inputs, slides_of(node), **sweep(match.target, product(node.shape)))]
 
 
 def _of_group(image: View, group: Value, weight: View) -> View:
@@ -74,7 +61,7 @@ def convolve_directly(
     for term in summing(k, [total], 0, product(weight.shape[1:]), 1, terms=1):
         factor = weight.at(filter).flat(term, len(window) + 1)[()]
         total.value = factor.fma(_tap(source, window, place, term), total.value)
-    epilogue.write(out, leaves, _at(image, filter, *place), [total.value])
+    finish(epilogue, out, leaves, _at(image, filter, *place), [total.value])
 
 
 def convolve_tiled(
@@ -117,22 +104,22 @@ def convolve_tiled(
         sums.add_products(left, [right])
     for row, column, values in sums.drain(corner, (count, product(places))):
         image, *place = k.unravel(column, places)
-        epilogue.write(out, leaves, _at(image, group * count + row, *place), values)
+        finish(epilogue, out, leaves, _at(image, group * count + row, *place), values)
 
 
 def _launch(match: Match, generator: Callable[..., None], *options: object, grid: Shape, threads: int) -> list[Launch]:
-    (node,), (epilogue, leaves, overwrites) = sources(match), Epilogue.of(match)
+    (node,), (epilogue, leaves, overwrites) = match.sources, epilogue_for(match)
     arguments = *node.inputs, epilogue, leaves, slides_of(node), node.attrs["groups"], *options
     return [Launch(generator, match.root, *arguments, grid=grid, threads=threads, overwrites=overwrites)]
 
 
-@gpu_kernel(_CONVOLUTIONS, name="direct_convolution", priority=10, attrs=expressions.ATTRS)
+@gpu_kernel(*CONVOLUTIONS, name="direct_convolution", priority=10, epilogue=True)
 def direct_convolution(match: Match, selection: Selection) -> list[Launch]:
     return _launch(match, convolve_directly, **sweep(match.target, product(match.root.shape)))
 
 
 def _filters_per_group(match: Match) -> int:
-    (node,) = sources(match)
+    (node,) = match.sources
     return int(upper(node.shape[1]) // node.attrs["groups"])
 
 
@@ -140,9 +127,9 @@ def _fills_tiles(match: Match) -> Support | bool:
     return _filters_per_group(match) >= _FEWEST_TILED or no(f"a group has fewer than {_FEWEST_TILED} filters")
 
 
-@gpu_kernel(_CONVOLUTIONS, name="tiled_convolution", priority=20, supports=_fills_tiles, attrs=expressions.ATTRS)
+@gpu_kernel(*CONVOLUTIONS, name="tiled_convolution", priority=20, supports=_fills_tiles, epilogue=True)
 def tiled_convolution(match: Match, selection: Selection) -> list[Launch]:
-    (node,), target, count = sources(match), match.target, _filters_per_group(match)
+    (node,), target, count = match.sources, match.target, _filters_per_group(match)
     places = product((node.shape[0], *node.shape[2:]))
     tiling = target.tuning.tiling.within(count, places)
     depth = deepest(target.shared_bytes, product(node.inputs[1].shape[1:]), [(F32, tiling.height), (F32, tiling.width)])

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from ggjit.graph.dims import product
-from ggjit.kernels.fusion import overwritable
+from ggjit.kernels.butterflies import butterflies
 from ggjit.kernels.gpu.ir import F32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.registration import gpu_kernel
 from ggjit.kernels.gpu.sweeps import run_at
 from ggjit.kernels.gpu.views import View
+from ggjit.kernels.in_place import overwritable
 from ggjit.kernels.registry import Match, Support, no
 from ggjit.kernels.selection import Selection
-from ggjit.kernels.series import butterflies
 
 _RADIX = 8
 """A thread transforms so many values in registers, between two barriers."""

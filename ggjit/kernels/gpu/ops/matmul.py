@@ -6,15 +6,14 @@ from collections.abc import Callable
 
 from ggjit.graph.dtypes import FLOAT16
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.gpu import expressions
-from ggjit.kernels.gpu.epilogues import sources
 from ggjit.kernels.gpu.launch import Launch, reachable
-from ggjit.kernels.gpu.products.product import Product, is_multipliable, products_where
+from ggjit.kernels.gpu.products.product import Product, form_a_gate, is_multipliable
 from ggjit.kernels.gpu.products.rounding import rounding
 from ggjit.kernels.gpu.products.streamed import matvec, matvec_int8, streamed
 from ggjit.kernels.gpu.products.tiled import tiled, tiled_int8
 from ggjit.kernels.gpu.registration import gpu_kernel, has_f16, has_int8_dot
 from ggjit.kernels.gpu.target import Target
+from ggjit.kernels.parts import PRODUCTS
 from ggjit.kernels.registry import Generator, Match, Support, no
 from ggjit.kernels.selection import Selection
 
@@ -26,12 +25,13 @@ def _product_kernel(
     requires: Callable[[Target], Support | bool] = lambda target: True,
 ) -> Callable[[Generator], Generator]:
     return gpu_kernel(
-        products_where(accepts),
+        *PRODUCTS,
         name=name,
         priority=priority,
         requires=requires,
-        supports=lambda match: accepts(sources(match)[0]),
-        attrs=expressions.ATTRS,
+        supports=lambda match: accepts(match.sources[0]),
+        epilogue=True,
+        pairs=form_a_gate,
     )
 
 

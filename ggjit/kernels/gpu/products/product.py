@@ -10,14 +10,12 @@ from ggjit.graph.dtypes import INT64
 from ggjit.graph.ops.views import broadcast_to
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.gpu.blocks import decodable
-from ggjit.kernels.gpu.epilogues import Epilogue, WithEpilogue, sources
+from ggjit.kernels.gpu.epilogues import epilogue_for
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.target import Target
 from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.registry import Match, Support, no
-
-PRODUCTS = ("matmul", "linear")
 
 _FEW_COLUMNS = 4  # a tile would be nearly empty
 
@@ -26,14 +24,10 @@ def _weights(node: Tensor) -> Tensor:
     return node.inputs[1] if node.op == "linear" else node.inputs[1].mT
 
 
-def _are_twins(first: Tensor, second: Tensor) -> bool:
-    """A gate's two products."""
+def form_a_gate(first: Tensor, second: Tensor) -> bool:
+    """Whether one kernel can compute two products, as they read the same activations."""
     (x, w), (other_x, other_w) = first.inputs, second.inputs
     return x is other_x and w.dtype is other_w.dtype and w.ndim == other_w.ndim == 2
-
-
-def products_where(accepts: Callable[[Tensor], object]) -> WithEpilogue:
-    return WithEpilogue(PRODUCTS, accepts, _are_twins)
 
 
 def is_multipliable(node: Tensor) -> Support | bool:
@@ -44,7 +38,7 @@ class Product:
     """`x` is (*batch, ..., depth) and each of `weights` is (*batch, columns, depth). A gate has two."""
 
     def __init__(self, match: Match) -> None:
-        nodes = sources(match)
+        nodes = match.sources
         self.node, self.out = nodes[0], match.root
         self.target: Target = match.target
         self.x, self.weights = self.node.inputs[0], [_weights(node) for node in nodes]
@@ -53,7 +47,7 @@ class Product:
             self.x, *self.weights = (broadcast_to(x, (*self.batch, *x.shape[-2:])) for x in (self.x, *self.weights))
         self.rows = product(self.node.shape[len(self.batch) : -1])
         self.columns, self.depth = self.weights[0].shape[-2:]
-        self.epilogue, self.leaves, self._overwrites = Epilogue.of(match)
+        self.epilogue, self.leaves, self._overwrites = epilogue_for(match)
 
     @property
     def is_transposed(self) -> bool:

@@ -1,4 +1,4 @@
-"""Rounds activations to 8 bits for integer dot products, and applies the norm before them on the way.
+"""Rounds activations to 8 bits for integer dot products, and applies a prologue, such as a norm, on the way.
 
 Each part of 32 activations has eight words of signed bytes in `codes`, and four floats in `factors`:
 
@@ -21,15 +21,22 @@ from ggjit.kernels.gpu.blocks import PART, Piece
 from ggjit.kernels.gpu.ir import F32, I32, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.launch import Launch
+from ggjit.kernels.gpu.loops.generator import row_of
 from ggjit.kernels.gpu.products.outliers import LEAST_PEAK, Row, limit_for_8_bits, magnitude, outlier_lists, set_aside
-from ggjit.kernels.gpu.products.product import PRODUCTS, Product
+from ggjit.kernels.gpu.products.product import Product
+from ggjit.kernels.gpu.registration import limits_of
 from ggjit.kernels.gpu.tuning import power_of_two
 from ggjit.kernels.gpu.values import Index, Value
 from ggjit.kernels.gpu.views import View
+from ggjit.kernels.parts import PRODUCTS
 from ggjit.kernels.selection import Selection
 from ggjit.kernels.temporary import temporary
+from ggjit.loops.assemble import Group
+from ggjit.loops.ends import Prologue
 
 WORDS, FACTORS = PART // 4, 4
+
+_MOST_PROLOGUE_FLOPS = 10
 
 
 class Rounded(NamedTuple):
@@ -67,27 +74,15 @@ def _rounded(values: Sequence[Value]) -> Rounded:
     return Rounded(codes, [scale, *(total.to(F32) * scale for total in (low + high, low, high))])
 
 
-def round_rows(k: KernelBuilder, out: Sequence[View], x: View, eps: float | None, gains: Sequence[View]) -> None:
-    """A workgroup to a row, and a thread to a part. With an `eps`, it is the row's RMS norm that is rounded."""
-    (row,), size = k.group, k.index(k.size(x.shape[-1]))
-    source, scale = x.row(row), None
-    if eps is not None:
-        squares = k.variable(F32)
-        for index in k.range(k.thread * 4, size, k.threads * 4):
-            squares.value += reduce(operator.add, (value * value for value in source.load(index, 4)))
-        scale = (k.reduce(squares.value) / size.to(F32) + eps).apply("rsqrt")
-
-    def load(start: Value, count: int) -> list[Value]:
-        values = source.load(start, count)
-        if scale is not None:
-            values = [value * scale for value in values]
-        for gain in gains:
-            values = list(map(operator.mul, values, gain.broadcast_to(source.shape).load(start, count)))
-        return values
-
-    whole = Row(k, x.shape[-1], load)
+def round_rows(
+    k: KernelBuilder, out: Sequence[View], size: Size, prologue: Prologue | None, operands: Sequence[View]
+) -> None:
+    """A workgroup to a row, and a thread to a part. The prologue makes the rows, or else they are the one operand."""
+    (row,) = k.group
+    load = row_of(k, prologue, operands) if prologue else operands[0].row(row).load
+    whole = Row(k, size, load)
     rest = set_aside(whole, limit_for_8_bits(whole), out[2].at(row))
-    for part in k.spread(k.size(x.shape[-1] // PART)):
+    for part in k.spread(k.size(size // PART)):
         codes, factors = _rounded(rest.load(part * PART, PART))
         out[0].at(row, part).store(0, [word.to(I32) for word in codes])
         out[1].at(row, part).store(0, factors)
@@ -96,7 +91,7 @@ def round_rows(k: KernelBuilder, out: Sequence[View], x: View, eps: float | None
 def rounding(job: Product, selection: Selection, when: Size = 1) -> Launch:
     """The launch that writes a product's codes and factors, each (rows, parts, ...), and its lists of outliers.
 
-    Products of one input share it. If it takes over the norm that makes the input, it runs at every size, and the
+    Products of one input share it. If it takes over the loop that makes the input, it runs at every size, and the
     input never reaches memory.
     """
     x, kernel = job.x, selection.winner(job.node)
@@ -107,21 +102,25 @@ def rounding(job: Product, selection: Selection, when: Size = 1) -> Launch:
             user.op in PRODUCTS and user.inputs[0] is x and bool(other and kernel and other.generate is kernel.generate)
         )
 
-    def launch(source: Tensor, eps: float | None, gains: Sequence[Tensor], when: Size) -> Launch:
+    def launch(when: Size, prologue: Prologue | None = None, group: Group | None = None) -> Launch:
         parts = job.depth // PART
         codes, factors = temporary((job.rows, parts, WORDS), INT32), temporary((job.rows, parts, FACTORS), FLOAT32)
         out = codes, factors, outlier_lists(job.rows, job.depth)
         threads = min(max(power_of_two(upper(parts)), 32), job.target.tuning.threads)
-        covers = [] if eps is None else [x]
-        return Launch(round_rows, out, source, eps, gains, grid=[job.rows], threads=threads, when=when, covers=covers)
+        operands, covers = (group.tensors[1:], group.nodes) if group else ([x], ())
+        return Launch(
+            round_rows, out, job.depth, prologue, operands, grid=[job.rows], threads=threads, when=when, covers=covers
+        )
 
-    def with_norm() -> Launch | None:
-        sharers = set(filter(shares_it, selection.uses.users[x]))
-        if x.op != "rms_norm" or x.dtype is not FLOAT32 or not selection.uses.is_private_to(x, sharers):
-            return None
-        selection.take([x])
-        return launch(x.inputs[0], x.attrs["eps"], x.inputs[1:], 1)
+    def suits(prologue: Prologue, group: Group) -> bool:
+        """A row's values are computed once for each look at them, and there are three more tensors to write."""
+        limits = limits_of(job.target)
+        return prologue.flops <= _MOST_PROLOGUE_FLOPS and sum(map(limits.weight, group.tensors)) < limits.tensors
+
+    def with_prologue() -> Launch | None:
+        taken = selection.prologue(x, shares_it, suits)
+        return launch(1, *taken) if taken else None
 
     when = 1 if lower(when) > 0 else when
-    fused = selection.share((round_rows, id(x)), with_norm)
-    return fused or selection.share((round_rows, id(x), str(when)), lambda: launch(x, None, (), when))
+    fused = selection.share((round_rows, id(x)), with_prologue)
+    return fused or selection.share((round_rows, id(x), str(when)), lambda: launch(when))

@@ -9,7 +9,7 @@ from ggjit.graph.dims import upper
 from ggjit.graph.dtypes import DType
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.gpu.blocks import PART, Piece, read_piece
-from ggjit.kernels.gpu.epilogues import Epilogue
+from ggjit.kernels.gpu.epilogues import finish
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.products.outliers import with_outliers
@@ -19,6 +19,7 @@ from ggjit.kernels.gpu.tiles import add_product, clamped, load_padded, summing
 from ggjit.kernels.gpu.tuning import power_of_two
 from ggjit.kernels.gpu.values import Value, Variable
 from ggjit.kernels.gpu.views import View, register_type
+from ggjit.loops.ends import Epilogue
 
 _TRANSPOSED_TEAM = 8  # neighbours in memory then go to different teams, so a subgroup should hold several
 
@@ -65,7 +66,7 @@ def _stream(
     with k.when((lane < team.columns) & (first + lane < k.size(columns))):
         if outliers is not None:
             mine = with_outliers(mine, outliers, row, weights, first + lane)
-        epilogue.write(out, leaves, element_at(batch, len(outer), row, first + lane), mine)
+        finish(epilogue, out, leaves, element_at(batch, len(outer), row, first + lane), mine)
 
 
 def _dot(a: Sequence[Value], b: Sequence[Value]) -> Value:

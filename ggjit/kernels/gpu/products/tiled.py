@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from ggjit.graph.dims import exact_quotient
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.gpu.blocks import PART, Piece, read_piece
-from ggjit.kernels.gpu.epilogues import Epilogue
+from ggjit.kernels.gpu.epilogues import finish
 from ggjit.kernels.gpu.ir import F32, U32, Type
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
@@ -19,6 +19,7 @@ from ggjit.kernels.gpu.tuning import Tiling
 from ggjit.kernels.gpu.values import Number, Value
 from ggjit.kernels.gpu.views import View, register_type
 from ggjit.kernels.quant.formats import format_of
+from ggjit.loops.ends import Epilogue
 
 _RECORD = WORDS + FACTORS  # three wide loads: an odd number, so neighbouring rows start in different banks
 
@@ -45,7 +46,7 @@ def matmul(
             right.fill_from(matrix, corner[1], start)
         sums.add_products(left, rights)
     for row, column, values in sums.drain(corner, (x.rows, columns)):
-        epilogue.write(out, leaves, element_at(batch, len(outer), row, column), values)
+        finish(epilogue, out, leaves, element_at(batch, len(outer), row, column), values)
 
 
 class _Records:
@@ -102,7 +103,7 @@ def matmul_int8(
         k.barrier()
     for row, column, values in sums.drain(corner, (rows, columns)):
         values = with_outliers(values, rounded[2], row, weights, column)
-        epilogue.write(out, leaves, element_at(batch, 0, row, column), values)
+        finish(epilogue, out, leaves, element_at(batch, 0, row, column), values)
 
 
 def _tiling(job: Product) -> Tiling:

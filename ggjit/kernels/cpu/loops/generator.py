@@ -1,0 +1,123 @@
+"""Emits a loop as a kernel; or as the prologue, the epilogue or a function within a tuned kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ggjit.graph.dims import Size, minimum, upper
+from ggjit.graph.dtypes import FLOAT32, FLOAT64
+from ggjit.kernels.cpu.kernel import SCRATCH_BYTES, KernelBuilder, ceil_div
+from ggjit.kernels.cpu.loops.order import Order, accesses, in_memory_order, order_of, width_of
+from ggjit.kernels.cpu.loops.scope import Ranges, VectorScope
+from ggjit.kernels.cpu.memory import Lanes, View
+from ggjit.kernels.jit.values import F64, Value
+from ggjit.kernels.parts import Part
+from ggjit.loops.ends import Epilogue, Prologue
+from ggjit.loops.expressions import Axis, Expression, apply
+from ggjit.loops.ir import Buffer, Given, Load, Store, most_turns, ravel, volume
+from ggjit.loops.legalize import legalize
+from ggjit.loops.passes import WORTH_KEEPING, Pass, cost, passes
+from ggjit.loops.verify import verify
+
+_ROOM = SCRATCH_BYTES // 2
+
+
+class _Scratch:
+    """A thread's own memory for the values that one pass over a row keeps for a later one."""
+
+    def __init__(self, k: KernelBuilder, across: Axis | None = None, strip: int = 1) -> None:
+        self._k, self._across, self._strip, self._free = k, across, strip, _ROOM
+        self.views: dict[int, View] = {}
+
+    def place(self, value: Expression, axes: Sequence[Axis]) -> Load | None:
+        count, across = most_turns(axes) * self._strip, [] if self._across is None else [self._across]
+        if not (axes or across) or (axes and (size := value.dtype.nbytes(count)) > self._free):
+            return None
+        self._free -= size if axes else 0
+        buffer = Buffer(-1 - len(self.views), value.dtype, (1,), (1,))
+        self.views[buffer.number] = self._k.scratch(value.dtype, count)
+        return buffer(ravel([*axes, *across], [*(upper(axis.size) for axis in axes), *[self._strip] * len(across)]))
+
+
+def _work(row: Sequence[Pass], strip: Size) -> dict[str, Size]:
+    """Of one unit."""
+    done = [node for each in row for node in each.reductions]
+    flops = sum(volume(each.axes) * cost(each.roots, done) for each in row)
+    moved = max((volume(each.axes) * (len(accesses(each.roots)) + len(each.stores)) for each in row), key=upper)
+    return {"flops": flops * strip, "bytes": 4 * moved * strip}
+
+
+def _across(scope: VectorScope, each: Pass, order: Order, strip: Ranges) -> None:
+    """Emits a pass whose vectors lie across rows. It goes along the strip for a few turns of its own axes at a time."""
+    k, across = scope.k, order.across
+    assert across is not None
+    widths = {across: width_of(each, across, k.lanes)}
+    for inner in scope.sweep([across], [], strip, widths) if each.reductions else ():
+        for node, place in each.reductions.items():
+            assert place is not None
+            inner.store(place, inner[node.neutral])
+    if not each.axes:
+        for inner in scope.sweep([across], each.roots, strip, widths):
+            inner.run(each)
+        return
+    scope.hoist(each.roots, [across, *each.axes])
+    ranges, first = scope.range_of(each), in_memory_order(each.axes, accesses(each.roots))[0]
+    _, count = ranges.get(first) or (0, k.size(first.size))
+    for top in k.range(0, count, order.block):
+        block = {**ranges, first: (top, k.index(count - top).at_most(order.block))}
+        for inner in scope.sweep([across], [], strip, widths):
+            inner.run(each, block)
+
+
+def loop(k: KernelBuilder, outs: Sequence[View], part: Part, operands: Sequence[View]) -> None:
+    order, legal = order_of(part.loop), verify(legalize(part.loop, VectorScope.math), legal=True)
+    across, step = order.across, order.strip
+    scratch = _Scratch(k, across, step)
+    row = passes(legal, order.rows, scratch.place)
+    sizes, pieces = [axis.size for axis in order.outer], 1 if across is None else ceil_div(across.size, step)
+    work = _work(row, 1 if across is None else minimum(across.size, step))
+    for index in k.parallel(*((pieces, *sizes) if order.is_turned else (*sizes, pieces)), **work):
+        piece = index.pop(0 if order.is_turned else -1)
+        start, count = (0, 1) if across is None else k.span(piece, step, across.size)
+        own = {number: view.advanced(0 - start) for number, view in scratch.views.items()}
+        scope = VectorScope(k, dict(enumerate((*outs, *operands))) | own)
+        scope.values.update(zip(order.outer, index, strict=True))
+        for position in (position for store in legal.stores for position in store.scattered):
+            for inner in scope.sweep(sorted(position.free, key=repr), [position], {}, {}):
+                inner[position]  # is checked before anything is written
+        for each in row:
+            if across is None:
+                scope.run(each)
+            else:
+                _across(scope, each, order, {across: (start, count)})
+
+
+def row_of(k: KernelBuilder, prologue: Prologue, operands: Sequence[View], row: Value) -> Callable[[Lanes], Value]:
+    """Emits what a prologue does once for a row, and returns a function that gives the row's values."""
+    scratch, column = _Scratch(k), prologue.column
+    *reductions, last = passes(legalize(prologue.loop, VectorScope.math), frozenset(prologue.rows), scratch.place)
+    value = last.stores[0].value
+    if prologue.flops > WORTH_KEEPING and (place := scratch.place(value, [column])) is not None:
+        reductions.append(last._replace(stores=(Store(place, value, last.axes),)))
+        value = place  # as the kernel may read it more than once
+    scope = VectorScope(k, dict(enumerate(operands, 1)) | scratch.views)
+    scope.values.update(zip(prologue.rows, k.unravel(row, [axis.size for axis in prologue.rows]), strict=True))
+    for each in reductions:
+        scope.run(each)
+    scope.hoist([value], [column])
+    return lambda lanes: scope.along(column, lanes)[value].splat(lanes.count)
+
+
+def finished(k: KernelBuilder, epilogue: Epilogue, given: Sequence[Value], lanes: Lanes) -> Value:
+    """An epilogue's value, given the kernel's results and then the elements of its leaves."""
+    value: Value = VectorScope(k, {}, lanes).call(epilogue.value, given)
+    return value
+
+
+def function(op: str, x: Value) -> Value:
+    """One of the loop IR's functions, such as "quick_exp", of a float."""
+    assert isinstance(x.builder, KernelBuilder)
+    value: Value = VectorScope(x.builder, {}).call(
+        apply(op, Given.of(0, FLOAT64 if x.element == F64 else FLOAT32)), [x]
+    )
+    return value

@@ -1,0 +1,65 @@
+"""Registers the loop generator for every op that has a lowering. Its priority is low, so any other kernel wins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ggjit.graph.dims import split_constant
+from ggjit.graph.tensor import Tensor
+from ggjit.kernels.cpu.launch import Launch
+from ggjit.kernels.cpu.loops import generator
+from ggjit.kernels.cpu.loops.order import pieces_for
+from ggjit.kernels.parts import LOWERED, Division, Part, divided, suits_a_loop
+from ggjit.kernels.quant.formats import format_of
+from ggjit.kernels.registry import Match, Support, no, register_kernel
+from ggjit.kernels.selection import Selection
+from ggjit.loops.assemble import Group
+from ggjit.loops.expressions import terms
+from ggjit.loops.fuse import Limits
+from ggjit.loops.ir import Loop
+
+_MOST_PARTS = 8  # of a concatenation in one kernel. More get a launch each, and those of one shape share their code.
+
+
+def decodable(tensor: Tensor) -> Support | bool:
+    if tensor.dtype.is_quantized and format_of(tensor.dtype) is None:
+        return no(f"no weight format describes {tensor.dtype}")
+    return True
+
+
+def _supports(match: Match) -> Support | bool:
+    operands = match.root.inputs
+    return suits_a_loop(match) and (not operands or decodable(operands[0]))
+
+
+def _division(loop: Loop) -> tuple[Division, list[int]]:
+    """Also, for each part, the elements by which its result's address takes over the constant in its offset."""
+    division, shifts = divided(loop, pieces_for, _MOST_PARTS), []
+    for number, (part, buffers) in enumerate(division.parts):
+        store, *others = part.loop.stores
+        target = store.target
+        shifts.append(shift := split_constant(terms(target.operands[0])[1])[0])
+        first = store._replace(target=target.buffer(target.operands[0] - shift))
+        division.parts[number] = Part(Loop((first, *others)), part.dims), buffers
+    return division, shifts
+
+
+def launches_of(group: Group) -> list[Launch]:
+    division, shifts = group.derived(_division)
+    return [
+        Launch(generator.loop, writes, division.parts[number][0], reads, overwrites=donors, shift=shifts[number])
+        for number, writes, reads, donors in division.bound(group.tensors)
+    ]
+
+
+def filling(target: Tensor, nodes: Sequence[Tensor]) -> list[Launch]:
+    """The launches that put the value of the last of some nodes into a tensor, which may have any layout."""
+    return launches_of(Group(nodes, nodes[-1:], targets=[target]))
+
+
+@register_kernel(
+    *LOWERED, name="loops", backend="cpu", priority=-100, supports=_supports, attrs=None, limits=lambda _: Limits()
+)
+def loops(match: Match, selection: Selection) -> list[Launch]:
+    assert match.group
+    return launches_of(match.group)

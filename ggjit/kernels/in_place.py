@@ -1,0 +1,33 @@
+"""The rules for when a kernel's result may take the memory of one of its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ggjit.graph.dims import key, same
+from ggjit.graph.tensor import Tensor
+from ggjit.loops.ir import Loop
+from ggjit.loops.passes import reductions_in, rows_of
+
+
+def overwritable(out: Tensor, same_index: Sequence[Tensor], others: Sequence[Tensor] = ()) -> list[Tensor]:
+    """Of the tensors that a kernel reads at the index that it writes, those whose memory `out` could take."""
+
+    def matches(tensor: Tensor) -> bool:
+        layout = tensor.layout
+        in_step = key((*layout._runs(),)) == key((*out.layout._runs(),)) and same(layout.offset, 0)
+        lines_up = same(tensor.shape, out.shape) and in_step
+        return lines_up and tensor.dtype.block_bytes == out.dtype.block_bytes
+
+    barred = {tensor._home for tensor in (*others, *(t for t in same_index if not matches(t)))}
+    return [tensor._home for tensor in same_index if tensor._home not in barred]
+
+
+def read_in_step(loop: Loop) -> set[int]:
+    """The buffers of a simplified loop that it reads only where it writes, and never after it has written there."""
+    (store, *others), rows = loop.stores, rows_of(loop)
+    if others or any(node.free != rows for node in reductions_in(loop.roots)):
+        return set()
+    size, place = store.target.buffer.dtype.block_bytes, store.target.operands
+    elsewhere = {x.buffer.number for x in loop.loads if x.operands != place or x.buffer.dtype.block_bytes != size}
+    return {load.buffer.number for load in loop.loads} - elsewhere

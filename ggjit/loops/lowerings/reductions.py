@@ -1,0 +1,92 @@
+"""Reductions, running sums, and matrix products seen as sums."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ggjit.graph.dims import product, upper
+from ggjit.graph.dtypes import BOOL, FLOAT64, INT32, INT64, promote
+from ggjit.loops.expressions import Expression, constant
+from ggjit.loops.ir import Index, Reduce, Scan, fresh_axes, ravel
+from ggjit.loops.lowering import Element, Operand, lowering
+
+
+def widened(value: Expression) -> Expression:
+    """A term of a sum. In float64, a sum of any length keeps float32's precision."""
+    return value.to(FLOAT64 if value.dtype.kind == "float" else INT64)
+
+
+def _terms(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> tuple[Index, Expression]:
+    """The axes that a reduction runs over, and the operand's element along them."""
+    kept = [each for position, each in enumerate(out.index) if not (keepdims and position in axis)]
+    axes = fresh_axes(tuple(x.shape[position] for position in axis), kept)
+    for position, each in zip(axis, axes, strict=True):
+        kept.insert(position, each)
+    return axes, x(*kept)
+
+
+def _total(op: str, out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Expression:
+    axes, term = _terms(out, x, axis, keepdims)
+    return Reduce.of(op, axes, widened(term))
+
+
+def _extreme(op: str, out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Expression:
+    axes, term = _terms(out, x, axis, keepdims)
+    return Reduce.of(op, axes, term.to(BOOL).to(INT32) if out.dtype is BOOL else term)
+
+
+def _position(op: str, out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Expression:
+    """The first position that holds the extreme. If there is a NaN, that is the extreme."""
+    (axes, term), sizes = _terms(out, x, axis, keepdims), [x.shape[position] for position in axis]
+    term = term.to(promote(term.dtype, INT32))
+    is_extreme = term.equals(Reduce.of(op, axes, term))
+    if term.dtype.kind == "float":
+        is_extreme |= term.is_nan()
+    dtype = INT32 if upper(product(sizes)) < 2**31 else INT64  # wider lanes take thrice as long
+    last = 2 ** (8 * dtype.block_bytes - 1) - 1
+    return Reduce.of("minimum", axes, is_extreme.select(ravel(axes, sizes).to(dtype), last))
+
+
+lowering("sum")(partial(_total, "add"))
+lowering("prod")(partial(_total, "multiply"))
+lowering("max")(partial(_extreme, "maximum"))
+lowering("min")(partial(_extreme, "minimum"))
+lowering("argmax")(partial(_position, "maximum"))
+lowering("argmin")(partial(_position, "minimum"))
+
+
+@lowering("any")
+def any_(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Expression:
+    return _extreme("or", out, x, axis, keepdims)
+
+
+@lowering("all")
+def all_(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Expression:
+    axes, term = _terms(out, x, axis, keepdims)
+    return Reduce.of("or", axes, (~term.to(BOOL)).to(INT32)).equals(0)
+
+
+@lowering("mean")
+def mean(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Expression:
+    axes, term = _terms(out, x, axis, keepdims)
+    total = Reduce.of("add", axes, term.to(FLOAT64) if term.dtype is INT64 else widened(term))
+    return total.to(FLOAT64) / constant(product(x.shape[position] for position in axis), FLOAT64)
+
+
+@lowering("cumsum")
+def cumsum(out: Element, x: Operand) -> Expression:
+    return Scan.of(out.index[-1], widened(x(*out.index)))
+
+
+@lowering("matmul")
+def matmul(out: Element, x: Operand, w: Operand) -> Expression:
+    *batch, row, column = out.index
+    (inner,) = fresh_axes(x.shape[-1:], out.index)
+    return Reduce.of("add", [inner], widened(x(*batch, row, inner) * w(*batch, inner, column)))
+
+
+@lowering("linear")
+def linear(out: Element, x: Operand, w: Operand) -> Expression:
+    *rows, column = out.index
+    (inner,) = fresh_axes(x.shape[-1:], out.index)
+    return Reduce.of("add", [inner], widened(x(*rows, inner) * w(column, inner)))
