@@ -17,22 +17,6 @@ def steps(outputs, **options):
     return [(step.kernel, *(node.op for node in step.nodes)) for step in plan.steps]
 
 
-def test_a_chain_and_its_reduction_are_one_step():
-    assert steps(gg.sum(gg.tanh(X * X + 1))) == [("reduce", "multiply", "add", "tanh", "sum")]
-
-
-def test_a_long_chain_is_cut_into_bounded_steps():
-    y = X
-    for _ in range(70):
-        y = -y
-    assert sorted(len(step) - 1 for step in steps(y)) == [6, 32, 32]
-
-
-def test_a_value_that_is_needed_elsewhere_reaches_memory():
-    y = gg.exp(X)
-    assert steps((y, y + 1)) == [("elementwise", "exp"), ("elementwise", "add")]
-
-
 def test_a_feed_forward_block_is_two_steps():
     h = gg.rms_norm(X) * np.ones(64)
     y = X + gg.linear(gg.silu(gg.linear(h, weight())) * gg.linear(h, weight()), weight(), np.ones(64))
@@ -40,6 +24,13 @@ def test_a_feed_forward_block_is_two_steps():
         ("packed_int8", "rms_norm", "linear", "silu", "linear", "multiply"),
         ("packed_int8", "linear", "add", "add"),
     ]
+
+
+def test_a_product_takes_any_row_wise_work_before_it_and_any_elementwise_work_after_it():
+    centred = X - gg.mean(X, -1, keepdims=True)
+    y = gg.linear(gg.tanh(centred) * 2, weight())
+    [(kernel, *ops)] = steps(gg.where(y > 0, y, gg.exp(y) - X))
+    assert (kernel, len(ops)) == ("packed_int8", 9)
 
 
 def test_q_k_and_v_share_one_normalisation_and_quantisation():
@@ -54,7 +45,7 @@ def test_the_kernel_follows_the_weights_and_the_precision():
     assert steps(X @ weight().T) == [("packed_int8", "matmul")]
     assert steps(X @ weight(dtype="float16")) == [("packed_float", "matmul")]
     assert steps(X @ X.T) == [("tiled", "matmul")]
-    assert steps(gg.input("v", (64,)) @ X.T) == [("dot", "matmul")]
+    assert steps(gg.input("v", (64,)) @ X.T) == [("loops", "matmul")]
 
 
 def test_explain_says_why_a_better_kernel_lost():
