@@ -15,6 +15,8 @@ from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import CONVOLUTIONS
 
 _ARITHMETIC = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
+_SAFE_PEAKS = 2.0**-80, 2.0**40  # of a filter; beyond them, its weights or their products could leave float32's range
+_MOST_CANCELLATION = 256
 
 
 def without_pad(node: Tensor) -> Tensor:
@@ -34,6 +36,26 @@ class _Layer(NamedTuple):
     weights: Array
     bias: Array
     """Shaped to broadcast against the result."""
+
+
+def _sizes(weights: Array) -> tuple[Array, Array]:
+    """Returns the largest magnitude in each filter, and the sum of its magnitudes."""
+    magnitudes, axes = np.abs(weights), tuple(range(1, weights.ndim))
+    return magnitudes.max(axes, initial=0), magnitudes.sum(axes)
+
+
+def _leaves_range(old: Array, new: Array, factors: Array) -> bool:
+    """Whether scaling takes the weights of some filter near the ends of float32's range."""
+    (before, _), (after, _), (low, high) = _sizes(old), _sizes(new), _SAFE_PEAKS
+    shrinks = (after < low) & (before >= low) & (factors.reshape(-1) != 0)
+    return bool((shrinks | (after > np.maximum(before, high))).any())
+
+
+def _cancels(weights: Array, old: Array, new: Array) -> bool:
+    """Whether a bias is taken back that had rounded the results, as in `(y + 1e8) - 1e8`."""
+    if not old.any():
+        return False
+    return bool((np.abs(old).reshape(-1) > _MOST_CANCELLATION * (np.abs(new).reshape(-1) + _sizes(weights)[1])).any())
 
 
 class BatchNorms:
@@ -66,6 +88,8 @@ class BatchNorms:
             bias = apply(bias, values.reshape(-1, *bias.shape[1:]))
             weights = apply(weights, values.reshape(-1, *bias.shape[1:], 1)) if scales else weights
             if not all(np.isfinite(each).all() for each in (values, bias.astype(np.float32), *[weights] * scales)):
+                return node
+            if _leaves_range(layer.weights, weights, values) if scales else _cancels(weights, layer.bias, bias):
                 return node
         if scales:
             folded = constant(weights, FLOAT32)._standing_for(convolution.inputs[1])

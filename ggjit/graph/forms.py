@@ -16,7 +16,7 @@ Found: TypeAlias = dict[str, Any]
 """What fills each hole."""
 
 _COMMUTATIVE = ("add", "multiply")
-_TOLERANCE = 3e-7  # a constant may be a rounding or two from the number that it stands for
+_TOLERANCES = {"float32": 3e-7, "float64": 5e-16}  # a rounding or two
 
 
 def number_in(tensor: Tensor) -> float | None:
@@ -78,10 +78,13 @@ def number(name: str) -> Form:
 
 
 def _literal(value: float) -> Form:
+    """A constant of this value. One that no float holds exactly, such as √2, may have been rounded twice."""
+
     def match(tensor: Tensor, found: Found) -> Iterator[Found]:
-        given = number_in(tensor)
-        if given is not None and math.isclose(given, float(np.asarray(value, tensor.dtype.dtype)), rel_tol=_TOLERANCE):
-            yield found
+        if (given := number_in(tensor)) is not None:
+            tolerance = 0 if float(np.float32(value)) == value else _TOLERANCES.get(tensor.dtype.name, 0)
+            if math.isclose(given, float(np.asarray(value, tensor.dtype.dtype)), rel_tol=tolerance):
+                yield found
 
     return Form(match)
 

@@ -1,4 +1,8 @@
-"""Finds norms, activations and attention that an exporter has spelled out, and puts the fused op in their place."""
+"""Finds norms, activations and attention that an exporter has spelled out, and puts the fused op in their place.
+
+For any constants and any values, NaN included, the fused op gives what the spelling does. It may differ only where an
+intermediate result is rounded or overflows.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,8 @@ from collections.abc import Callable, Sequence
 from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.dims import same, upper
 from ggjit.graph.forms import ANYTHING, Form, again, applied, hole, number, number_in
-from ggjit.graph.ops.attention import attention
+from ggjit.graph.ops import reductions
+from ggjit.graph.ops.attention import attention, spelled_attention
 from ggjit.graph.ops.logarithms import log_softmax
 from ggjit.graph.ops.logic import where
 from ggjit.graph.ops.normalization import layer_norm, rms_norm
@@ -21,7 +26,8 @@ Replacement = Callable[..., Tensor | None]
 """Given what fills a form's holes, by name, it builds the fused op or declines."""
 
 _LARGEST_HEAD = 256  # beyond this, matrix products serve as well, and not every device has the kernel
-_ABSORBING = -1e30  # adding any real score to so low a number leaves it as it is
+_HIGHEST_FLOOR = -1e4  # of the scores that exporters give to masked keys
+_SCALE_RANGE = 2.0**10  # a factor further from 1 stays where it is: moved, it could make a product overflow
 _RULES: list[tuple[Form, Replacement]] = []
 
 
@@ -112,10 +118,14 @@ def _log_softmax(x: Tensor, peak: Tensor, total: Tensor) -> Tensor | None:
 
 
 def _scaled(form: Form, name: str) -> Form:
-    return form * number(f"{name}_times") | form / number(f"{name}_over") | form
+    def factor(use: str) -> Form:
+        is_moderate = ANYTHING.such_that(lambda x: 1 / _SCALE_RANGE <= abs(number_in(x) or 0) <= _SCALE_RANGE)
+        return is_moderate & number(f"{name}_{use}")
+
+    return form * factor("times") | form / factor("over") | form
 
 
-_FLOOR = hole("floor").such_that(lambda tensor: (number_in(tensor) or 0) <= _ABSORBING)
+_FLOOR = number("floor").such_that(lambda tensor: (number_in(tensor) or 0) <= _HIGHEST_FLOOR)
 _SCORES = _scaled(_scaled(hole("q"), "q") @ _scaled(hole("keys"), "keys"), "scores")
 _MASKED = (
     _SCORES
@@ -126,11 +136,11 @@ _MASKED = (
 _WEIGHTS = applied("softmax", _MASKED).such_that(lambda node: node.attrs["axis"] == node.ndim - 1).called("weights")
 _NO_ROWS = ANYTHING.such_that(lambda rows: (values := constant_values(rows)) is not None and not values.any())
 _BLIND_ROWS = (
-    applied("not_equal", again("weights"), again("weights"))
-    | applied("equal", _of_rows("max", again("mask")), -math.inf)
+    applied("not_equal", again("weights"), again("weights")).called("spoilt")
+    | applied("equal", _of_rows("max", again("mask")), -math.inf).called("blind")
     | _NO_ROWS
 )
-# Exporters zero the rows that see no key, as our softmax does by itself.
+# Exporters zero the weights of a row that sees no key. They find it by its mask, or by its weights being NaN.
 _GUARDED = applied("where", ANYTHING, 0, _WEIGHTS) & applied("where", _BLIND_ROWS, ANYTHING, ANYTHING)
 
 
@@ -143,15 +153,22 @@ def _attention(
     mask: Tensor | None = None,
     seen: Tensor | None = None,
     hidden: Tensor | None = None,
-    floor: Tensor | None = None,
+    floor: float = -math.inf,
+    blind: Tensor | None = None,
+    spoilt: Tensor | None = None,
     **factors: float,
 ) -> Tensor | None:
-    if max(upper(q.shape[-1]), upper(v.shape[-1])) > _LARGEST_HEAD or not all(factors.values()):
+    if max(upper(q.shape[-1]), upper(v.shape[-1])) > _LARGEST_HEAD:
         return None
-    if floor is not None:
-        mask = where(seen, 0, floor) if hidden is None else where(hidden, floor, 0)
     scale = math.prod(1 / factor if name.endswith("_over") else factor for name, factor in factors.items())
-    return attention(q, _uncopied(keys.mT), v, mask=mask, scale=scale)
+    if mask is None:
+        mask = seen if hidden is None else ~hidden
+    k = _uncopied(keys.mT)
+    result = attention(q, k, v, scale=scale) if mask is None else spelled_attention(q, k, v, mask, scale, floor)
+    if blind is None and spoilt is None:
+        return result
+    unweighted = reductions.sum(v * 0, -2, keepdims=True)  # zero, or NaN if a value is not finite
+    return where(result != result if blind is None else blind, unweighted, result)
 
 
 def _uncopied(x: Tensor) -> Tensor:

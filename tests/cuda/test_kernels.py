@@ -15,6 +15,7 @@ from ggjit.testing import conformance
 from ggjit.testing.conformance import Trial
 from ggjit.testing.oracle import error
 from tests import any_gpu
+from tests.onnx import test_rewritten_results as spelled
 
 AMPERE, TURING = 80, 75
 full = functools.partial(pytest.param, marks=pytest.mark.full)
@@ -114,6 +115,17 @@ OWN_CASES = {
 def test_own_kernels_at_their_edges(gpu_for, trial, architecture):
     (kernel,) = conformance.run(trial, gpu_for(architecture))
     assert kernel in ("product_mma_int8", "product_mma", "flash_mma", "dequantize_staged")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("masking", "c"), spelled.USUAL_MASKS)
+def test_attention_from_onnx_gives_what_is_spelled(gpu, masking, c):
+    assert "attention" in spelled.check_masking(gpu, masking, c)
+
+
+@pytest.mark.full
+def test_a_half_precision_mask_from_onnx_absorbs_small_scores(gpu):
+    spelled.test_a_half_precision_mask_absorbs_small_scores(gpu)
 
 
 @pytest.mark.full

@@ -6,7 +6,13 @@ import pytest
 from tests.onnx.writing import check, model, normal, ops_of
 
 NUMBERS = {"half": 0.5, "one": 1, "two": 2, "three": 3, "eps": 1e-3, "zero": 0, "lowest": -3.4028234e38}
-NUMBERS |= {"root2": 1.4142135, "root_half": 0.70710678, "cubic": 0.044715, "scale": 0.7978845608}
+NUMBERS |= {
+    "root2": 1.4142135,
+    "root_half": 0.70710678,
+    "near_half": 0.50000006,
+    "cubic": 0.044715,
+    "scale": 0.7978845608,
+}
 
 
 def ops_after_loading(nodes):
@@ -49,10 +55,10 @@ GELU = "a = Div(x, root2)  e = Erf(a)  gate = Add(e, one)  m = Mul(x, gate)  y =
         ),
         ("gate = Sigmoid(x)  y = Mul(x, gate)", ["silu"]),
         (attention("s = Div(qk, two)"), ["attention"]),
-        (attention("a = Mul(half, qk)  s = Add(b, a)", weights="Where(nan, zero, p)"), ["attention"]),
+        (attention("a = Mul(half, qk)  s = Add(b, a)"), ["attention"]),
         (attention("q = Mul(x, half)  keys = Mul(kt, three)  s = MatMul(q, keys)"), ["attention"]),
-        (attention("s = Where(seen, qk, lowest)"), ["where", "attention"]),
-        (attention("s = Where(seen, lowest, qk)"), ["where", "attention"]),
+        (attention("s = Where(seen, qk, lowest)"), ["attention"]),
+        (attention("s = Where(seen, lowest, qk)"), ["bitwise_invert", "attention"]),
     ],
 )
 def test_a_known_spelling_is_fused(nodes, ops):
@@ -67,6 +73,7 @@ def test_a_known_spelling_is_fused(nodes, ops):
         (norm().replace("Sub(x, mean)", "Sub(k, mean)"), "layer_norm"),
         (GELU.replace("root2", "two"), "gelu"),
         (GELU.replace("Mul(x, gate)", "Mul(k, gate)"), "gelu"),
+        (GELU.replace("half", "near_half"), "gelu"),
         (attention("s = Div(qk, two)", axis=1), "attention"),
         (attention("s = Where(seen, qk, one)"), "attention"),
         (attention("a = Add(qk, b)  s = Mul(a, half)"), "attention"),

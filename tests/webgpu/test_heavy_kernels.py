@@ -10,6 +10,7 @@ from ggjit.testing.blocks import random_weights
 from ggjit.testing.oracle import error, expected
 from tests import any_gpu
 from tests.kernels import test_attention as on_any_device
+from tests.onnx import test_rewritten_results as spelled
 
 pytestmark = pytest.mark.full
 
@@ -109,6 +110,15 @@ def test_a_convolution_in_groups_takes_its_bias_residual_and_activation(gpu_with
 
 def test_masked_keys_have_no_effect_even_if_they_are_nan(gpu):
     on_any_device.test_masked_keys_have_no_effect_and_fully_masked_rows_and_tiles_give_zeros(gpu, "float32")
+
+
+@pytest.mark.parametrize(("masking", "c"), spelled.USUAL_MASKS)
+def test_attention_from_onnx_gives_what_is_spelled(gpu, masking, c):
+    assert "attention" in spelled.check_masking(gpu, masking, c)
+
+
+def test_a_half_precision_mask_from_onnx_absorbs_small_scores(gpu):
+    spelled.test_a_half_precision_mask_absorbs_small_scores(gpu)
 
 
 def test_attention_over_a_long_cache_is_split_and_writes_merged_heads(gpu_with):

@@ -10,7 +10,7 @@ import numpy as np
 from ggjit.errors import ArgumentError, DTypeError, GraphError, ShapeError, as_flag
 from ggjit.graph.cases import Case, Data, N, bools, floats, ints
 from ggjit.graph.dims import Expr, Shape, Size, exact_quotient, is_integer, product, same, upper
-from ggjit.graph.dtypes import Array, promote
+from ggjit.graph.dtypes import Array, as_dtype, promote
 from ggjit.graph.op import IndexRange, op
 from ggjit.graph.operands import TensorLike, as_float, as_floats, as_indices, plain, side_by_side
 from ggjit.graph.ops.views import expand_dims
@@ -34,7 +34,7 @@ def optional_inputs(node: Tensor) -> tuple[Tensor | None, Tensor | None]:
 
 def _attention(
     q: Array, k: Array, v: Array, *optional: Array, scale: float, causal: bool, window: int | None,
-    positioned: bool, masked: bool,
+    positioned: bool, masked: bool, spelled_in: str | None, fill: float,
 ) -> Array:  # fmt: skip
     k, v = (np.repeat(x, q.shape[-3] // max(x.shape[-3], 1), -3) for x in (k, v))
     queries, keys = q.shape[-2], k.shape[-2]
@@ -45,7 +45,10 @@ def _attention(
         visible = visible & (np.arange(keys) <= last)
     if window is not None:
         visible = visible & (np.arange(keys) > last - window)
-    if masked and optional[-1].dtype == bool:
+    if spelled_in:
+        scores = np.where(optional[-1], scores, fill) if optional[-1].dtype == bool else scores + optional[-1]
+        scores = scores.astype(as_dtype(spelled_in).dtype).astype(np.float64)
+    elif masked and optional[-1].dtype == bool:
         visible = visible & optional[-1]
     elif masked:
         scores, visible = scores + optional[-1], visible & (optional[-1] != -inf)
@@ -54,6 +57,8 @@ def _attention(
     weights = np.exp(scores - np.where(peak == -inf, 0, peak))
     total = weights.sum(-1, keepdims=True)
     weights /= np.where(total == 0, 1, total)
+    if spelled_in:
+        return np.asarray(weights @ v)
     # A value that is not finite reaches only the queries that see it, though 0 · NaN is NaN.
     result = weights @ np.where(np.isfinite(v), v, 0)
     for special, found in ((inf, v == inf), (-inf, v == -inf), (math.nan, np.isnan(v))):
@@ -80,7 +85,7 @@ def _cases() -> list[Case]:
 
 @op(
     evaluate=_attention,
-    defaults={"causal": False, "window": None, "positioned": False, "masked": False},
+    defaults={"causal": False, "window": None, "positioned": False, "masked": False, "spelled_in": None, "fill": -inf},
     indices=lambda node: IndexRange(3, 0, node.inputs[1].shape[-2]) if node.attrs["positioned"] else None,
     flops=lambda node: product((4, *node.shape, node.inputs[1].shape[-2])),
     cases=_cases(),
@@ -137,7 +142,22 @@ def attention(
         window=None if window is None or window >= upper(k.shape[-2]) else int(window),
         positioned=positions is not None,
         masked=mask is not None,
+        spelled_in=None,
+        fill=-inf,
     )
+
+
+def spelled_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, fill: float = -inf) -> Tensor:
+    """Attention that gives what its spelling in simpler ops does, in which a mask changes scores but hides no key.
+
+    A float mask is added, and where a boolean one is False the score becomes `fill`. The masked scores are rounded to
+    the dtype `spelled_in`, and every value is multiplied by its weight, even if that is zero.
+    """
+    if q.ndim == k.ndim == v.ndim == 2:
+        return spelled_attention(q[None], k[None], v[None], mask, scale, fill)[0]
+    node = attention(q, k, v, mask=mask, scale=scale)
+    attrs = {**node.attrs, "spelled_in": promote(q.dtype, k.dtype).name, "fill": fill}
+    return Tensor("attention", node.inputs, node.shape, node.dtype, **attrs)
 
 
 def _reads_state(x: Tensor) -> bool:

@@ -6,10 +6,10 @@ from math import inf
 from typing import NamedTuple
 
 from ggjit.graph.dims import Size, upper
-from ggjit.graph.dtypes import BOOL
+from ggjit.graph.dtypes import BOOL, as_dtype
 from ggjit.kernels.cpu.kernel import KernelBuilder
-from ggjit.kernels.cpu.memory import View
-from ggjit.kernels.jit.values import I64, Index, Value
+from ggjit.kernels.cpu.memory import View, from_memory, to_memory
+from ggjit.kernels.jit.values import BIT, I64, Index, Value
 
 
 def prefetch_row(row: View, level: int = 1) -> None:
@@ -25,6 +25,8 @@ class Options(NamedTuple):
     scale: float
     causal: bool
     window: int | None
+    spelled_in: str | None
+    fill: float
 
 
 class Unit(NamedTuple):
@@ -69,6 +71,10 @@ class Unit(NamedTuple):
     def masked(self, scores: Value, entries: Value) -> tuple[Value, Value]:
         """The scores under these entries of the mask, and which of them the mask lets through."""
         assert self.mask is not None
+        if self.options.spelled_in:
+            k, dtype = self.k, as_dtype(self.options.spelled_in)
+            scores = entries.select(scores, self.options.fill) if self.mask.dtype is BOOL else scores + entries
+            return from_memory(k, to_memory(k, scores, dtype), dtype), k.constant(BIT, 1, scores.lanes)
         if self.mask.dtype is BOOL:
             return entries.select(scores, -inf), entries
         return (entries != -inf).select(scores + entries, -inf), entries != -inf

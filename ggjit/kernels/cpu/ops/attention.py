@@ -73,9 +73,13 @@ def _fits(match: Match) -> Support:
 
 
 @register_kernel(
-    "attention", name="flash", backend="cpu", supports=_fits, attrs=["causal", "window", "positioned", "masked"]
+    "attention",
+    name="flash",
+    backend="cpu",
+    supports=_fits,
+    attrs=["causal", "window", "positioned", "masked", "spelled_in", "fill"],
 )
 def attention(match: Match, selection: Selection) -> list[Launch]:
     node = match.root
-    options = Options(node.attrs["scale"], node.attrs["causal"], node.attrs["window"])
+    options = Options(*(node.attrs[name] for name in Options._fields))
     return [Launch(attend, node, *node.inputs[:3], *optional_inputs(node), options)]

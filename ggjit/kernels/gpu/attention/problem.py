@@ -10,6 +10,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from ggjit.graph.dims import Shape, exact_quotient, upper
+from ggjit.graph.dtypes import FLOAT32, as_dtype
 from ggjit.graph.ops.attention import optional_inputs
 from ggjit.graph.ops.views import permute_dims
 from ggjit.graph.patterns import Uses
@@ -17,11 +18,11 @@ from ggjit.graph.tensor import Tensor
 from ggjit.kernels.gpu.ir import BOOL, F32, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.values import Index, Value, Variable
-from ggjit.kernels.gpu.views import View
+from ggjit.kernels.gpu.views import View, from_bits, to_bits
 from ggjit.kernels.registry import Match
 from ggjit.loops.series import LOWEST
 
-ATTRS = ("causal", "window", "positioned", "masked")
+ATTRS = ("causal", "window", "positioned", "masked", "spelled_in", "fill")
 
 _MINUS_INFINITY = 0xFF800000
 _BLOCK = 128  # terms; with 131,072 keys of one score and no blocks, the error was 1e-6
@@ -45,6 +46,8 @@ class Options(NamedTuple):
     scale: float
     causal: bool
     window: int | None
+    spelled_in: str | None
+    fill: float
 
 
 def operands(match: Match) -> tuple[Tensor, tuple[Tensor | None, ...], Options]:
@@ -98,7 +101,11 @@ class Problem:
         value, seen = dot * self._options.scale, inside
         if self._mask:
             entry = self._mask[head, token, inside.select(key, 0)]
-            if entry.type is BOOL:
+            if spelled_in := self._options.spelled_in:
+                value = entry.select(value, self._options.fill) if entry.type is BOOL else value + entry
+                if (dtype := as_dtype(spelled_in)) is not FLOAT32:
+                    value = from_bits(to_bits(value, dtype), dtype)
+            elif entry.type is BOOL:
                 seen &= entry
             else:
                 value, seen = value + entry, seen & (entry.bitcast(U32) != _MINUS_INFINITY)
