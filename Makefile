@@ -38,13 +38,20 @@ test-emulated: .venv/.installed-dev
 
 ## The quick tests on Windows' Python and wheels, under Wine; TESTS=... picks some. It needs micromamba and apt-get.
 test-windows: $(WINDOWS)/.installed $(WINDOWS)/wine/.ready
-	$(WINE) $(WINDOWS)/python/python.exe -m pytest -q -n auto --dist worksteal -m "not full" $(TESTS) </dev/null
+	$(WINE) $(WINDOWS)/python/python.exe -m pytest -q -n auto --dist worksteal -m "not full" $(TESTS) </dev/null 2>&1 | cat
+
+# Under Wine, Python cannot start with its output sent to a file. So it gets a pipe, which must pass on its status.
+test-windows: SHELL := bash
+test-windows: .SHELLFLAGS := -o pipefail -c
 
 wine:
-	@command -v wine >/dev/null || { apt-get update -qq && apt-get install -qq -y --no-install-recommends wine wine64; }
+	@command -v wine >/dev/null || { apt-get update -qq && apt-get install -qq -y --no-install-recommends wine wine64 binutils; }
 
+# Wheels made with Rust need ProcessPrng, which Wine 8 lacks. This DLL forwards it to the older RtlGenRandom.
 $(WINDOWS)/wine/.ready: | wine $(WINDOWS)/python/python.exe
 	$(WINE) winecfg -v win10
+	echo 'EXPORTS ProcessPrng = advapi32.SystemFunction036' >$(@D)/random.def
+	ld -m i386pep --shared --entry 0 $(@D)/random.def -o $(@D)/drive_c/windows/system32/bcryptprimitives.dll
 	touch $@
 
 $(WINDOWS)/python/python.exe: | $(BIN)/python
