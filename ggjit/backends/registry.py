@@ -10,6 +10,8 @@ from ggjit.errors import ArgumentError, DeviceError, Error
 from ggjit.locks import Lock
 
 _backends: dict[str, BackendRegistration] = {}
+_unverified: set[str] = set()
+"""The backends that are asked for their devices only when one of them is named."""
 
 _Survey = tuple[list[Device], dict[str, str]]
 
@@ -25,7 +27,6 @@ class BackendRegistration(discovery.Registration):
         super().__init__(lambda: _backends.__delitem__(name))
         self.name, self.reason = name, ""
         self._list_devices = list_devices
-        self.is_automatic = True
         self._is_builtin = _is_builtin(list_devices)
         self._devices: list[Device] | None = None
         self._lock = Lock()
@@ -87,7 +88,8 @@ def register_unverified_backend(name: str, list_devices: Callable[[], Iterable[D
 
     Its devices, named "name:N", are not `automatic`, so a plan that names none of them does not even list them.
     """
-    register_backend(name, list_devices).is_automatic = False
+    register_backend(name, list_devices)
+    _unverified.add(name)
 
 
 def _load() -> None:
@@ -101,7 +103,7 @@ def _survey(only_for: str | None = None) -> _Survey:
     found: dict[str, Device] = {}
     reasons = {}
     for backend in list(_backends.values()):
-        if not backend.is_automatic and only_for not in (None, backend.name):
+        if backend.name in _unverified and only_for not in (None, backend.name):
             continue
         for each in backend.devices():
             if found.setdefault(each.name, each) is not each:
