@@ -32,7 +32,8 @@ _MISSING = object()
 _LIBRARIES = frozenset({"ggjit", "numba", "numpy", "pandas", "scipy", "torch"})
 """The search reads neither their code nor the standard library's, which holds none of the user's values."""
 _STANDARD_FOLDER = os.path.dirname(functools.__file__)
-_READ_ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple"})
+_READ_ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "methodcaller"})
+_READ_ENVIRONMENT = frozenset({"environ", "getenv"})
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 _NEVER_CALLED = frozenset({"__repr__", "__str__", "__del__", "__init_subclass__", "__annotate_func__"})
 _WRAPPERS: dict[Any, tuple[str, ...]] = {
@@ -104,6 +105,8 @@ class _Search:
                 self._follow_attributes(owner)
             for kind in self._classes.values():
                 self._follow_class(kind)
+            if self._reads_any_of(_READ_ENVIRONMENT):
+                self._follow(os, "environ", lambda: os.environ)
 
     def _follow(self, owner: object, name: str, read: Callable[[], object], adds_only: bool = False) -> None:
         if (id(owner), name) in self._followed:
@@ -125,6 +128,8 @@ class _Search:
             self._owners += [] if _is_library(value.__name__) else [value]
         elif isinstance(value, type):
             self._add_classes(value)
+        elif isinstance(value, operator.attrgetter | operator.methodcaller):
+            self.globals.add(kind.__name__)
         elif parts := next((names for wrapper, names in _WRAPPERS.items() if isinstance(value, wrapper)), None):
             self._pending += [getattr(value, name, None) for name in parts]
         elif not _is_ours(kind.__module__):  # a tensor or a device is known by its identity
@@ -200,7 +205,7 @@ class _Search:
     def _follow_attributes(self, owner: object) -> None:
         namespace, kind = getattr(owner, "__dict__", {}), type(owner)
         reads_any = not isinstance(owner, ModuleType | FunctionType) and (
-            hasattr(kind, "__getattr__") or self._reads_any_attribute()
+            hasattr(kind, "__getattr__") or self._reads_any_of(_READ_ANY_ATTRIBUTE)
         )
         for name in list(namespace):
             if reads_any or name in self.names or name == "__wrapped__":
@@ -210,8 +215,8 @@ class _Search:
                 if isinstance(member, MemberDescriptorType) and (reads_any or name in self.names):
                     self._follow(owner, name, partial(getattr, owner, name, _MISSING), self.names.get(name, False))
 
-    def _reads_any_attribute(self) -> bool:
-        return any(name in self.names or name in self.globals for name in _READ_ANY_ATTRIBUTE)
+    def _reads_any_of(self, names: Iterable[str]) -> bool:
+        return any(name in self.names or name in self.globals for name in names)
 
     def _follow_class(self, kind: type) -> None:
         """Operators call special methods without naming them. Constructors count if the code reaches the class.
@@ -220,7 +225,7 @@ class _Search:
         """
         namespace = vars(kind)
         is_framework = any(id(base) not in self._classes and "__call__" in vars(base) for base in kind.__mro__)
-        reads_any = is_framework or self._reads_any_attribute()
+        reads_any = is_framework or self._reads_any_of(_READ_ANY_ATTRIBUTE)
         for name, member in list(namespace.items()):
             if name in _CONSTRUCTORS:
                 is_implied = id(kind) in self._seen

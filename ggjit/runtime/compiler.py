@@ -64,7 +64,7 @@ def compute(tensor: Tensor) -> Array:
     """The value of a tensor that depends on no input."""
     if needed := [node.attrs["name"] for node in ordered([tensor]) if node.op == "input"]:
         raise GraphError(f"{tensor} depends on the inputs {needed}; compile it, and give them to the plan")
-    result: Array = compile(tensor)()
+    result: Array = build_plan(Graph(tensor), CompileOptions(expects_float64=True))()
     return result
 
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import operator
+import os
 import random
 import sys
 import types
@@ -13,6 +15,7 @@ import ggjit as gg
 
 X = np.arange(1, 4, dtype=np.float32)
 SCALE = 2
+GET_K = operator.attrgetter("inner.k")
 
 
 @pytest.fixture
@@ -107,6 +110,7 @@ CHANGES = {
     "attribute behind a property": of(Model, call, lambda model: setattr(model.inner, "k", 3)),
     "attribute that hides the class's": of(Model, call, lambda model: setattr(model, "bias", 3)),
     "attribute by a computed name": of(Model, lambda x, m: x * getattr(m, "K".lower()), lambda m: setattr(m, "k", 3)),
+    "attribute by a getter": of(Model, lambda x, m: x * GET_K(m), lambda m: setattr(m.inner, "k", 3)),
     "array of an object": of(Model, call, lambda model: model.weights.fill(3)),
     "class attribute": class_attribute,
     "module attribute": module_attribute,
@@ -127,6 +131,14 @@ def test_a_change_to_what_a_function_reaches_gives_the_new_result(jit, case):
     assert jitted(X).tolist() == jitted(X).tolist() == (before := function(X).tolist())
     change()
     assert jitted(X).tolist() == function(X).tolist() != before
+
+
+@pytest.mark.parametrize("read", [lambda: os.environ["GAIN"], lambda: os.getenv("GAIN")])
+def test_a_change_to_the_environment_gives_the_new_result(jit, monkeypatch, read):
+    jitted = jit(lambda x: x * int(read()))
+    for gain in (2, 3):
+        monkeypatch.setenv("GAIN", str(gain))
+        assert jitted(X)[0] == gain
 
 
 def test_a_jitted_method_follows_self_and_a_jitted_callee_its_globals(jit):

@@ -92,3 +92,8 @@ MASKED = np.ma.array([1, 2], np.float32, mask=[False, True])
 def test_a_masked_array_is_refused(use):
     with pytest.raises(gg.DTypeError, match=r"masked array.*filled"):
         use(MASKED)
+
+
+@pytest.mark.filterwarnings("error")
+def test_asking_for_a_float64_value_draws_no_warning():
+    assert (gg.arange(1.7e9, 1.7e9 + 2, dtype="float64") - 1.7e9).numpy().tolist() == [0, 1]
