@@ -67,6 +67,12 @@ def as_flag(op: str, argument: str, value: object) -> bool:
     return bool(value)
 
 
+def as_count(op: str, argument: str, value: object, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ArgumentError(f"{op}: {argument} must be an integer, {least} or more, not {reprlib.repr(value)}")
+    return int(value)
+
+
 class GgjitWarning(UserWarning):
     """The category of every warning that ggjit issues."""
 

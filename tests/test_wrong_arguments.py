@@ -4,9 +4,10 @@ import inspect
 
 import numpy as np
 import pytest
+from onnx import parser
 
 import ggjit as gg
-from ggjit.testing import SimulatedDevice
+from ggjit.testing import SimulatedDevice, check_device, compare_devices
 
 X, IMAGE, STATE = gg.input("x", (2, 4, 4)), gg.input("image", (1, 2, 4, 4)), gg.state((2, 4, 4))
 PLAN = gg.compile(X + 1, devices=["reference"])
@@ -52,13 +53,18 @@ FUNCTIONS = [function for function in FUNCTIONS if inspect.isfunction(function)]
 FUNCTIONS += [gg.Dim, gg.Graph, SimulatedDevice, PLAN.variant, PLAN.explain, PLAN.profile, STATE.set, X.__getitem__]
 
 
+def usual_arguments(function):
+    right = RIGHT | RIGHT_FOR.get(function.__name__, {})
+    parameters = inspect.signature(function).parameters.values()
+    named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+    return {each.name: right.get(each.name, X) if each.default is each.empty else each.default for each in named}
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
 def test_a_wrong_argument_raises_no_builtin_error(function, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    signature, right = inspect.signature(function), RIGHT | RIGHT_FOR.get(function.__name__, {})
-    named = [each for each in signature.parameters.values() if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-    usual = {each.name: right.get(each.name, X) if each.default is each.empty else each.default for each in named}
+    signature, usual = inspect.signature(function), usual_arguments(function)
     escaped = []
     for name in usual:
         for wrong in WRONG:
@@ -70,3 +76,40 @@ def test_a_wrong_argument_raises_no_builtin_error(function, tmp_path, monkeypatc
             except Exception as error:
                 escaped.append(f"{name}={wrong!r}: {error!r}")
     assert not escaped
+
+
+IDENTITY = parser.parse_model(
+    '<ir_version: 8, opset_import: ["": 17]> g (float[n] x) => (float[n] y) {y = Identity(x)}'
+)
+FREE_TEXT = {"attrs", "backend", "name", "path", "revision"}
+NEEDS = {
+    "check_device": {"ops": ["fwht"]},
+    "custom_op": {"shape": lambda x: x, "function": lambda x, out: None},
+    "interpolate": {"size": 2, "x": IMAGE},
+    "load_onnx": {"path_or_proto": IDENTITY},
+    "register_kernel": {"ops": gg.exp, "function": lambda x, out: None},
+}
+WITH_OPTIONS = [*FUNCTIONS, gg.custom_op, gg.register_kernel, check_device, compare_devices]
+WITH_OPTIONS += [SimulatedDevice("gpu").fail, RIGHT["buffer_type"].alloc_buffer(4).get]
+OPTIONS = [
+    (function, name)
+    for function in WITH_OPTIONS
+    for name, parameter in inspect.signature(function).parameters.items()
+    if parameter.default is not parameter.empty and name not in FREE_TEXT
+]
+
+
+@pytest.mark.parametrize(("function", "option"), OPTIONS, ids=lambda value: getattr(value, "__name__", value))
+def test_an_option_refuses_a_word_that_it_does_not_know(function, option):
+    signature, usual = inspect.signature(function), usual_arguments(function)
+    call = inspect.BoundArguments(signature, usual | NEEDS.get(function.__name__, {}) | {option: "banana"})
+    with pytest.raises((gg.Error, gg.GgjitWarning), match=r"banana|expected numbers|not str|'b'"):
+        function(*call.args, **call.kwargs)
+
+
+def test_an_op_or_a_kernel_refuses_a_name_that_is_no_text():
+    with pytest.raises(gg.ArgumentError, match="name must be a string, not 3"):
+        gg.custom_op(lambda x: x, name=3)
+    for option in ("name", "attrs"):
+        with pytest.raises(gg.ArgumentError, match=f"{option} must be .*, not 3"):
+            gg.register_kernel(gg.exp, **{option: 3})

@@ -10,7 +10,7 @@ from typing import Any
 from ggjit.backends import registry
 from ggjit.backends.device import Device
 from ggjit.backends.split import Split
-from ggjit.errors import require_type
+from ggjit.errors import as_flag, require_type
 from ggjit.graph.graph import Graph
 from ggjit.graph.patterns import Uses
 from ggjit.graph.tensor import Tensor
@@ -54,6 +54,7 @@ def find_kernels(
     """
     require_type("find_kernels", "node", node, Tensor, "a node of a graph, such as gg.relu(x)")
     require_type("find_kernels", "within", within, Graph | Split | None, "a graph or a split")
+    as_flag("find_kernels", "rejected", rejected)
     uses = Uses(()) if within is None else _uses_in(within)
     found = []
     for each in registry.automatic_devices() if device is None else [registry.device(device)]:

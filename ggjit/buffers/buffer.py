@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ggjit.errors import BoundsError
+from ggjit.errors import BoundsError, require_type
 from ggjit.graph.arrays import decode
 from ggjit.graph.dtypes import Array
 from ggjit.graph.tensor import Tensor
@@ -66,6 +66,8 @@ class Buffer(ABC):
 
     def span(self, offset: int, size: int | None) -> slice:
         """The checked range of `size` bytes at `offset`."""
+        require_type("Buffer", "offset", offset, int | np.integer, "an integer")
+        require_type("Buffer", "size", size, int | np.integer | None, "an integer")
         stop = self.size if size is None else offset + size
         if not 0 <= offset <= stop <= self.size:
             raise BoundsError(f"bytes {offset} to {stop} are outside a {self.type.name} buffer of {self.size}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, overload
 
-from ggjit.errors import ArgumentError
+from ggjit.errors import ArgumentError, require_type
 from ggjit.graph import custom
 from ggjit.graph.functions import ArrayFunction, Rows
 from ggjit.graph.op import CustomName
@@ -68,6 +68,7 @@ def custom_op(
     """
     if not callable(shape):
         raise ArgumentError(f"custom_op: the shape rule must be a function, not {shape!r}")
+    require_type("custom_op", "name", name, str | None, "a string")
     if not isinstance(flops, int) or not 0 <= flops <= 10**7:
         raise ArgumentError(f"custom_op: flops must be an integer from 0 to 10,000,000, not {flops!r}")
 
@@ -75,6 +76,6 @@ def custom_op(
         if isinstance(python, Tensor):
             raise ArgumentError("custom_op: it needs a shape rule before the function, as in @custom_op(lambda x: x)")
         callee = ArrayFunction("custom_op", python, rows, flops)
-        return custom.define(str(name or callee.name), shape, callee).build
+        return custom.define(name or callee.name, shape, callee).build
 
     return define if function is None else define(function)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
 from ggjit.discovery import Registration, describe, is_plugin_starting
-from ggjit.errors import ArgumentError, Error
+from ggjit.errors import ArgumentError, Error, require_type
 from ggjit.graph.dims import same
 from ggjit.graph.functions import ArrayFunction, Rows
 from ggjit.graph.lookup import OpLike, find_op
@@ -144,6 +144,8 @@ def register_kernel(
         raise ArgumentError(f"register_kernel: backend must be a name such as 'cpu', not {backend!r}")
     if backend != "cpu" and backend in GENERATING_BACKENDS:
         raise ArgumentError(f"register_kernel: of the built-in backends only cpu runs users' kernels, not {backend}")
+    require_type("register_kernel", "name", name, str | None, "a string")
+    require_type("register_kernel", "attrs", attrs, Iterable, "the names of attributes")
     if not isinstance(priority, int):
         raise ArgumentError(f"register_kernel: priority must be an integer, not {priority!r}")
     for what, check in (("requires", requires), ("supports", supports)):

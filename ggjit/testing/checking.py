@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ggjit.backends import registry
 from ggjit.backends.device import Device
 from ggjit.discovery import describe
+from ggjit.errors import as_count
 from ggjit.reports.wording import printable
 from ggjit.testing import conformance
 
@@ -57,6 +58,8 @@ def check_device(device: str | Device, *, ops: Collection[str] | None = None, th
 
     Each case runs on dense and on strided operands, at several live sizes, with guard bytes round each tensor.
     """
+    if threads is not None:
+        as_count("check_device", "threads", threads, least=1)
     device, trials = registry.device(device), list(conformance.trials(ops))
     passed, unsupported, failed = [], [], []
     for trial in trials:

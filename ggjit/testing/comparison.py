@@ -5,13 +5,14 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ggjit.backends import registry
 from ggjit.backends.device import Device
-from ggjit.errors import GgjitWarning
+from ggjit.errors import GgjitWarning, require_type
 from ggjit.graph.dtypes import Array
 from ggjit.graph.graph import Graph, Outputs
 from ggjit.graph.rewrites import rewrite
@@ -51,6 +52,7 @@ def compare_devices(
 
     Nodes that `device` lacks run on `reference` both times. Pins are ignored, and states are left as they are.
     """
+    require_type("compare_devices", "tolerance", tolerance, Real, "a number")
     graph = graph if isinstance(graph, Graph) else Graph(graph)
     tested, trusted = registry.device(device), registry.device(reference)
     theirs = set(graph.nodes)

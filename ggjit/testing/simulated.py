@@ -19,7 +19,7 @@ from ggjit.backends.reference import ReferenceBackend
 from ggjit.backends.split import Split
 from ggjit.backends.timing import Log
 from ggjit.buffers.bindings import Bindings, Slot
-from ggjit.errors import ArgumentError, DeviceError, require_type, warn
+from ggjit.errors import ArgumentError, DeviceError, as_count, require_type, warn
 from ggjit.graph.dims import Sizes, checked_sizes
 from ggjit.graph.dtypes import Array
 from ggjit.graph.graph import Graph
@@ -104,7 +104,7 @@ class SimulatedDevice(Device):
 
     def fail(self, after: int = 0) -> None:
         """Makes one job fail, once `after` more have begun. A job is a split or a copy."""
-        self._jobs_to_failure = after
+        self._jobs_to_failure = as_count("fail", "after", after)
 
     def supports_op(self, node: Tensor) -> Support:
         if self.ops is None or node.is_leaf or node.is_view or node.op == "unpack":
