@@ -97,3 +97,17 @@ def test_memory_levels_off_as_code_is_loaded_and_dropped(run_python):
     assert ctypes.CFUNCTYPE(ctypes.c_int64)(kept.addresses["f"])() == 7
     """
     assert int(run_python(script)) < 1500
+
+
+def test_compiling_keeps_none_of_a_kernels_constants(run_python):
+    script = """
+    import os, psutil
+    from ggjit.kernels.jit import llvm
+    def resident_after(count):
+        for _ in range(count):
+            llvm.object_code(f'@table = constant [100000 x i8] c"{os.urandom(50_000).hex()}"', llvm.Machine(""))
+        return psutil.Process().memory_info().rss
+    before = resident_after(20)
+    print((resident_after(100) - before) // 100)
+    """
+    assert int(run_python(script)) < 30_000

@@ -122,7 +122,8 @@ def optimize(source: str, machine: Machine) -> Any:
     """
     target = _target_machine(machine)
     is_windows = "windows" in target.triple
-    module = llvm.parse_assembly(_UNWIND_TABLE.sub(r"\1", source) if is_windows else source)
+    context = llvm.create_context()  # the global one would keep every type and constant that it has seen
+    module = llvm.parse_assembly(_UNWIND_TABLE.sub(r"\1", source) if is_windows else source, context)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     for function in module.functions if is_windows else ():
         function.add_function_attribute("nounwind")
