@@ -73,14 +73,14 @@ def load_package(package: str) -> None:
 def load_plugins() -> None:
     """Starts every installed plug-in, once. One that fails is reported, and leaves nothing registered."""
     with _lock:
-        if PLUGIN_GROUP in _loaded:
+        if PLUGIN_GROUP in _loaded or is_plugin_starting():  # a plug-in may ask for the devices
             return
-        _loaded.add(PLUGIN_GROUP)  # first, as a plug-in may ask for the devices
         failures: dict[str, str] = {}
         for entry in _entry_points(failures):
-            if reason := _start(entry):
+            if entry.value not in _loaded and (reason := _start(entry)):
                 failures[f"plug-in {entry.name}"] = reason
         problems.update(failures)
+        _loaded.add(PLUGIN_GROUP)
     for name, reason in failures.items():
         warn(f"{name} failed to load: {reason}")
 
@@ -99,7 +99,7 @@ def _entry_points(failures: dict[str, str]) -> list[Any]:
 
 
 def _start(entry: Any) -> str | None:
-    """Loads one plug-in, or says why it cannot be."""
+    """Loads one plug-in, or says why it cannot be. One that Ctrl-C stops starts afresh the next time."""
     made: list[Registration] = []
     token = _starting.set(made)
     try:
@@ -107,12 +107,13 @@ def _start(entry: Any) -> str | None:
         interface = getattr(plugin, "GGJIT_INTERFACE", None)
         if interface == PLUGIN_INTERFACE:
             plugin.register()
+            _loaded.add(entry.value)
             return None
         reason = f"its GGJIT_INTERFACE is {interface!r}, and this ggjit has interface {PLUGIN_INTERFACE}"
     except (Exception, SystemExit) as error:
         reason = describe(error)
     finally:
         _starting.reset(token)
-    for registration in reversed(made):
-        registration.undo()
+        for registration in () if entry.value in _loaded else reversed(made):
+            registration.undo()
     return reason

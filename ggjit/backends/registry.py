@@ -77,8 +77,8 @@ def register_backend(name: str, list_devices: Callable[[], Iterable[Device]]) ->
         )
     if not _is_builtin(list_devices):
         discovery.load_package("ggjit.backends")  # so that ours keep their names
-    if name in _backends:
-        raise ArgumentError(f"register_backend: there is already a backend named {name!r}")
+        if name in _backends:  # one of ours registers again if Ctrl-C stopped its import
+            raise ArgumentError(f"register_backend: there is already a backend named {name!r}")
     _backends[name] = BackendRegistration(name, list_devices)
     return _backends[name]
 

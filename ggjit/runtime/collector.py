@@ -24,8 +24,10 @@ def fewer_collections() -> Iterator[None]:
             _usual = thresholds
             gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, *thresholds[1:])
         yield
-    finally:
         _restore()
+    except BaseException:  # unlike `finally`, this also runs if Ctrl-C lands in the line above
+        _restore()
+        raise
 
 
 def _restore() -> None:

@@ -5,13 +5,16 @@ import gc
 import itertools
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import ggjit as gg
+from ggjit import discovery
 from ggjit.backends.cpu import loop, pool
 from ggjit.futures import Future
+from ggjit.runtime.collector import fewer_collections
 from ggjit.testing import SimulatedDevice
 from ggjit.threads import for_each, shielded
 from tests.runtime.interrupting import each_interruption, held_locks, on_another_thread
@@ -103,6 +106,8 @@ def test_an_interrupted_compile_leaves_the_collector_as_it_was():
     before = gc.get_threshold()
     for _ in each_interruption(lambda: gg.compile(gg.input("x", (2,)), devices=["reference"]), step=11):
         assert gc.get_threshold() == before
+    for _ in each_interruption(fewer_collections()(list)):
+        assert gc.get_threshold() == before
 
 
 def test_llvm_and_numba_never_run_where_an_interrupt_could_land(run_python, tmp_path):
@@ -154,3 +159,40 @@ def test_a_long_sort_returns_to_python_all_along(monkeypatch, build):
     with pytest.raises(KeyboardInterrupt):
         plan(x=x)
     assert np.array_equal(x[plan(x=x)][:: 1 if build is gg.argsort else -1], np.sort(x))
+
+
+def test_a_backend_whose_import_was_interrupted_loads_the_next_time(run_python):
+    script = """
+    import sys, pytest
+    from ggjit.backends import registry
+    def interrupt(frame, event, _):
+        if event == "return" and frame.f_code is registry.register_unverified_backend.__code__:
+            raise KeyboardInterrupt
+    sys.setprofile(interrupt)
+    pytest.raises(KeyboardInterrupt, registry.automatic_devices)
+    print(gg.compile(gg.input("x", ()) + 1)(x=1), registry.discovery.problems)
+    """
+    assert run_python(script) == "2.0 {}\n"
+
+
+def test_a_plugin_whose_start_was_interrupted_starts_the_next_time(monkeypatch):
+    handles = []
+
+    def entry(name):
+        def register():
+            handles.append(gg.register_backend(name, list))
+            if len(handles) == 2:
+                raise KeyboardInterrupt
+
+        return SimpleNamespace(
+            name=name, value=name, load=lambda: SimpleNamespace(GGJIT_INTERFACE=1, register=register)
+        )
+
+    monkeypatch.setattr(discovery, "_loaded", set())
+    monkeypatch.setattr(discovery, "_entry_points", lambda failures: [entry("first"), entry("second")])
+    with pytest.raises(KeyboardInterrupt):
+        gg.device("cpu")
+    gg.device("cpu")
+    for handle in handles:
+        handle.undo()
+    assert [handle.name for handle in handles] == ["first", "second", "second"]
