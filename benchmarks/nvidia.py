@@ -54,7 +54,7 @@ class Resident:
 
     def __init__(self, device: gg.Device, outputs: Sequence[gg.Tensor]) -> None:
         self.graph, self.backend, random = gg.Graph(outputs), device.init_backend(), np.random.default_rng(0)
-        split = Split(device, self.graph.nodes, self.graph._results)
+        split = Split(device, self.graph.nodes, self.graph.results)
         self.backend.graph_optimize(split)
         self.kernels = {step.kernel for step in split.steps}
         tensors = [tensor for step in split.steps for tensor in (*step.inputs, *step.outputs)]
@@ -100,7 +100,7 @@ class Bench:
             for number in range(count)
         ]
         ours = Resident(self.device, [gg.linear(x, matrix) for matrix in matrices])
-        activations, weights, got = (ours.bindings.get(each) for each in (x, matrices[0], ours.graph._results[0]))
+        activations, weights, got = (ours.bindings.get(each) for each in (x, matrices[0], ours.graph.results[0]))
         ours.require(got[-8:], activations[-8:].astype(np.float32) @ weights.astype(np.float32).T)
         return ours
 
@@ -136,7 +136,7 @@ class Bench:
         def attend() -> torch.Tensor:
             return torch.nn.functional.scaled_dot_product_attention(*theirs, is_causal=queries > 1)
 
-        ours.require(ours.bindings.get(ours.graph._results[0]), attend().cpu().numpy())
+        ours.require(ours.bindings.get(ours.graph.results[0]), attend().cpu().numpy())
         peer = self.side(attend, lambda: torch.get_device_module(place).synchronize(place))
         pairs = queries * keys / (2 if queries > 1 else 1)
         comparison, rate = self.against(ours, peer, 4 * self.sizes.heads * 128 * pairs)

@@ -46,7 +46,7 @@ def report(name: str, options: argparse.Namespace, gauge: Gauge) -> None:
         assert np.sum((got - want) ** 2, dtype=float) <= 1e-9 * np.sum(want**2, dtype=float), "the results differ"
         ours, peer = timed(lambda x=inputs: plan(**x)), timed(lambda x=inputs: session.run(None, x))
         result = compare(ours, peer, options.pairs)
-        flops = sum(evaluate(node._flops, sizes) for node in graph.nodes if node.op in _PRODUCTS)
+        flops = sum(evaluate(node.flops, sizes) for node in graph.nodes if node.op in _PRODUCTS)
         time.sleep(PAUSE)
         share = flops / 1e9 / result.ours / gauge.read().gflops
         print_row(name, label, result, f"{result.ours * 1e3:.2f} ms", f"{result.peer * 1e3:.2f} ms", f"{share:.0%}")

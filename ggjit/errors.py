@@ -1,11 +1,10 @@
 """The errors and warnings that ggjit raises. Each error is also the builtin that fits."""
 
+import inspect
 import os
 import reprlib
-import sys
 import warnings
 from numbers import Integral
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -81,7 +80,7 @@ def warn(message: str) -> None:
     """Warns at the user's own line, however deep in the package the cause was found."""
     package = os.path.dirname(__file__) + os.sep
     level = 1
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, GgjitWarning, stacklevel=level)

@@ -4,6 +4,8 @@ Python runs a signal's handler only on entering a Python function, after a call,
 a blocking wait. So `with lock:` is safe if `__enter__` and `__exit__` are written in C, and unsafe if in Python.
 """
 
+# ruff: noqa: SLF001, PLC2701  # only the C lock's private methods do these things with no Python code in between
+
 from __future__ import annotations
 
 import _thread

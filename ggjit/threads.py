@@ -6,7 +6,7 @@ They are started with `_thread`, because an interrupt in `Thread.start` can leav
 
 from __future__ import annotations
 
-import _thread
+import _thread  # noqa: PLC2701  # a documented module, despite its name
 import contextvars
 import threading
 from collections import deque

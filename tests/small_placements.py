@@ -60,7 +60,7 @@ class SmallProblem:
         """What the scheduler makes of it, by its own account."""
         [variant] = schedule(gg.Graph(self.outputs), CompileOptions(devices=self.devices), BackendOpener({})).variants
         copies = sum(len(split.copies) for split in variant.splits)
-        placement = {node._original: split.device for split in variant.splits for node in split.nodes}
+        placement = {node.original: split.device for split in variant.splits for node in split.nodes}
         return placement, Outcome(variant.estimate_at({}), copies, len(variant.splits))
 
     def by_priority(self):

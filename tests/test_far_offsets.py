@@ -82,7 +82,7 @@ def test_a_cache_is_written_and_attended_to_past_four_gibibytes():
 def test_rows_of_a_quantised_table_are_taken_past_four_gibibytes(tmp_path):
     rows, picks = 2**27, [0, 2**31 // 34, 2**32 // 34, 2**27 - 1]
     blocks = gg.quantize(data(0, (4, 32), "float32"), "q8_0")
-    np.memmap(tmp_path / "table", np.uint8, "w+", shape=(rows, 34))[picks] = blocks._source.memory.reshape(4, 34)
+    np.memmap(tmp_path / "table", np.uint8, "w+", shape=(rows, 34))[picks] = blocks.source.memory.reshape(4, 34)
     table = from_source(MappedFile(tmp_path / "table").region(0, 34 * rows), "q8_0", (rows, 32))
     plan = gg.compile(gg.take(table, gg.input("at", (4,), "int32"), 0), devices=["cpu"])
     np.testing.assert_array_equal(plan(at=picks), blocks.numpy())

@@ -71,7 +71,7 @@ class Backend(ABC):
     def graph_plan_compute(self, plan: Any) -> None:
         self.graph_compute(plan.graph, plan.bindings, plan.sizes)
 
-    def _graph_plan_profile(self, plan: Any, spans: Log) -> None:
+    def graph_plan_compute_timed(self, plan: Any, spans: Log) -> None:
         """Computes as `graph_plan_compute` does, and appends what it timed by the next `synchronize`."""
         start = time.monotonic_ns()
         self.graph_plan_compute(plan)
@@ -116,8 +116,3 @@ class Backend(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def compute_timed(backend: Backend, plan: Any, spans: Log) -> None:
-    """Computes a graph plan, and has the backend append the times that it measures to `spans`."""
-    backend._graph_plan_profile(plan, spans)

@@ -111,7 +111,7 @@ class BlasDevice(Device):
             return no("it computes only matmul and linear")
         if node.dtype not in (FLOAT32, FLOAT64) or any(x.dtype is not node.dtype for x in node.inputs):
             return no("the operands must both be float32, or both float64")
-        return YES if upper(node._flops) >= _LEAST_FLOPS else no("the product is too small")
+        return YES if upper(node.flops) >= _LEAST_FLOPS else no("the product is too small")
 
     def init_backend(self, **params: Any) -> Backend:
         return BlasBackend(self, thread_count(params.get("threads")))

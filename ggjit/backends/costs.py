@@ -16,19 +16,19 @@ def moved_bytes(node: Tensor, sizes: Sizes) -> int:
     read = [
         min(live_bytes(x, sizes), live_bytes(x.base, sizes)) if x.is_view else live_bytes(x, sizes) for x in node.inputs
     ]
-    if node._definition.writes_state:
+    if node.definition.writes_state:
         return 2 * sum(read[1:])
     written = live_bytes(node, sizes)
-    if node._definition.indices and node._definition.indices(node):
+    if node.definition.indices and node.definition.indices(node):
         read[0] = min(read[0], written)
     return written + sum(read)
 
 
 def cpu_seconds(node: Tensor, sizes: Sizes) -> float:
-    flops: int = evaluate(node._flops, sizes)
+    flops: int = evaluate(node.flops, sizes)
     return flops / CPU_FLOPS + moved_bytes(node, sizes) / CPU_BYTES_PER_SECOND
 
 
 def handoff_seconds(tensor: Tensor, sizes: Sizes) -> float:
     """The price of a tensor that passes between two devices which share its memory: no kernel can fuse it away."""
-    return 0 if tensor._definition.writes_state else 2 * live_bytes(tensor, sizes) / CPU_BYTES_PER_SECOND
+    return 0 if tensor.definition.writes_state else 2 * live_bytes(tensor, sizes) / CPU_BYTES_PER_SECOND

@@ -90,9 +90,9 @@ class Device(ABC):
     def offload_op(self, node: Tensor, sizes: Sizes) -> bool:
         """Whether to consider uploading a node's weights in each call, when the device does not keep them."""
         weights = sum(upper(product(x.base.shape)) for x in node.inputs if isinstance(x.base, Constant))
-        return bool(evaluate(node._flops, sizes) >= 2 * _LARGE_BATCH * weights)
+        return bool(evaluate(node.flops, sizes) >= 2 * _LARGE_BATCH * weights)
 
-    def _step_code(self, step: Step, language: str) -> str:
+    def generated_code_for_step(self, step: Step, language: str) -> str:
         """The code that it generates for a step."""
         raise DeviceError(f"{self.name} generates no code for {step.kernel}")
 
@@ -100,7 +100,7 @@ class Device(ABC):
     def init_backend(self, **params: Any) -> Backend:
         """A new stream of work. Plans pass `threads` and `precision`; a device ignores what it has no use for."""
 
-    def _with_options(self, options: Mapping[str, str]) -> Device:
+    def configured_with_options(self, options: Mapping[str, str]) -> Device:
         """The same hardware, as the options after its name ask for."""
         raise ArgumentError(f"{self.name} takes no options, but got {', '.join(options)}")
 

@@ -71,5 +71,5 @@ def find_kernels(
 
 def _uses_in(graph: Graph | Split) -> Uses:
     if graph not in _uses:
-        _uses[graph] = Uses(graph.nodes, graph._results if isinstance(graph, Graph) else graph.outputs)
+        _uses[graph] = Uses(graph.nodes, graph.results if isinstance(graph, Graph) else graph.outputs)
     return _uses[graph]

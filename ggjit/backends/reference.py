@@ -42,9 +42,9 @@ class ReferenceBackend(Backend):
     def graph_compute(self, graph: Graph | Split, bindings: Bindings, sizes: Sizes | None = None) -> None:
         self._compute_all(graph.nodes, bindings, checked_sizes(graph.dims, sizes))
 
-    def _graph_plan_profile(self, plan: GraphPlan, spans: Log) -> None:
+    def graph_plan_compute_timed(self, plan: GraphPlan, spans: Log) -> None:
         if not isinstance(plan.graph, Split):
-            return super()._graph_plan_profile(plan, spans)
+            return super().graph_plan_compute_timed(plan, spans)
         for step in plan.graph.steps:
             start = time.monotonic_ns()
             self._compute_all(step.nodes, plan.bindings, plan.sizes)

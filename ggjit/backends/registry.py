@@ -161,4 +161,4 @@ def _named(text: str) -> list[Device]:
         return exact
     pairs = (option.partition("=") for option in options)
     settings = {key.strip(): value.strip() for key, _, value in pairs}
-    return [each._with_options(settings) for each in listed if each.name == name]
+    return [each.configured_with_options(settings) for each in listed if each.name == name]

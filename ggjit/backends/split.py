@@ -58,7 +58,7 @@ class Step:
         """The step's generated code, as "loops", "ir" or "assembly"."""
         if language == "loops" and self.loops:
             return "\n".join(map(str, self.loops))
-        return self.device._step_code(self, language)
+        return self.device.generated_code_for_step(self, language)
 
 
 class Split:
@@ -71,9 +71,10 @@ class Split:
         self.nodes = tuple(nodes)
         self.outputs = tuple(outputs)
         """The nodes that something outside the split needs."""
-        self._viewed = frozenset(viewed)
+        self.viewed = frozenset(viewed)
         """The outputs that only the split's own nodes need, which read them through views."""
-        self._kept_until: list[tuple[Tensor, Tensor]] = []
+        self.alloc_deps: list[tuple[Tensor, Tensor]] = []
+        """The pairs of tensors that were given to `add_alloc_dep`."""
         self.copies: tuple[Copy, ...] = ()
         """What is brought to its device for it, and then the results that are sent from it to the host."""
         self.steps = [
@@ -92,12 +93,7 @@ class Split:
 
         It is for `graph_optimize`, where a backend runs steps side by side or reads ahead.
         """
-        self._kept_until.append((tensor, until))
+        self.alloc_deps.append((tensor, until))
 
     def __repr__(self) -> str:
         return f"<Split of {len(self.steps)} steps on {self.device.name}>"
-
-
-def alloc_deps(split: Split) -> Sequence[tuple[Tensor, Tensor]]:
-    """The pairs of tensors that were given to the split's `add_alloc_dep`."""
-    return split._kept_until

@@ -40,9 +40,9 @@ class Bindings(Mapping[Tensor, Slot]):
         self._slots = dict(slots)
 
     def __getitem__(self, tensor: Tensor) -> Slot:
-        if tensor._home not in self._slots:
+        if tensor.home not in self._slots:
             raise _UnboundError(f"{tensor} has no memory in these bindings")
-        return self._slots[tensor._home]
+        return self._slots[tensor.home]
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self._slots)
@@ -62,18 +62,18 @@ class Bindings(Mapping[Tensor, Slot]):
 
     def get(self, tensor: Tensor, sizes: Sizes | None = None) -> Array:  # type: ignore[override]
         """A copy of a tensor's values, dequantised."""
-        sizes = checked_sizes([tensor.layout, tensor._home.shape], sizes)
+        sizes = checked_sizes([tensor.layout, tensor.home.shape], sizes)
         slot = self[tensor]
-        flat = slot.buffer.get_tensor(tensor._home, live_bytes(tensor._home, sizes), slot.offset)
+        flat = slot.buffer.get_tensor(tensor.home, live_bytes(tensor.home, sizes), slot.offset)
         return strided(flat, tensor.layout, sizes).copy()
 
     def array(self, tensor: Tensor, sizes: Sizes | None = None) -> Array:
         """A tensor in a host buffer as an array over its memory; or, if it is quantised, over its values."""
-        sizes = sizes or checked_sizes([tensor.layout, tensor._home.shape], sizes)
+        sizes = sizes or checked_sizes([tensor.layout, tensor.home.shape], sizes)
         slot = self[tensor]
         if not isinstance(slot.buffer, HostBuffer) or not slot.buffer.type.is_host:
             raise ArgumentError(f"{tensor} lies in {slot.buffer}, which the host cannot read in place")
-        raw = slot.buffer.memory[slot.offset : slot.offset + live_bytes(tensor._home, sizes)]
+        raw = slot.buffer.memory[slot.offset : slot.offset + live_bytes(tensor.home, sizes)]
         return strided(decode(raw, tensor.dtype), tensor.layout, sizes)
 
 
@@ -114,11 +114,11 @@ def alloc_tensors(tensors: Graph | Iterable[Tensor], buffer_type: BufferType) ->
     nodes = list(tensors.nodes if isinstance(tensors, Graph) else tensors)
     for node in nodes:
         require_type("alloc_tensors", "each of the tensors", node, Tensor, "a tensor")
-    homes = list(dict.fromkeys(node._home for node in nodes))
+    homes = list(dict.fromkeys(node.home for node in nodes))
     slots = dict(zip(homes, lay_out(homes, buffer_type), strict=True))
     for tensor, slot in slots.items():
         if isinstance(tensor, Constant):
-            slot.buffer.set_tensor(tensor, tensor._source.memory, slot.offset)
+            slot.buffer.set_tensor(tensor, tensor.source.memory, slot.offset)
         elif isinstance(tensor, State):
             slot.buffer.set_tensor(tensor, raw_bytes(tensor.numpy()), slot.offset)
     return Bindings(slots)

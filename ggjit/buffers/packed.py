@@ -34,7 +34,7 @@ class PackedWeights(Constant):
 
     def __init__(self, weights: Tensor, packer: Packer) -> None:
         assert isinstance(weights.base, Constant)
-        super().__init__(weights.base._source, weights.shape, weights.dtype)
+        super().__init__(weights.base.source, weights.shape, weights.dtype)
         self.name = weights.base.name
         self.origin = weights
         self.buffer_type = PackedBufferType(packer)

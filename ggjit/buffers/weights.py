@@ -20,7 +20,7 @@ _lock = Lock()
 
 def key(weights: Constant, buffer_type: BufferType) -> Key:
     """Equal for weights that can share one copy."""
-    return weights._source, weights.dtype.name, getattr(weights, "origin", weights).layout, buffer_type
+    return weights.source, weights.dtype.name, getattr(weights, "origin", weights).layout, buffer_type
 
 
 def is_held(wanted: Key) -> bool:
@@ -39,7 +39,7 @@ def hold(wanted: Mapping[Key, Constant]) -> dict[Key, Slot]:
         for buffer_type in dict.fromkeys(each[-1] for each in missing):
             group = {each: wanted[each] for each in missing if each[-1] == buffer_type}
             for (each, weights), slot in zip(group.items(), lay_out([*group.values()], buffer_type), strict=True):
-                slot.buffer.set_tensor(weights, weights._source.memory, slot.offset)
-                weights._source.release()
+                slot.buffer.set_tensor(weights, weights.source.memory, slot.offset)
+                weights.source.release()
                 slots[each] = _copies[each] = slot
         return slots

@@ -73,7 +73,7 @@ def _comparison(symbol: str, holds: Callable[[int, int], bool]) -> Any:
 
 
 def _terms(size: Size) -> _Terms:
-    return size._polynomial if isinstance(size, Expr) else {(): size} if size else {}
+    return size.polynomial if isinstance(size, Expr) else {(): size} if size else {}
 
 
 def _normal(terms: _Terms) -> Size:
@@ -148,8 +148,8 @@ class Expr:
     __array_ufunc__ = None
 
     def __init__(self, terms: _Terms) -> None:
-        self._polynomial = terms
-        self._key = "+".join("*".join([str(f), *(v.key for v in m)]) for m, f in terms.items())
+        self.polynomial = terms
+        self.key = "+".join("*".join([str(f), *(v.key for v in m)]) for m, f in terms.items())
 
     __add__, __radd__ = _arithmetic("add", _add)
     __sub__, __rsub__ = _arithmetic("subtract", lambda a, b: _add(a, _multiply(b, -1)))
@@ -179,40 +179,40 @@ class Expr:
         raise ShapeError(f"{self} changes from call to call, so it has no one value as an int")
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self.key)
 
     def __repr__(self) -> str:
         def term(monomial: tuple[_Variable, ...], factor: int) -> str:
             names = [variable.text for variable in monomial]
             return " * ".join(names if names and abs(factor) == 1 else [str(abs(factor)), *names])
 
-        text = " ".join(f"{'-' if f < 0 else '+'} {term(m, f)}" for m, f in self._polynomial.items())
+        text = " ".join(f"{'-' if f < 0 else '+'} {term(m, f)}" for m, f in self.polynomial.items())
         return text[2:] if text[0] == "+" else "-" + text[2:]
 
     @cached_property
-    def _variables(self) -> tuple[_Variable, ...]:
+    def variables(self) -> tuple[_Variable, ...]:
         """Every variable within it, each after those within its own operands."""
         found: dict[_Variable, None] = {}
-        for variable in dict.fromkeys(itertools.chain(*self._polynomial)):
+        for variable in dict.fromkeys(itertools.chain(*self.polynomial)):
             for operand in variable.operands:
                 found |= dict.fromkeys(_variables_in(operand))
             found[variable] = None
         return tuple(found)
 
     @cached_property
-    def _probes(self) -> tuple[int, ...]:
+    def probes(self) -> tuple[int, ...]:
         """Its values at a few sizes. Most sizes that are not equal differ at one of them."""
-        dims = [variable for variable in self._variables if not variable.operands]
+        dims = [variable for variable in self.variables if not variable.operands]
         inside = {v.text: v.low + zlib.crc32(v.key.encode()) % (v.high - v.low + 1) for v in dims}
         points = {v.text: v.low for v in dims}, {v.text: v.high for v in dims}, inside
         return tuple(evaluate(self, point) for point in points)
 
     @cached_property
-    def _bounds(self) -> tuple[int, int]:
+    def bounds(self) -> tuple[int, int]:
         low, high = _interval(self)
-        factors = [variable for monomial in self._polynomial for variable in monomial]
+        factors = [variable for monomial in self.polynomial for variable in monomial]
         is_plain = not any(variable.operands for variable in factors)
-        increasing = all(factor > 0 for monomial, factor in self._polynomial.items() if monomial)
+        increasing = all(factor > 0 for monomial, factor in self.polynomial.items() if monomial)
         if len(factors) == 1 or (is_plain and (increasing or len(set(factors)) == len(factors))):
             return low, high
         if len(parts := _independent_parts(self)) > 1:
@@ -222,7 +222,7 @@ class Expr:
 
 
 def _variables_in(size: Size) -> tuple[_Variable, ...]:
-    return size._variables if isinstance(size, Expr) else ()
+    return size.variables if isinstance(size, Expr) else ()
 
 
 def _interval(size: Size) -> tuple[int, int]:
@@ -239,7 +239,7 @@ def _interval(size: Size) -> tuple[int, int]:
 def _independent_parts(size: Expr) -> list[Size]:
     """Sizes that add up to this one, no two of which share a Dim."""
     groups: list[tuple[set[_Variable], _Terms]] = []
-    for monomial, factor in size._polynomial.items():
+    for monomial, factor in size.polynomial.items():
         variables, terms = set(_variables_in(_normal({monomial: 1}))), {monomial: factor}
         for group in [group for group in groups if group[0] & variables]:
             groups.remove(group)
@@ -256,7 +256,7 @@ def _period(size: Expr, dim: Dim) -> int | None:
         rows = [[periods[v] for v in monomial if v in periods] for monomial in _terms(part)]
         return None if any(len(row) > 1 for row in rows) else math.lcm(*itertools.chain(*rows))
 
-    for variable in size._variables:
+    for variable in size.variables:
         if not variable.operands and variable.text == dim.name:
             periods[variable] = 1
         elif any(v in periods for operand in variable.operands for v in _variables_in(operand)):
@@ -270,12 +270,12 @@ def _period(size: Expr, dim: Dim) -> int | None:
 
 def _sampled_bounds(size: Expr) -> tuple[int, int] | None:
     """The exact bounds, if few enough combinations of the Dims' values can be extremes."""
-    parts = [size, *(operand for variable in size._variables for operand in variable.operands)]
+    parts = [size, *(operand for variable in size.variables for operand in variable.operands)]
     largest = max(
         abs(end) for part in parts for term in _terms(part).items() for end in _interval(_normal(dict([term])))
     )
     dtype, most = (np.int64, _MOST_SAMPLES) if largest < 1 << 56 else (object, _MOST_SAMPLES >> 6)
-    clamped = [variable.operands[0] for variable in size._variables if len(variable.operands) == 1]
+    clamped = [variable.operands[0] for variable in size.variables if len(variable.operands) == 1]
     samples = {}
     for dim in dims_in([size]):
         count = dim.max - dim.min + 1
@@ -298,10 +298,10 @@ def _along(size: Size, dim: Dim, points: Any) -> Any:
 
 def _relaxed_bounds(size: Expr) -> tuple[int, int] | None:
     """Bounds from those of sizes that have the operands of the outermost `//` or `max` in its place."""
-    derived = [variable for variable in size._variables if variable.operands]
-    if not 0 < len(derived) <= _MOST_RELAXED or any(monomial.count(derived[-1]) > 1 for monomial in size._polynomial):
+    derived = [variable for variable in size.variables if variable.operands]
+    if not 0 < len(derived) <= _MOST_RELAXED or any(monomial.count(derived[-1]) > 1 for monomial in size.polynomial):
         return None
-    outer, terms = derived[-1], size._polynomial.items()
+    outer, terms = derived[-1], size.polynomial.items()
     weight = _normal({tuple(v for v in m if v != outer): f for m, f in terms if outer in m})
     rest = _normal({m: f for m, f in terms if outer not in m})
     if len(outer.operands) == 1:  # max(a, 0) is one of the two
@@ -346,7 +346,7 @@ def key(value: Any) -> Any:
     """A stand-in that is safe to compare and hash, for a size or nested tuples that hold sizes."""
     if isinstance(value, tuple):
         return tuple(map(key, value))
-    return value._key if isinstance(value, Expr) else value
+    return value.key if isinstance(value, Expr) else value
 
 
 def same(a: Size | Shape, b: Size | Shape) -> bool:
@@ -357,7 +357,7 @@ def same(a: Size | Shape, b: Size | Shape) -> bool:
         return True
     if not any(variable.operands for size in (a, b) for variable in _variables_in(size)):
         return False  # a polynomial in Dims alone has one spelling
-    left, right = (size._probes if isinstance(size, Expr) else (size,) * 3 for size in (a, b))
+    left, right = (size.probes if isinstance(size, Expr) else (size,) * 3 for size in (a, b))
     return left == right and bounds(a - b) == (0, 0)
 
 
@@ -370,7 +370,7 @@ def simplest(size: Size, candidates: Iterable[Size]) -> Size:
 
 
 def bounds(size: Size) -> tuple[int, int]:
-    return size._bounds if isinstance(size, Expr) else (size, size)
+    return size.bounds if isinstance(size, Expr) else (size, size)
 
 
 def lower(size: Size) -> int:
@@ -483,12 +483,10 @@ def dims_in(values: Iterable[object]) -> list[Dim]:
             pending.extend(value)
         elif isinstance(value, Dim):
             known = found.setdefault(value.name, value)
-            if known._key != value._key:
-                raise ShapeError(
-                    f"Dim {value.name!r} is declared twice, with bounds {known._bounds} and {value._bounds}"
-                )
+            if known.key != value.key:
+                raise ShapeError(f"Dim {value.name!r} is declared twice, with bounds {known.bounds} and {value.bounds}")
         elif isinstance(value, Expr):
-            pending.extend(_normal({(v,): 1}) for v in value._variables if not v.operands)
+            pending.extend(_normal({(v,): 1}) for v in value.variables if not v.operands)
     return sorted(found.values(), key=lambda dim: dim.name)
 
 
@@ -501,7 +499,7 @@ def evaluate(size: Size, sizes: Mapping[str, Any], positive: Any = lambda x: x *
     def total(part: Size) -> Any:
         return sum(math.prod([values[v.key] for v in m], start=factor) for m, factor in _terms(part).items())
 
-    for variable in size._variables:
+    for variable in size.variables:
         match variable.operands:
             case (dividend, divisor):
                 values[variable.key] = total(dividend) // total(divisor)
@@ -519,7 +517,7 @@ def checked_sizes(needed: Iterable[object], sizes: Sizes | None) -> Sizes:
         if dim.name not in sizes:
             raise ShapeError(f"no size is given for Dim {dim.name!r}")
         if not dim.min <= sizes[dim.name] <= dim.max:
-            raise ShapeError(f"Dim {dim.name!r} is {sizes[dim.name]}, outside its bounds {dim._bounds}")
+            raise ShapeError(f"Dim {dim.name!r} is {sizes[dim.name]}, outside its bounds {dim.bounds}")
     return sizes
 
 

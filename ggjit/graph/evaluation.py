@@ -33,7 +33,7 @@ def check_indices(op: str, indices: Array, start: int, stop: int) -> None:
 
 def evaluate(node: Tensor, inputs: Sequence[Array], sizes: Sizes) -> Array:
     """The value of a node that is neither a leaf nor a view: computed in float64, and rounded once."""
-    definition = node._definition
+    definition = node.definition
     if definition.indices and (valid := definition.indices(node)):
         check_indices(node.op, inputs[valid.position], resolve(valid.start, sizes), resolve(valid.stop, sizes))
     with np.errstate(all="ignore"):

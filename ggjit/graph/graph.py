@@ -24,7 +24,7 @@ def ordered(roots: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Tenso
         for dependency in dependencies:
             if dependency not in seen and dependency not in stops:
                 seen.add(dependency)
-                stack.append((dependency, iter(dependency.inputs + dependency._after)))
+                stack.append((dependency, iter(dependency.inputs + dependency.after)))
                 break
         else:
             stack.pop()
@@ -55,8 +55,8 @@ class Graph:
     def __init__(
         self, outputs: Outputs = (), *, inputs: Iterable[Tensor] = (), updates: Tensor | Iterable[Tensor] = ()
     ) -> None:
-        self._results = as_tensors("outputs", outputs)
-        """The outputs, flat."""
+        self.results = as_tensors("outputs", outputs)
+        """The outputs as a tuple, whatever form they were given in."""
         self._keys = tuple(outputs) if isinstance(outputs, Mapping) else None
         self._single = isinstance(outputs, Tensor)
         self.updates = as_tensors("updates", updates)
@@ -67,14 +67,20 @@ class Graph:
         for tensor in self.updates:
             if not isinstance(tensor, Write):
                 raise GraphError(f"Graph: {tensor} is among the updates, but is not a write to a state")
-        self.nodes = tuple(ordered(declared + self._results + self.updates))
+        self.nodes = tuple(ordered(declared + self.results + self.updates))
         self.inputs = self._named_inputs()
         self.dims = tuple(dims_in((node.shape, *node.attrs.values()) for node in self.nodes))
         self._check_writes()
 
     @property
     def outputs(self) -> Any:
-        return shaped_like_outputs(self, self._results)
+        return self.shaped_like_outputs(self.results)
+
+    def shaped_like_outputs(self, values: Sequence[Any]) -> Any:
+        """Arranges one value for each of `results` in the form of the graph's outputs."""
+        if self._single:
+            return values[0]
+        return tuple(values) if self._keys is None else dict(zip(self._keys, values, strict=True))
 
     def _named_inputs(self) -> dict[str, Tensor]:
         inputs: dict[str, Tensor] = {}
@@ -89,16 +95,16 @@ class Graph:
         written: dict[Tensor, Tensor] = {}
         for node in self.nodes:
             if isinstance(node, Write):
-                node._record.accounted_for = True
+                node.record.accounted_for = True
                 first = written.setdefault(node.inputs[0], node)
                 if first is not node:
                     raise GraphError(
-                        f"Graph: {first.op} and {node.op} both write from one version of {node._state}; "
+                        f"Graph: {first.op} and {node.op} both write from one version of {node.state}; "
                         "give the second write the result of the first"
                     )
         for state in self.nodes:
             if isinstance(state, State):
-                unreached, state._writes = [write for write in state._writes if not write.accounted_for], []
+                unreached, state.writes = [write for write in state.writes if not write.accounted_for], []
                 if unreached:
                     warn(
                         f"{unreached[0].op} on {state} will not happen in this graph: no output needs its "
@@ -107,15 +113,3 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self.nodes)} nodes, from {list(self.inputs)} to {self.outputs}>"
-
-
-def flat_outputs(graph: Graph) -> tuple[Tensor, ...]:
-    """A graph's outputs as a tuple, whatever form they were given in."""
-    return graph._results
-
-
-def shaped_like_outputs(graph: Graph, values: Sequence[Any]) -> Any:
-    """Arranges one value for each of `flat_outputs` in the form of the graph's outputs."""
-    if graph._single:
-        return values[0]
-    return tuple(values) if graph._keys is None else dict(zip(graph._keys, values, strict=True))

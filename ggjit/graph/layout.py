@@ -15,7 +15,7 @@ class Layout(NamedTuple):
     offset: Size = 0
 
     @classmethod
-    def _dense(cls, shape: Shape) -> Layout:
+    def dense(cls, shape: Shape) -> Layout:
         strides: list[Size] = [1] if shape else []
         for size in shape[:0:-1]:
             strides.append(strides[-1] * size)
@@ -24,14 +24,14 @@ class Layout(NamedTuple):
     @property
     def is_dense(self) -> bool:
         """Whether the elements lie in order with no gaps, wherever they start."""
-        runs = self._runs()
+        runs = self.runs()
         return not runs or (len(runs) == 1 and same(runs[0][1], 1))
 
     def at(self, sizes: Sizes | None) -> Layout:
         """The same in plain integers, given the sizes of the Dims by name."""
         return Layout(*resolve(self, checked_sizes(self, sizes)))
 
-    def _runs(self) -> list[tuple[Size, Size]]:
+    def runs(self) -> list[tuple[Size, Size]]:
         """The fewest (size, stride) pairs that walk the same elements in the same order."""
         runs: list[tuple[Size, Size]] = []
         for size, stride in zip(self.shape, self.strides, strict=True):
@@ -42,18 +42,18 @@ class Layout(NamedTuple):
             runs.append((size, stride))
         return runs
 
-    def _permuted(self, axes: tuple[int, ...]) -> Layout:
+    def permuted(self, axes: tuple[int, ...]) -> Layout:
         return Layout(tuple(self.shape[a] for a in axes), tuple(self.strides[a] for a in axes), self.offset)
 
-    def _broadcast_to(self, shape: Shape) -> Layout:
+    def broadcast_to(self, shape: Shape) -> Layout:
         kept = [0 if same(size, 1) else stride for size, stride in zip(self.shape, self.strides, strict=True)]
         return Layout(shape, (0,) * (len(shape) - len(kept)) + tuple(kept), self.offset)
 
-    def _reshaped(self, shape: Shape) -> Layout | None:
+    def reshaped(self, shape: Shape) -> Layout | None:
         """The same elements under another shape, or None if no strides can express that."""
         if self.is_dense or upper(product(shape)) == 0:
-            return Layout._dense(shape)._replace(offset=self.offset)
-        runs, strides = self._runs(), []
+            return Layout.dense(shape)._replace(offset=self.offset)
+        runs, strides = self.runs(), []
         left: Size | None = 1
         stride: Size = 1
         for size in reversed(shape):
@@ -65,7 +65,7 @@ class Layout(NamedTuple):
             stride = stride * size
         return Layout(shape, tuple(reversed(strides)), self.offset)
 
-    def _has_whole_blocks(self, block_size: int) -> bool:
+    def has_whole_blocks(self, block_size: int) -> bool:
         """Whether each row along the last axis is a run of whole, aligned blocks."""
         steps = [s for size, s in zip(self.shape[:-1], self.strides, strict=False) if not same(size, 1)]
         return (

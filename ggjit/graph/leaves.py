@@ -38,19 +38,19 @@ class Source:
 class Constant(Tensor):
     def __init__(self, source: Source, shape: Shape, dtype: DType) -> None:
         super().__init__("constant", (), shape, dtype)
-        self._source = source
+        self.source = source
 
-    def _values(self) -> Array:
+    def decoded(self) -> Array:
         """The values, read-only and dequantised."""
-        return decode(self._source.memory, self.dtype).reshape(tuple(map(upper, self.shape)))
+        return decode(self.source.memory, self.dtype).reshape(tuple(map(upper, self.shape)))
 
     def numpy(self) -> Array:
-        values = self._values()
+        values = self.decoded()
         with allocating(f"{self}.numpy", values.nbytes):
             return values.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_blocks, (self._source.memory.tobytes(), self.dtype.name, self.shape), {"name": self.name}
+        return from_blocks, (self.source.memory.tobytes(), self.dtype.name, self.shape), {"name": self.name}
 
 
 def static_shape(op: str, shape: ShapeLike) -> Shape:
@@ -87,7 +87,7 @@ def quantize(array: Any, dtype: DTypeLike) -> Tensor:
     target = stored_dtype(dtype)
     if not target.is_quantized:
         return constant(array, target)
-    values = convert("quantize", array._values() if isinstance(array, Constant) else array, FLOAT32)
+    values = convert("quantize", array.decoded() if isinstance(array, Constant) else array, FLOAT32)
     _require_whole_blocks("quantize", values.shape, target)
     with allocating("quantize", values.nbytes), np.errstate(over="raise", invalid="raise"):
         try:
@@ -100,7 +100,7 @@ def quantize(array: Any, dtype: DTypeLike) -> Tensor:
                 "whose block scales are finite float16"
             ) from None
     if isinstance(array, Constant):
-        array._source.release()
+        array.source.release()
     return from_source(Source(raw), target, values.shape, getattr(array, "name", None))
 
 

@@ -29,7 +29,7 @@ class Guard(NamedTuple):
 
 def checked(node: Tensor) -> Tensor:
     """The node, unless one of its guards fails at every size."""
-    for guard in node._definition.guards(node) if node._definition.guards else ():
+    for guard in node.definition.guards(node) if node.definition.guards else ():
         if upper(guard.margin) < 0:
             raise guard.error(guard.message)
     return node

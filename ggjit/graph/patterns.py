@@ -24,13 +24,13 @@ class Uses:
         """`viewed` lists the nodes that are kept for no other reason than that others read views of them."""
         self.position = {node: position for position, node in enumerate(nodes)}
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
-        self.kept = {*kept, *(earlier for node in nodes for earlier in node._after)}
+        self.kept = {*kept, *(earlier for node in nodes for earlier in node.after)}
         self._may_fuse = may_fuse
         self._viewers: dict[Tensor, list[Tensor]] = {node: [] for node in viewed}
         for node in nodes:
             for operand in node.inputs:
                 self.users[operand].append(node)
-            for operand in node.inputs + node._after if self._viewers else ():
+            for operand in node.inputs + node.after if self._viewers else ():
                 self._viewers.get(operand.base, []).append(node)
 
     def is_viewed_only_by(self, node: Tensor, reader: Tensor) -> bool:

@@ -47,12 +47,12 @@ def _rewrite_nodes(
     def rebuild() -> None:
         for old in nodes:
             node = old
-            for dependency in old.inputs + old._after:
+            for dependency in old.inputs + old.after:
                 if new[dependency] is not dependency:
-                    node = old._with_inputs([new[x] for x in old.inputs], [new[x] for x in old._after])
+                    node = old.with_inputs([new[x] for x in old.inputs], [new[x] for x in old.after])
                     break
             current_scope.set(old.scope)  # for the nodes that the rule builds
-            current_pin.set(old._pin)
+            current_pin.set(old.pin)
             new[old] = rule(old, node)
 
     contextvars.copy_context().run(rebuild)
@@ -66,7 +66,7 @@ def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lam
     """
 
     def may_change(node: Tensor) -> bool:
-        return node._pin is None and not is_claimed(node)
+        return node.pin is None and not is_claimed(node)
 
     nodes = ordered(roots)
     uses = Uses(nodes, kept=roots, may_fuse=may_change)
@@ -76,7 +76,7 @@ def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lam
     def rule(old: Tensor, node: Tensor) -> Tensor:
         if may_change(node):
             node = _folded(batch_norms.fold(old, _cheaper(old, node, uses)))
-        pin = None if node.is_view or node.op == "input" else node._pin
+        pin = None if node.is_view or node.op == "input" else node.pin
         return seen.setdefault((_identity(node), pin), node)
 
     return _rewrite_nodes(nodes, roots, rule)
@@ -84,19 +84,19 @@ def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lam
 
 def _identity(node: Tensor) -> object:
     if isinstance(node, Constant):
-        content = node._source.memory.tobytes() if node.max_bytes <= _MERGED_BYTES else node._source
+        content = node.source.memory.tobytes() if node.max_bytes <= _MERGED_BYTES else node.source
         return node.dtype.name, node.shape, content
     if node.op == "state" or isinstance(node, Write):
         return id(node)
     attrs = repr(key(tuple(node.attrs.items()))) if node.attrs else ""  # as text, in which -0.0 and 0.0 differ
-    return id(node._definition), tuple(map(id, node.inputs)), node.dtype.name, attrs
+    return id(node.definition), tuple(map(id, node.inputs)), node.dtype.name, attrs
 
 
 def constant_values(tensor: Tensor) -> np.ndarray | None:
     """The values of a constant, or of a view of one that involves no Dim."""
     if not isinstance(tensor.base, Constant) or dims_in(tensor.layout):
         return None
-    return strided(decode(tensor.base._source.memory, tensor.dtype), tensor.layout, {})
+    return strided(decode(tensor.base.source.memory, tensor.dtype), tensor.layout, {})
 
 
 def _folded(node: Tensor) -> Tensor:
@@ -132,7 +132,7 @@ def decompose(roots: Sequence[Tensor], is_supported: Callable[[Tensor], bool]) -
     """Replaces each unsupported node by its op's decomposition, if all of that is supported."""
 
     def rule(old: Tensor, node: Tensor) -> Tensor:
-        build = node._definition.decompose
+        build = node.definition.decompose
         if build is None or is_supported(node):
             return node
         result = build(*node.inputs, **node.attrs).astype(node.dtype)
@@ -141,7 +141,7 @@ def decompose(roots: Sequence[Tensor], is_supported: Callable[[Tensor], bool]) -
         parts = [part for part in ordered([result], node.inputs) if not (part.is_leaf or part.is_view)]
         if not all(map(is_supported, parts)):
             return node
-        return result._standing_for(node) if parts else result
+        return result.standing_for(node) if parts else result
 
     return rewrite(roots, rule)
 
@@ -153,7 +153,7 @@ def protect_old_versions(roots: Sequence[Tensor]) -> list[Tensor]:
     """
     nodes = ordered(roots)
     position = {node: index for index, node in enumerate(nodes)}
-    write_of = {node.inputs[0]: node for node in nodes if node._definition.in_place}
+    write_of = {node.inputs[0]: node for node in nodes if node.definition.in_place}
     before: dict[Tensor, list[Tensor]] = {write: [] for write in write_of.values()}
     late = {
         operand.base
@@ -170,7 +170,7 @@ def protect_old_versions(roots: Sequence[Tensor]) -> list[Tensor]:
                 continue
             inputs[index] = snapshots.get(operand, inputs[index])
         if any(a is not b for a, b in zip(inputs, node.inputs, strict=True)) or before.get(old):
-            node = node._with_inputs(inputs, [*node._after, *before.get(old, ())])
+            node = node.with_inputs(inputs, [*node.after, *before.get(old, ())])
         for operand in old.inputs[isinstance(old, Write) :]:
             if not old.is_view and operand.base in write_of and operand.base not in late:
                 before[write_of[operand.base]].append(node)

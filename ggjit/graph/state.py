@@ -56,18 +56,18 @@ class State(Tensor):
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
         super().__init__("state", (), shape, dtype)
-        self._lock = Lock()
-        self._storage: Storage | None = None
-        self._writes: list[WriteRecord] = []
+        self.lock = Lock()
+        self.storage: Storage | None = None
+        self.writes: list[WriteRecord] = []
         self._pending: Array | None = None
         self._sizes = tuple(map(upper, shape))
 
-    def _attach(self, storage: Storage) -> None:
+    def attach(self, storage: Storage) -> None:
         """Moves the state into zeroed storage."""
-        with self._lock:
+        with self.lock:
             if self._pending is not None:
                 storage.set(self._pending)
-            self._storage, self._pending = storage, None
+            self.storage, self._pending = storage, None
 
     def set(self, value: Any) -> None:
         _note_direct_access()
@@ -75,27 +75,27 @@ class State(Tensor):
         require_broadcasts(f"{self}.set", "a value", array.shape, self.shape)
         with allocating(f"{self}.set", self.max_bytes):
             data = raw_bytes(np.broadcast_to(array, self._sizes).copy())
-        with self._lock:
-            if self._storage is None:
+        with self.lock:
+            if self.storage is None:
                 self._pending = data
             else:
-                self._storage.set(data)
+                self.storage.set(data)
 
     def numpy(self) -> Array:
         _note_direct_access()
-        with self._lock, allocating(f"{self}.numpy", self.max_bytes):
-            if self._storage is not None:
-                data = self._storage.get(0, self.max_bytes)
+        with self.lock, allocating(f"{self}.numpy", self.max_bytes):
+            if self.storage is not None:
+                data = self.storage.get(0, self.max_bytes)
             else:
                 data = np.zeros(self.max_bytes, np.uint8) if self._pending is None else self._pending.copy()
         return decode(data, self.dtype).reshape(self._sizes)
 
     def reset(self) -> None:
         _note_direct_access()
-        with self._lock:
+        with self.lock:
             self._pending = None
-            if self._storage is not None:
-                self._storage.clear()
+            if self.storage is not None:
+                self.storage.clear()
 
 
 class Write(Tensor):
@@ -103,9 +103,9 @@ class Write(Tensor):
 
     def __init__(self, op: str, version: State | Write, *operands: Tensor, **attrs: Any) -> None:
         super().__init__(op, (version, *operands), version.shape, version.dtype, **attrs)
-        self._state: State = version if isinstance(version, State) else version._state
-        self._record = WriteRecord(op)
-        self._state._writes.append(self._record)
+        self.state: State = version if isinstance(version, State) else version.state
+        self.record = WriteRecord(op)
+        self.state.writes.append(self.record)
         if effects := current_effects.get():
             effects.writes.append(self)
 

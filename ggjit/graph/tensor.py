@@ -56,25 +56,25 @@ class Tensor:
         self.attrs: Mapping[str, Any] = MappingProxyType(attrs)
         self.name: str | None = None
         self.scope = current_scope.get()
-        self._pin = current_pin.get()
-        self._after: tuple[Tensor, ...] = ()
+        self.pin = current_pin.get()
+        self.after: tuple[Tensor, ...] = ()
         """Nodes that must run before this one, although it does not read them."""
         self._stands_for: Tensor | None = None
         self._locate()
 
     def _locate(self) -> None:
-        self._view: Layout | None = None
+        self.view: Layout | None = None
         self._base: Tensor | None = None
-        self._holder: Tensor | None = None
-        definition = self._definition
+        self.holder: Tensor | None = None
+        definition = self.definition
         if definition.view:
-            self._view = definition.view(self.inputs[0].layout, **self.attrs)
+            self.view = definition.view(self.inputs[0].layout, **self.attrs)
             self._base = self.inputs[0].base
         if definition.view or definition.in_place:
-            self._holder = self.inputs[0]._home
+            self.holder = self.inputs[0].home
 
     @property
-    def _definition(self) -> Op:
+    def definition(self) -> Op:
         return OPS[self.op]
 
     @property
@@ -87,7 +87,7 @@ class Tensor:
 
     @property
     def layout(self) -> Layout:
-        return self._view or Layout._dense(self.shape)
+        return self.view or Layout.dense(self.shape)
 
     @property
     def base(self) -> Tensor:
@@ -95,12 +95,12 @@ class Tensor:
         return self if self._base is None else self._base
 
     @property
-    def _home(self) -> Tensor:
+    def home(self) -> Tensor:
         """The tensor whose memory holds this one: its base, or the state that its base writes into."""
-        return self if self._holder is None else self._holder
+        return self if self.holder is None else self.holder
 
     @property
-    def _original(self) -> Tensor:
+    def original(self) -> Tensor:
         """The user's tensor that a rewrite made this one from, or itself."""
         return self if self._stands_for is None else self._stands_for
 
@@ -109,26 +109,26 @@ class Tensor:
         return self.dtype.nbytes(upper(product(self.shape)))
 
     @cached_property
-    def _flops(self) -> Size:
-        return self._definition.flops(self)
+    def flops(self) -> Size:
+        return self.definition.flops(self)
 
-    def _with_inputs(self, inputs: Sequence[Tensor], after: Sequence[Tensor] = ()) -> Self:
+    def with_inputs(self, inputs: Sequence[Tensor], after: Sequence[Tensor] = ()) -> Self:
         """A new node like this one, on other inputs of the same shapes."""
         clone = object.__new__(type(self))
         vars(clone).update(vars(self))
-        clone.inputs, clone._after = tuple(inputs), tuple(after)
+        clone.inputs, clone.after = tuple(inputs), tuple(after)
         clone._locate()
-        return clone._standing_for(self)
+        return clone.standing_for(self)
 
-    def _twin(self, inputs: Sequence[Tensor], after: Sequence[Tensor], layout: Layout) -> Self:
+    def with_layout(self, inputs: Sequence[Tensor], after: Sequence[Tensor], layout: Layout) -> Self:
         """For a backend: the same node in the same memory, which it fills in another order."""
-        twin = self._with_inputs(inputs, after)
-        twin._view, twin._holder = layout, self._home
+        twin = self.with_inputs(inputs, after)
+        twin.view, twin.holder = layout, self.home
         return twin
 
-    def _standing_for(self, other: Tensor) -> Self:
+    def standing_for(self, other: Tensor) -> Self:
         """Marks this new node as the one that now gives `other`'s value, and returns it."""
-        self._stands_for, self.name = other._original, other.name
+        self._stands_for, self.name = other.original, other.name
         return self
 
     @property

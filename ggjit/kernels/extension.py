@@ -23,10 +23,10 @@ class KernelRegistration(Registration):
 
     def __init__(self, function: Function, undo: Callable[[], None]) -> None:
         super().__init__(undo)
-        self._function = function
+        self.function = function
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self._function(*arguments, **keywords)
+        return self.function(*arguments, **keywords)
 
 
 @dataclass(frozen=True)
@@ -71,17 +71,17 @@ def _declares(attrs: Collection[str], match: Match) -> Support:
     """The registry checks the attributes whose defaults the op lists."""
     for node in match.nodes:
         for name in node.attrs:
-            if not (name in attrs or name in node._definition.defaults or _is_at_default(node, name)):
+            if not (name in attrs or name in node.definition.defaults or _is_at_default(node, name)):
                 return no(f"it does not declare the attribute {name} of {node.op}")
     return YES
 
 
 def _is_at_default(node: Tensor, attribute: str) -> bool:
     """Whether the op's function gives the attribute this value when it gets the same inputs and no options."""
-    if node._definition.writes_state:  # building one would count as a write
+    if node.definition.writes_state:  # building one would count as a write
         return False
     try:
-        plain = node._definition.build(*node.inputs)
+        plain = node.definition.build(*node.inputs)
     except (TypeError, Error):  # it needs more than its inputs
         return False
     is_alike = getattr(plain, "op", None) == node.op and [*map(id, plain.inputs)] == [*map(id, node.inputs)]
@@ -155,7 +155,7 @@ def register_kernel(
         raise ArgumentError(f"register_kernel: rows is for cpu kernels, and the backend is {backend!r}")
 
     def register(given: Function) -> KernelRegistration:
-        python = given._function if isinstance(given, KernelRegistration) else given
+        python = given.function if isinstance(given, KernelRegistration) else given
         if not callable(python):
             raise ArgumentError(f"register_kernel: the kernel must be a function, not {python!r}")
         declared = {attrs} if isinstance(attrs, str) else set(attrs)
@@ -183,7 +183,9 @@ def register_kernel(
 
         label = str(name or getattr(python, "__name__", type(python).__name__))
         conditions = has_hardware, applies, declared
-        kernel = Kernel(label, backend, priority, _Pipeline(names), generate, *conditions, python, callee and claims)
+        kernel = Kernel(
+            label, backend, priority, _Pipeline(names), generate, *conditions, python, claims if callee else None
+        )
         added = add_kernel(kernel)
 
         def undo() -> None:

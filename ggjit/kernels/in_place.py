@@ -15,12 +15,12 @@ def overwritable(out: Tensor, same_index: Sequence[Tensor], others: Sequence[Ten
 
     def matches(tensor: Tensor) -> bool:
         layout = tensor.layout
-        in_step = key((*layout._runs(),)) == key((*out.layout._runs(),)) and same(layout.offset, 0)
+        in_step = key((*layout.runs(),)) == key((*out.layout.runs(),)) and same(layout.offset, 0)
         lines_up = same(tensor.shape, out.shape) and in_step
         return lines_up and tensor.dtype.block_bytes == out.dtype.block_bytes
 
-    barred = {tensor._home for tensor in (*others, *(t for t in same_index if not matches(t)))}
-    return [tensor._home for tensor in same_index if tensor._home not in barred]
+    barred = {tensor.home for tensor in (*others, *(t for t in same_index if not matches(t)))}
+    return [tensor.home for tensor in same_index if tensor.home not in barred]
 
 
 def read_in_step(loop: Loop) -> set[int]:

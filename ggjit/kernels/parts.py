@@ -60,8 +60,8 @@ class Division(NamedTuple):
         self, tensors: Sequence[Tensor], dtype: Callable[[DType], DType] = lambda dtype: dtype
     ) -> Iterator[tuple[int, tuple[Tensor, ...], list[Tensor], list[Tensor]]]:
         """For each part: its number, the tensors that it writes and reads, and those whose memory it may take."""
-        barred = {x._home for n, x in enumerate(tensors) if n not in self.in_step or not same(x.layout.offset, 0)}
-        donors = [tensors[number]._home for number in sorted(self.in_step) if tensors[number]._home not in barred]
+        barred = {x.home for n, x in enumerate(tensors) if n not in self.in_step or not same(x.layout.offset, 0)}
+        donors = [tensors[number].home for number in sorted(self.in_step) if tensors[number].home not in barred]
         every = [*tensors, *(temporary(shape, dtype(kind)) for shape, kind in reversed(self.temporaries))]
         for number, (part, buffers) in enumerate(self.parts):
             own, count = [every[buffer] for buffer in buffers], len(part.loop.stores)

@@ -104,7 +104,7 @@ class Kernel:
         if not (verdict := self.requires(match.target)):
             return no(getattr(verdict, "reason", "the hardware lacks what it needs"))
         for node in match.sources:
-            for name, default in node._definition.defaults.items():
+            for name, default in node.definition.defaults.items():
                 if self.attrs is not None and name not in self.attrs and not same(node.attrs[name], default):
                     return no(f"it does not understand {name}={node.attrs[name]!r}")
         if not (verdict := self.supports(match)):

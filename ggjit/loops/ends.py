@@ -80,4 +80,4 @@ def _prologue(loop: Loop) -> Prologue | None:
 
 def prologue_of(group: Group) -> Prologue | None:
     """The group as a prologue, if it makes one tensor a row at a time, from operands that it reads in order."""
-    return group.derived(_prologue) if len(group.stored) == 1 and not group.stored[0]._definition.writes_state else None
+    return group.derived(_prologue) if len(group.stored) == 1 and not group.stored[0].definition.writes_state else None

@@ -43,10 +43,10 @@ class Readers:
         self.kept = {x.base for x in kept}
         self.viewed: set[Tensor] = set()
         for node in nodes:
-            for x in (*node.inputs, *node._after):
+            for x in (*node.inputs, *node.after):
                 self.of[x.base].append(node)
             self.viewed.update(x.base for x in node.inputs if x.is_view)
-            self.kept.update(x.base for x in node._after)
+            self.kept.update(x.base for x in node.after)
 
     def sole_group(self, node: Tensor, groups: Mapping[Tensor, Grouping]) -> Grouping | None:
         """The group of all of a node's readers, if they have one and nothing else needs the node."""
@@ -69,8 +69,8 @@ def chains(nodes: Sequence[Tensor], readers: Readers, is_member: Callable[[Tenso
     for node in reversed(nodes):
         chain = None if node in readers.viewed else readers.sole_group(node, chain_of)
         chain = chain if chain and same(node.shape, chain.nodes[0].shape) else None
-        if node._definition.elementwise and is_member(node):
-            if chain is None or node._definition.writes_state:
+        if node.definition.elementwise and is_member(node):
+            if chain is None or node.definition.writes_state:
                 found.append(chain := Chain([], []))
             chain.nodes.append(node)
             chain_of[node] = chain
@@ -136,7 +136,7 @@ def _is_alone(node: Tensor) -> bool:
 
 def _sets_the_order(node: Tensor) -> bool:
     """Such a node is the one result of its loop."""
-    return node._definition.writes_state or node.op == "cumsum" or _is_alone(node)
+    return node.definition.writes_state or node.op == "cumsum" or _is_alone(node)
 
 
 class Fusion:
@@ -191,7 +191,7 @@ class Fusion:
             free = frozenset().union(*(each.free for each in index))
             for reduced in own.at(index).rows:
                 is_repeated = most_turns(reduced) > max(map(most_turns, own.at(own.index).rows), default=1)
-                if is_guarded or is_repeated or root._definition.in_place or not reduced <= draft.axes:
+                if is_guarded or is_repeated or root.definition.in_place or not reduced <= draft.axes:
                     return False
                 if (rows := reduced if rows is None else rows) != reduced:
                     return False
@@ -204,8 +204,8 @@ class Fusion:
         waste = draft.waste + max(0, (count - own.size) * own.flops - own.size * _STORING)
         if waste > draft.turns * _HIDDEN or not self._fits((*draft.stored, *draft.operands_with(node))):
             return False
-        if node._definition.indices and (
-            root._definition.in_place or (count < own.size and not node.inputs[1].base.is_leaf)
+        if node.definition.indices and (
+            root.definition.in_place or (count < own.size and not node.inputs[1].base.is_leaf)
         ):
             return False  # a bad index must be met, and before any state is written
         del draft.visits[node]

@@ -107,7 +107,7 @@ class Signature:
         """Where the node is computed when it reaches memory."""
         self.axes = tuple(axis for axis in self.index if isinstance(axis, Axis))
         self.size = most_turns(self.axes)
-        self.flops = max(1, upper(node._flops) // max(1, self.size))
+        self.flops = max(1, upper(node.flops) // max(1, self.size))
         """For each element."""
 
     def at(self, index: Index) -> Template:

@@ -25,7 +25,7 @@ class _Deferred(leaves.Source):
     def memory(self) -> Array:  # type: ignore[override]
         made = self._make()
         assert isinstance(made, Constant)
-        return made._source.memory
+        return made.source.memory
 
     def release(self) -> None:
         vars(self).pop("memory", None)

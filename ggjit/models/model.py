@@ -97,7 +97,7 @@ class Model:
             raise ArgumentError("generate: the prompt is empty, and this model adds no token to start from")
         if is_text:
             self.reset()
-        return self.tokenizer._stream(self._continuation(list(ids), sampler, max_tokens), after=ids)
+        return self.tokenizer.stream(self._continuation(list(ids), sampler, max_tokens), after=ids)
 
     def _continuation(self, tokens: list[int], sampler: Sampler, max_tokens: int) -> Iterator[int]:
         for _ in range(max_tokens):

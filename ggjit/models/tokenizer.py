@@ -30,7 +30,7 @@ class Tokenizer(ABC):
         """`added` has the tokens that are matched whole in a text, and `special_ids` those that are no words."""
         self.stop_ids = frozenset(stop_ids)
         marked = {*special_ids, *self.stop_ids}
-        self._control = {
+        self.control_tokens = {
             index: token
             for index, token in added.items()
             if token and (index in marked or _LOOKS_SPECIAL.fullmatch(token))
@@ -38,7 +38,7 @@ class Tokenizer(ABC):
         """The tokens that a template may write, and a message may not."""
 
     @cached_property
-    def _chat_template(self) -> ChatTemplate:
+    def chat_template(self) -> ChatTemplate:
         if template := self._find_chat_template():
             return template
         raise NotFoundError("this model has no chat template, so it only continues text, as `ggjit run` does")
@@ -47,13 +47,13 @@ class Tokenizer(ABC):
         """`add_special` adds the tokens that the model expects around a text, such as a start token."""
         if not isinstance(text, str):
             raise ArgumentError(f"encode: the text must be a str, not {type(text).__name__}")
-        return self._ids(_checked(text), as_flag("encode", "add_special", add_special), {})
+        return self.masked_ids(_checked(text), as_flag("encode", "add_special", add_special), {})
 
     def decode(self, ids: Tokens) -> str:
         """Special tokens are spelled out, and bytes that make no whole character become U+FFFD."""
         return self._text(token_list("decode", ids, self._size))
 
-    def _stream(self, ids: Iterable[int], after: list[int]) -> Iterator[str]:
+    def stream(self, ids: Iterable[int], after: list[int]) -> Iterator[str]:
         """Yields the text that `ids` add to the tokens `after`, as soon as its characters are whole."""
         pending: list[int] = []
         text = ""
@@ -81,7 +81,7 @@ class Tokenizer(ABC):
         """One more than the largest id."""
 
     @abstractmethod
-    def _ids(self, text: str, add_special: bool, masks: Mapping[str, str]) -> list[int]:
+    def masked_ids(self, text: str, add_special: bool, masks: Mapping[str, str]) -> list[int]:
         """`masks` gives the characters to put back once the added tokens are matched; see `masking.py`."""
 
     @abstractmethod
@@ -98,13 +98,13 @@ def encode_prompt(tokenizer: Tokenizer, prompt: str | Messages, most: int) -> li
     messages = plain_messages(prompt)
     if sum(len(message["content"]) for message in messages) > most * MAX_TOKEN_LENGTH:
         return None
-    text = tokenizer._chat_template.render(messages)
+    text = tokenizer.chat_template.render(messages)
     if _is_too_long(tokenizer, text, most):
         return None
-    messages, masks = mask_tokens(messages, tokenizer._control.values(), text)
+    messages, masks = mask_tokens(messages, tokenizer.control_tokens.values(), text)
     if masks:
-        text = tokenizer._chat_template.render(messages)
-    return tokenizer._ids(_checked(text), False, masks)  # a template spells its start token out
+        text = tokenizer.chat_template.render(messages)
+    return tokenizer.masked_ids(_checked(text), False, masks)  # a template spells its start token out
 
 
 def _is_too_long(tokenizer: Tokenizer, text: str, most: int) -> bool:
@@ -114,7 +114,7 @@ def _is_too_long(tokenizer: Tokenizer, text: str, most: int) -> bool:
     if len(text) > most * MAX_TOKEN_LENGTH:
         return True
     starts = range(0, len(_checked(text)), _SLICE)
-    counts = (len(tokenizer._ids(text[start : start + _SLICE], False, {})) - _TOKENS_A_CUT for start in starts)
+    counts = (len(tokenizer.masked_ids(text[start : start + _SLICE], False, {})) - _TOKENS_A_CUT for start in starts)
     return any(total > most for total in accumulate(counts))
 
 

@@ -51,9 +51,11 @@ class GgufTokenizer(Tokenizer):
 
     @cached_property
     def _control_texts(self) -> set[str]:
-        return {token for token in self._control.values() if len(token) > 1}  # one character has no other spelling
+        return {
+            token for token in self.control_tokens.values() if len(token) > 1
+        }  # one character has no other spelling
 
-    def _ids(self, text: str, add_special: bool, masks: Mapping[str, str]) -> list[int]:
+    def masked_ids(self, text: str, add_special: bool, masks: Mapping[str, str]) -> list[int]:
         ids: list[int] = []
         unmasking = str.maketrans(dict(masks))
         for part in self._split_at_special(text):

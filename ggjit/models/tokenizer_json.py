@@ -43,7 +43,7 @@ class JsonTokenizer(Tokenizer):
     def _size(self) -> int:
         return int(max(self._engine.get_vocab().values(), default=-1)) + 1  # the ids may have gaps
 
-    def _ids(self, text: str, add_special: bool, masks: Mapping[str, str]) -> list[int]:
+    def masked_ids(self, text: str, add_special: bool, masks: Mapping[str, str]) -> list[int]:
         try:
             if masks:
                 return list(self._unmasked_ids(text, masks))
@@ -64,7 +64,7 @@ class JsonTokenizer(Tokenizer):
         for token, (start, end) in zip(map(engine.id_to_token, encoding.ids), encoding.offsets, strict=True):
             index = self._engine.token_to_id(token or "")  # the two may number their added tokens differently
             assert token is not None and index is not None
-            if index in self._control and any(mask in text[start:end] for mask in masks):  # merges led to it
+            if index in self.control_tokens and any(mask in text[start:end] for mask in masks):  # merges led to it
                 yield from (piece.id for character in token for piece in engine.model.tokenize(character))
             else:
                 yield index

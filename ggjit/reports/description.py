@@ -45,9 +45,9 @@ def _location(variant: Variant, step: Step) -> Record:
     result = step.nodes[-1]
     cell = variant.cell(result, step)
     offset = variant.memory_plan.offset(cell) % piece_size(cell.buffer_type) if cell.kind == "arena" else 0
-    if result._home.op == "state":
+    if result.home.op == "state":
         role = "state"
-    elif any(result._home in arena.block_of for arena in variant.memory_plan.arenas.values()):
+    elif any(result.home in arena.block_of for arena in variant.memory_plan.arenas.values()):
         role = "arena"
     else:
         role = "output"

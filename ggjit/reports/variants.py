@@ -10,28 +10,23 @@ class VariantReport:
     """The steps and splits that a call runs at some sizes."""
 
     def __init__(self, variant: Variant) -> None:
-        self._variant = variant
+        self.variant = variant
         self.graph, self.splits, self.steps = variant.graph.original, variant.splits, variant.steps
 
     @property
     def memory(self) -> dict[str, int]:
         """The bytes that this variant alone would use, by the name of the buffer type."""
-        return self._variant.memory
+        return self.variant.memory
 
     @property
     def estimate(self) -> float:
         """The seconds of all its computing, launches and copies, with no credit for overlap."""
-        return self._variant.estimate_at(self._variant.sizes)
+        return self.variant.estimate_at(self.variant.sizes)
 
     def explain(self, format: str = "text") -> str:
         """What each step computes, where, with which kernel, and why: as a table, or as "json"."""
-        return explain(self._variant, self.memory, format)
+        return explain(self.variant, self.memory, format)
 
     def __repr__(self) -> str:
         devices = ", ".join(dict.fromkeys(split.device.name for split in self.splits))
         return f"<Variant of {len(self.steps)} steps on {devices or 'no device'}>"
-
-
-def variant_of(report: VariantReport) -> Variant:
-    """The scheduler's own data behind a report, for pictures."""
-    return report._variant

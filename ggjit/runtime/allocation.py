@@ -31,12 +31,12 @@ def allocate_lasting(schedule: Schedule) -> LastingMemory:
     slots, files = _constant_slots(cells)
     for cell in cells:
         if isinstance(state := cell.tensor, State) and cell.kind == "state":
-            with state._lock:
-                state._lock.delays_fork = True
-                if state._storage is None:
-                    state._attach(cell.buffer_type.alloc_buffer(cell.buffer_type.alloc_size(state)))
-            assert isinstance(state._storage, Buffer)
-            slots[cell] = Slot(state._storage)
+            with state.lock:
+                state.lock.delays_fork = True
+                if state.storage is None:
+                    state.attach(cell.buffer_type.alloc_buffer(cell.buffer_type.alloc_size(state)))
+            assert isinstance(state.storage, Buffer)
+            slots[cell] = Slot(state.storage)
     return LastingMemory(slots, files)
 
 
@@ -59,7 +59,7 @@ def _constant_slots(cells: Iterable[MemoryCell]) -> tuple[dict[MemoryCell, Slot]
     for cell in cells:
         if not isinstance(constant := cell.tensor, Constant):
             continue
-        source = sources[cell] = constant._source
+        source = sources[cell] = constant.source
         if cell.device is None:
             slots[cell] = Slot(buffer_over(source))
         elif cell.buffer_type == cell.device.buffer_type and (wrapped := cell.device.buffer_from_host(source.memory)):

@@ -101,7 +101,7 @@ class BoundCopy(BoundTask):
         tensor, source, target = self.work.tensor, self._source, self._target
         size = live_bytes(tensor, self.sizes)
         if isinstance(tensor, Constant):
-            self.backend.set_tensor_async(tensor, target, tensor._source.memory)
+            self.backend.set_tensor_async(tensor, target, tensor.source.memory)
         elif (data := host_bytes(source, size)) is not None:
             self.backend.set_tensor_async(tensor, target, data)
         elif (out := host_bytes(target, size)) is not None:

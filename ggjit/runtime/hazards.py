@@ -27,7 +27,7 @@ def cells_of(task: Task) -> tuple[list[MemoryCell], list[MemoryCell]]:
     """All the cells that a task uses, and those of them that it writes."""
     if isinstance(task, Transfer):
         return [task.source, task.target], [task.target]
-    written = [task.cells[tensor._home] for step in task.split.steps for tensor in step.outputs]
+    written = [task.cells[tensor.home] for step in task.split.steps for tensor in step.outputs]
     return list(task.cells.values()), written
 
 

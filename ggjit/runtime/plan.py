@@ -13,7 +13,6 @@ from ggjit.backends.opener import BackendOpener
 from ggjit.backends.timing import Trace
 from ggjit.errors import ArgumentError, OutOfMemoryError, ShapeError, require_type
 from ggjit.graph.dims import Dim, Sizes, checked_sizes
-from ggjit.graph.graph import shaped_like_outputs
 from ggjit.graph.state import State
 from ggjit.locks import Lock, call_holding
 from ggjit.reports.explanation import explain
@@ -57,7 +56,7 @@ class Plan:
 
         states = (node for node in schedule.graph.nodes if isinstance(node, State))
         self._calling = Lock()
-        self._locks = [self._calling, *sorted((state._lock for state in states), key=id)]
+        self._locks = [self._calling, *sorted((state.lock for state in states), key=id)]
         self._is_watched = bool(options.callback or options.after_step)
         self._latest: tuple[CallShapes | None, Runner] = None, self._contexts[0].runners[schedule.variants[0]]
         self._pipeline: CallPipeline | None = None
@@ -122,7 +121,7 @@ class Plan:
         if self._calling.is_held_here():  # in a callback, or a signal handler
             raise ArgumentError("a plan cannot be called from within one of its own calls; compile another")
         call_holding(self._locks, runner.call, arrays + results, live, around)
-        return shaped_like_outputs(self.graph, results)
+        return self.graph.shaped_like_outputs(results)
 
     def submit(self, inputs: Mapping[str, Any]) -> Future[Any]:
         """Starts a call on a snapshot of the inputs, and gives a future of its outputs.
@@ -139,9 +138,7 @@ class Plan:
             return finished(lambda: self._call(arrays, live, self._watcher()))
         results = live.new_results()
         snapshots = [array.copy() for array in arrays]
-        call = SubmittedCall(
-            self._best(live.sizes), snapshots + results, live, shaped_like_outputs(self.graph, results)
-        )
+        call = SubmittedCall(self._best(live.sizes), snapshots + results, live, self.graph.shaped_like_outputs(results))
         with self._submitting:
             if self._pipeline is None or self._pipeline.process != os.getpid():
                 self._add_contexts()

@@ -25,7 +25,7 @@ from ggjit.graph.dims import (
 )
 from ggjit.graph.dtypes import Array
 from ggjit.graph.evaluation import check_indices, strided
-from ggjit.graph.graph import Graph, flat_outputs
+from ggjit.graph.graph import Graph
 from ggjit.graph.layout import Layout
 from ggjit.graph.tensor import Tensor
 
@@ -70,9 +70,9 @@ class Signature:
         self.names = tuple(graph.inputs)
         self._inputs = tuple(graph.inputs.values())
         self._dtypes = [(name, tensor.dtype.dtype) for name, tensor in graph.inputs.items()]
-        self._results = flat_outputs(graph)
+        self._results = graph.results
         self._sources = self._find_sources(graph.dims)
-        guards = (guard for node in graph.nodes if node._definition.guards for guard in node._definition.guards(node))
+        guards = (guard for node in graph.nodes if node.definition.guards for guard in node.definition.guards(node))
         self._guards = list({key(guard.margin): guard for guard in guards if lower(guard.margin) < 0}.values())
         self._index_checks = self._find_index_checks(graph.nodes)
         self._known: dict[tuple[tuple[int, ...], ...], CallShapes] = {}
@@ -93,7 +93,7 @@ class Signature:
     def _find_index_checks(self, nodes: Sequence[Tensor]) -> list[_IndexCheck]:
         checks: dict[object, _IndexCheck] = {}
         for node in nodes:
-            if node._definition.indices and (valid := node._definition.indices(node)):
+            if node.definition.indices and (valid := node.definition.indices(node)):
                 indices = node.inputs[valid.position]
                 if indices.base.op == "input":
                     position = self.names.index(indices.base.attrs["name"])

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from ggjit.backends.backend import compute_timed
 from ggjit.backends.split import Copy, Split
 from ggjit.backends.timing import Log
 from ggjit.errors import ArgumentError
@@ -36,7 +35,7 @@ def show_node(callback: Callback, bound: BoundSplit) -> None:
         return bound.guarded(partial(bound.bindings.get, node, bound.sizes))
 
     try:
-        callback(node._original, read)
+        callback(node.original, read)
     finally:
         is_current = False
 
@@ -50,7 +49,7 @@ class Stopwatch:
 
     def __call__(self, bound: BoundTask) -> None:
         if isinstance(bound, BoundSplit):
-            bound.guarded(partial(compute_timed, bound.backend, bound.graph_plan, self.spans[bound.work]))
+            bound.guarded(partial(bound.backend.graph_plan_compute_timed, bound.graph_plan, self.spans[bound.work]))
         elif isinstance(bound.work, Copy):
             bound.guarded(bound.backend.synchronize)
             start = time.monotonic_ns()

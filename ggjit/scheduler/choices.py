@@ -39,7 +39,7 @@ Homes = dict[State, BufferType]
 
 def footprint(node: Tensor, buffer_type: BufferType) -> list[int]:
     """The bytes of each tensor that must be in memory for a node to run."""
-    return list(map(buffer_type.alloc_size, {x._home: None for x in (node, *node.inputs)}))
+    return list(map(buffer_type.alloc_size, {x.home: None for x in (node, *node.inputs)}))
 
 
 def settled_homes(graph: RewrittenGraph, devices: DeviceSet) -> Homes:
@@ -48,8 +48,8 @@ def settled_homes(graph: RewrittenGraph, devices: DeviceSet) -> Homes:
     for state in graph.nodes:
         if isinstance(state, State):
             pinned = devices.pin_of(state)
-            if isinstance(state._storage, Buffer):
-                homes[state] = state._storage.type
+            if isinstance(state.storage, Buffer):
+                homes[state] = state.storage.type
             elif pinned:
                 homes[state] = pinned.buffer_type
     return homes
@@ -73,7 +73,7 @@ def find_choices(graph: RewrittenGraph, devices: DeviceSet) -> Choices:
             shared = by_refusals[key] = _supporting(node, offered, refusals, pinned)
             finals[id(shared)] = _without_outclassed(shared)
         choice = shared
-        if isinstance(node, Write) and (home := homes.get(node._state)):
+        if isinstance(node, Write) and (home := homes.get(node.state)):
             if pinned and not pinned.supports_buffer_type(home):
                 raise DeviceError(f"{node} is pinned to {pinned.name}, but its state lives in {home.name} memory")
             choice = at_home(choice, home)
@@ -144,7 +144,7 @@ def report_slow_nodes(choices: Choices, devices: DeviceSet, strict: bool, expect
         node
         for node, choice in choices.items()
         if len(choice.refusals) >= len(devices.fast)
-        and node._pin is None
+        and node.pin is None
         and all(device in choice.refusals for device in devices.fast)
         and (strict or not expects_float64 or all(x.dtype != "float64" for x in (node, *node.inputs)))
     ]

@@ -39,8 +39,8 @@ class DeviceSet:
         """The devices that may take any node, by priority."""
         self._pins: dict[Pin, Device] = {}
         for node in nodes:
-            if node._pin is not None and node._pin not in self._pins and not node.is_view and node.op != "input":
-                self._pins[node._pin] = self._find(node, open_ended=asked is None)
+            if node.pin is not None and node.pin not in self._pins and not node.is_view and node.op != "input":
+                self._pins[node.pin] = self._find(node, open_ended=asked is None)
         self.all = list(dict.fromkeys([*self.general, *self._pins.values()]))
         self.fast = fastest(self.general)
         ranked = sorted(self.all, key=lambda device: (device.type != "accelerator", device.speed))
@@ -54,7 +54,7 @@ class DeviceSet:
         self._verdicts: dict[Device, dict[Tensor, Support | bool]] = {device: {} for device in self.all}
 
     def _find(self, node: Tensor, open_ended: bool) -> Device:
-        pin = node._pin
+        pin = node.pin
         assert isinstance(pin, str | Device)
         for device in self.general:
             if device is pin or device.name == pin:
@@ -68,7 +68,7 @@ class DeviceSet:
         raise DeviceError(f"{node} is pinned to {name}, which is not among the plan's devices {names}")
 
     def pin_of(self, node: Tensor) -> Device | None:
-        return self._pins.get(node._pin)
+        return self._pins.get(node.pin)
 
     def verdict(self, device: Device, node: Tensor) -> Support | bool:
         """The answer of `device.supports_op(node)`, which is asked only once."""

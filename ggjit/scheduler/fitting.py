@@ -106,6 +106,6 @@ def _out_of_memory(graph: RewrittenGraph, devices: DeviceSet, memory: BufferType
     where = "of host memory" if memory is HOST else f"on {devices.owners[memory].name}"
     message = f"the plan needs {room + excess:,} bytes {where} with every Dim at its bound, and there are {room:,}"
     if len(devices.owners) > 1:
-        pins = " that its pins allow" * any(node._pin is not None for node in graph.nodes)
+        pins = " that its pins allow" * any(node.pin is not None for node in graph.nodes)
         message += f"; no split over the devices{pins} was found to fit"
     return OutOfMemoryError(message)

@@ -36,7 +36,7 @@ class Layers:
         self._lasting: list[list[Tensor]] = []  # the weights and states that each node needs
         spans: dict[Tensor, list[int]] = {}
         for position, node in enumerate(nodes):
-            used = [x._state if isinstance(x, Write) else x for x in (*operands_of(node), node)]
+            used = [x.state if isinstance(x, Write) else x for x in (*operands_of(node), node)]
             self._lasting.append([x for x in used if isinstance(x, Constant | State)])
             for tensor in used:
                 spans.setdefault(tensor, [position, position])[1] = position
@@ -65,7 +65,7 @@ class Layers:
         narrow = [
             p
             for p in clean
-            if not nodes[p]._definition.elementwise  # it would fuse with what comes before
+            if not nodes[p].definition.elementwise  # it would fuse with what comes before
             and crossing[p] == min(crossing[max(1, p - _NEIGHBOURHOOD) : min(len(nodes), p + _NEIGHBOURHOOD)])
         ]
         return [[0, *cuts, len(nodes)] for cuts in (*by_scope, narrow, clean, range(1, len(nodes)))]
@@ -156,5 +156,5 @@ def _new_bytes(tensor: Tensor, buffer_type: BufferType) -> int:
     if isinstance(tensor, Constant):
         is_there = weights.is_held(weights.key(tensor, buffer_type))
     else:
-        is_there = isinstance(tensor, State) and tensor._storage is not None and not buffer_type.is_host
+        is_there = isinstance(tensor, State) and tensor.storage is not None and not buffer_type.is_host
     return 0 if is_there else aligned(buffer_type.alloc_size(tensor), buffer_type.alignment)

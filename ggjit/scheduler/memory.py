@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ggjit.backends.split import Step, alloc_deps
+from ggjit.backends.split import Step
 from ggjit.buffers.arena import Block, plan_arena
 from ggjit.buffers.buffer import BufferType
 from ggjit.errors import OutOfMemoryError
@@ -82,14 +82,14 @@ def _lifetimes(routing: Routing, reuse: bool) -> _Lifetimes:
             continue
         cells, start = task.cells, time
         for step in task.split.steps:
-            use([cells[tensor._home] for tensor in (*step.inputs, *step.outputs)], time)
+            use([cells[tensor.home] for tensor in (*step.inputs, *step.outputs)], time)
             if step.overwrites and (result := cells.get(step.nodes[-1])):
                 donors[result] = [cells[x] for x in step.overwrites if x in cells]
             time += 1
-        if alloc_deps(task.split):
+        if task.split.alloc_deps:
             time_of = {x: at for at, step in enumerate(task.split.steps, start) for x in _computed_by(step)}
-            for tensor, until in alloc_deps(task.split):
-                if cell := cells.get(tensor._home):
+            for tensor, until in task.split.alloc_deps:
+                if cell := cells.get(tensor.home):
                     use([cell], max(last.get(cell, start), time_of.get(until.base, time - 1)))
                     donors.pop(cells.get(until.base, cell), None)
     use((cell for cells_of_commit in routing.commits for cell in cells_of_commit), time)

@@ -52,15 +52,15 @@ class MemoryNeeds:
         if cell.kind == "arena":
             self._per_call[buffer_type] = _Item(buffer_type, _pool(cell), self.arena_sizes[buffer_type])
         elif isinstance(tensor, State):
-            is_new = tensor._storage is None or buffer_type.is_host
+            is_new = tensor.storage is None or buffer_type.is_host
             self._lasting[cell.tensor] = _Item(buffer_type, _pool(cell), buffer_type.alloc_size(tensor), is_new)
         elif isinstance(tensor, Constant) and cell.kind == "weights":
             key, size = weights.key(tensor, buffer_type), buffer_type.alloc_size(tensor)
             is_new = _pool(cell) is HOST or not weights.is_held(key)
             self._lasting[key] = _Item(buffer_type, _pool(cell), aligned(size, buffer_type.alignment), is_new)
         elif isinstance(tensor, Constant):
-            held_in = buffer_over(tensor._source).type
-            self._lasting[tensor._source] = _Item(held_in, HOST, tensor._source.memory.size, held_in is not MAPPED)
+            held_in = buffer_over(tensor.source).type
+            self._lasting[tensor.source] = _Item(held_in, HOST, tensor.source.memory.size, held_in is not MAPPED)
         elif tensor.op != "input":
             self._per_call[tensor] = _Item(HOST, HOST, tensor.max_bytes)
 

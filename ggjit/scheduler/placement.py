@@ -70,7 +70,7 @@ class Placer:
             "its memory is taken by other layers",
         )
         for memory in self._kept.keys() & map(pool, choice.devices):
-            self._kept[memory].update(x._source for x in self.graph.operands[node] if isinstance(x, Constant))
+            self._kept[memory].update(x.source for x in self.graph.operands[node] if isinstance(x, Constant))
 
     def keeps(self, device: Device, constant: Constant) -> bool:
         """Whether the device reads the constant in place or from a lasting copy, with no upload in each call."""
@@ -78,7 +78,7 @@ class Placer:
             return True
         kept = self._kept.get(pool(device))
         pinned = self.devices.pin_of(constant)
-        return (pinned is None or pool(pinned) is pool(device)) and (kept is None or constant._source in kept)
+        return (pinned is None or pool(pinned) is pool(device)) and (kept is None or constant.source in kept)
 
     def place(self, sizes: Sizes, homes: Homes, spare: dict[Device, int] | None = None) -> Placement:
         """Places every node. A state that is not in `homes` goes to the device that writes it, or first reads it.
@@ -129,8 +129,8 @@ class Placer:
             lent = [d for d in self._all_choices[node].devices if d not in choice.devices and can_offload(d)]
             exclusions = {device: reason for device, reason in choice.exclusions.items() if device not in lent}
             choice = DeviceChoice((*choice.devices, *lent), choice.refusals, exclusions)
-        if isinstance(node, Write) and node._state in homes:
-            choice = at_home(choice, homes[node._state])
+        if isinstance(node, Write) and node.state in homes:
+            choice = at_home(choice, homes[node.state])
         return choice.narrowed(
             lambda device: not self.uploads(device, node) or can_offload(device),
             "the weights live elsewhere, and are not offloaded",

@@ -50,6 +50,6 @@ def record_reason(step: Step, placement: Placement) -> None:
                     f"{device.name} refuses it ({lost.reason})" if refuses else f"not {device.name}: {lost.reason}"
                 )
     for node in step.nodes:
-        if node._pin is not None:
+        if node.pin is not None:
             reasons = [f"pinned to {ours.name}"]
     step.reason = "; ".join(filter(None, [*(reasons or ["the best device"]), step.reason]))

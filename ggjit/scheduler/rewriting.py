@@ -9,7 +9,7 @@ from functools import partial
 from ggjit.backends.device import Device
 from ggjit.graph import rewrites
 from ggjit.graph.dims import Sizes, product, same
-from ggjit.graph.graph import Graph, flat_outputs, ordered
+from ggjit.graph.graph import Graph, ordered
 from ggjit.graph.operands import plain
 from ggjit.graph.ops.views import copy
 from ggjit.graph.state import State, Write
@@ -40,9 +40,9 @@ class RewrittenGraph:
 
 
 def rewrite_for(graph: Graph, devices: DeviceSet, simplify: bool) -> RewrittenGraph:
-    last_versions: dict[State, Tensor] = {node._state: node for node in graph.nodes if isinstance(node, Write)}
-    count = len(flat_outputs(graph))
-    roots = [*map(plain, flat_outputs(graph)), *last_versions.values()]
+    last_versions: dict[State, Tensor] = {node.state: node for node in graph.nodes if isinstance(node, Write)}
+    count = len(graph.results)
+    roots = [*map(plain, graph.results), *last_versions.values()]
     roots = _decomposed(rewrites.simplify(roots, is_claimed) if simplify else _with_one_input_a_name(roots), devices)
     taken: set[Tensor] = set()
     for position, result in enumerate(roots[:count]):
@@ -77,7 +77,7 @@ def _decomposed(roots: list[Tensor], devices: DeviceSet) -> list[Tensor]:
     offered: list[Device] = []
     while slower := [device for device in devices.general if device not in offered]:
         offered += fastest(slower)
-        if all(is_supported(offered, node) for node in ordered(roots) if node._definition.decompose):
+        if all(is_supported(offered, node) for node in ordered(roots) if node.definition.decompose):
             break
         roots = rewrites.decompose(roots, partial(is_supported, offered))
     return roots

@@ -60,7 +60,7 @@ class Computation:
 
     split: Split
     cells: dict[Tensor, MemoryCell] = field(default_factory=dict)
-    """By `tensor._home`. A split sees all versions of a state in one cell, as a write elsewhere ends the split."""
+    """By `tensor.home`. A split sees all versions of a state in one cell, as a write elsewhere ends the split."""
 
     @property
     def device(self) -> Device:
@@ -110,15 +110,15 @@ class _Router:
         computation = Computation(split)
         for step in split.steps:
             for tensor in step.inputs:
-                computation.cells[tensor._home] = self._reach(tensor.base, number)
+                computation.cells[tensor.home] = self._reach(tensor.base, number)
             for tensor in step.outputs:
-                computation.cells[tensor._home] = self._make(tensor.base, number)
+                computation.cells[tensor.home] = self._make(tensor.base, number)
         return computation
 
     def _make(self, tensor: Tensor, number: int) -> MemoryCell:
         if tensor not in self._cells:
             device, is_result = self._splits[number].device, tensor in self._results
-            if tensor._definition.in_place:
+            if tensor.definition.in_place:
                 cell = self._reach(tensor.inputs[0], number)
             elif is_result and device.supports_buffer_type(HOST):
                 cell = MemoryCell(tensor, "caller", HOST, None)

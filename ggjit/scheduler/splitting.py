@@ -18,7 +18,7 @@ _WORTH_OVERLAPPING = 200e-6  # seconds: a few times what it takes to wake a thre
 
 
 def _needs(node: Tensor) -> list[Tensor]:
-    return [x.base for x in node.inputs + node._after]
+    return [x.base for x in node.inputs + node.after]
 
 
 def runs_of(graph: RewrittenGraph, devices: Mapping[Tensor, Device], estimates: Estimates) -> list[Run]:
@@ -30,7 +30,7 @@ def runs_of(graph: RewrittenGraph, devices: Mapping[Tensor, Device], estimates: 
     position = {node: index for index, node in enumerate(nodes)}
     users: list[list[int]] = [[] for _ in nodes]
     for node, index in position.items():
-        for need in set(_needs(node)) if node._after else graph.operands[node]:
+        for need in set(_needs(node)) if node.after else graph.operands[node]:
             if need in position:
                 users[position[need]].append(index)
     orders = (_drained(users, [devices[node] for node in nodes], first) for first in used)
@@ -111,7 +111,7 @@ def splits_of(runs: Sequence[Run], graph: RewrittenGraph, devices: Mapping[Tenso
     needed = {root.base for root in graph.roots}
     viewed = set()  # kernels reach a view through memory, so what it looks at is always kept
     for node, number in run_of.items():
-        for operand in node.inputs + node._after:
+        for operand in node.inputs + node.after:
             if run_of.get(base := operand.base) != number:
                 needed.add(base)
             elif base is not operand:

@@ -72,7 +72,7 @@ class Variant:
 
     def cell(self, tensor: Tensor, step: Step) -> MemoryCell:
         """The memory in which a step reads or writes a tensor."""
-        return self._cells_by_step[step][tensor._home]
+        return self._cells_by_step[step][tensor.home]
 
     @cached_property
     def _cells_by_step(self) -> dict[Step, dict[Tensor, MemoryCell]]:

@@ -94,10 +94,10 @@ def _twin(graph: Graph, device_for: Callable[[Tensor], Device | None]) -> Graph:
             assert isinstance(version, State | Write)
             twin = Write(old.op, version, *operands, **old.attrs)
         else:
-            twin = node._with_inputs(node.inputs)
-        twin._pin = None if old.is_leaf else device_for(old)
-        return twin._standing_for(old)
+            twin = node.with_inputs(node.inputs)
+        twin.pin = None if old.is_leaf else device_for(old)
+        return twin.standing_for(old)
 
-    inputs, count = [*graph.inputs.values()], len(graph._results)
-    roots = rewrite([*graph._results, *graph.updates], rule, given=inputs)
+    inputs, count = [*graph.inputs.values()], len(graph.results)
+    roots = rewrite([*graph.results, *graph.updates], rule, given=inputs)
     return Graph(roots[:count], inputs=inputs, updates=roots[count:])

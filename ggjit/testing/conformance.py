@@ -121,7 +121,7 @@ class _Subject:
     def bound(self) -> float:
         if all(node.op in _EXACT_OPS for node in self.computed):
             return 0
-        if self.graph._results[0].dtype.block_bytes == 2:
+        if self.graph.results[0].dtype.block_bytes == 2:
             return 1e-6  # a narrow result may round the other way here and there
         products = (node for node in self.computed if node.op in ("linear", "matmul"))
         narrow_weights = any(node.inputs[1].dtype.block_bytes != 4 for node in products)
@@ -134,7 +134,7 @@ class _Guarded:
     def __init__(self, split: Split) -> None:
         self._type = split.device.buffer_type
         self._margin = aligned(_GUARD_BYTES, self._type.alignment)
-        homes = dict.fromkeys(x._home for step in split.steps for x in (*step.inputs, *step.outputs))
+        homes = dict.fromkeys(x.home for step in split.steps for x in (*step.inputs, *step.outputs))
         self._slots = {
             tensor: Slot(self._type.alloc_buffer(self._type.alloc_size(tensor) + 2 * self._margin), self._margin)
             for tensor in homes
@@ -146,7 +146,7 @@ class _Guarded:
         for tensor, slot in self._slots.items():
             slot.buffer.clear(_GUARD)
             if isinstance(tensor, Constant):
-                slot.buffer.set_tensor(tensor, tensor._source.memory, slot.offset)
+                slot.buffer.set_tensor(tensor, tensor.source.memory, slot.offset)
             elif tensor in leaves:
                 self.bindings.set(tensor, leaves[tensor], sizes)
 
@@ -175,7 +175,7 @@ def run(trial: Trial, device: Device, threads: int | None = None) -> list[str] |
     graph, nodes = subject.graph, subject.computed
     if not all(map(device.supports_op, nodes)):
         return None
-    split = Split(device, nodes, [*graph._results, *(node.base for node in graph.nodes if node.is_view)])
+    split = Split(device, nodes, [*graph.results, *(node.base for node in graph.nodes if node.is_view)])
     with device.init_backend(precision=trial.precision, threads=threads) as backend:
         backend.graph_optimize(split)
         memory = _Guarded(split)
@@ -187,7 +187,7 @@ def run(trial: Trial, device: Device, threads: int | None = None) -> list[str] |
             backend.graph_plan_compute(graph_plan)
             backend.synchronize()
             memory.check(leaves, sizes)
-            for result, want in zip(graph._results, expected(graph, leaves, sizes), strict=True):
+            for result, want in zip(graph.results, expected(graph, leaves, sizes), strict=True):
                 if not (measured := error(memory.bindings.get(result, sizes), want)) <= subject.bound:
                     raise NonconformanceError(f"the error is {measured:.3g}, above {subject.bound}, at sizes {sizes}")
         backend.graph_plan_free(graph_plan)

@@ -21,10 +21,10 @@ def expected(graph: Graph, leaves: Mapping[Tensor, Array], sizes: Sizes) -> list
         if node.is_view:
             values[node] = strided(values[node.base].reshape(-1), node.layout, sizes)
         elif node.is_leaf:
-            values[node] = np.array(node._values() if isinstance(node, Constant) else leaves[node], order="C")
+            values[node] = np.array(node.decoded() if isinstance(node, Constant) else leaves[node], order="C")
         else:
             values[node] = evaluate(node, [values[operand] for operand in node.inputs], sizes)
-    return [values[result] for result in graph._results]
+    return [values[result] for result in graph.results]
 
 
 def error(got: Array, want: Array) -> float:

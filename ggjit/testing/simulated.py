@@ -118,7 +118,7 @@ class SimulatedDevice(Device):
     def init_backend(self, **params: Any) -> Backend:
         return SimulatedBackend(self)
 
-    def _do(self, kind: str, seconds: float, work: Callable[[], object]) -> None:
+    def run_job(self, kind: str, seconds: float, work: Callable[[], object]) -> None:
         with self._counting:
             fails = self._jobs_to_failure == 0
             self._jobs_to_failure -= 1
@@ -159,13 +159,13 @@ class SimulatedBackend(Backend):
         self.graph_plan_compute(plan)
 
     def graph_plan_compute(self, plan: GraphPlan) -> None:
-        self._graph_plan_profile(plan, [])
+        self.graph_plan_compute_timed(plan, [])
 
-    def _graph_plan_profile(self, plan: GraphPlan, spans: Log) -> None:
+    def graph_plan_compute_timed(self, plan: GraphPlan, spans: Log) -> None:
         device, now = self.device, GraphPlan(plan.graph, plan.bindings, plan.sizes)
         nodes = (node for node in now.graph.nodes if not (node.is_leaf or node.is_view))
         seconds = device.latency + sum(device.estimate(node, now.sizes) for node in nodes)
-        self._put("compute", seconds, lambda: self._kernels._graph_plan_profile(now, spans))
+        self._put("compute", seconds, lambda: self._kernels.graph_plan_compute_timed(now, spans))
 
     def set_tensor_async(self, tensor: Tensor, slot: Slot, data: Array) -> None:
         own = self._memory.revealed(tensor, slot)
@@ -191,4 +191,4 @@ class SimulatedBackend(Backend):
         self._queue.drain()
 
     def _put(self, kind: str, seconds: float, work: Callable[[], object]) -> None:
-        self._queue.put(lambda: self.device._do(kind, seconds, work))
+        self._queue.put(lambda: self.device.run_job(kind, seconds, work))

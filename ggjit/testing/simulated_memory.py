@@ -16,13 +16,13 @@ from ggjit.locks import Lock
 class SimulatedBuffer(Buffer):
     def __init__(self, type: BufferType, size: int) -> None:
         super().__init__(type, size)
-        self._hidden = HOST.alloc_buffer(size)
+        self.hidden = HOST.alloc_buffer(size)
 
     def set(self, data: Array, offset: int = 0) -> None:
-        self._hidden.set(data, offset)
+        self.hidden.set(data, offset)
 
     def get(self, offset: int = 0, size: int | None = None) -> Array:
-        return self._hidden.get(offset, size)
+        return self.hidden.get(offset, size)
 
 
 class SimulatedMemory(BufferType):
@@ -51,10 +51,10 @@ class SimulatedMemory(BufferType):
         """A slot as the device's own kernels see it."""
         if not isinstance(slot.buffer, SimulatedBuffer) or slot.buffer.type is not self:
             raise DeviceError(f"{self.name} cannot reach {tensor}, which lies in {slot.buffer}")
-        return Slot(slot.buffer._hidden, slot.offset)
+        return Slot(slot.buffer.hidden, slot.offset)
 
     def revealed_all(self, tensors: list[Tensor], bindings: Bindings) -> Bindings:
-        return Bindings({tensor._home: self.revealed(tensor, bindings[tensor]) for tensor in tensors})
+        return Bindings({tensor.home: self.revealed(tensor, bindings[tensor]) for tensor in tensors})
 
 
 class PinnedMemory(HostBufferType):

@@ -24,7 +24,7 @@ def export(drawable: Drawable, flat: bool) -> Any:
         for operand in node.inputs:
             positions = tuple(position for position, other in enumerate(node.inputs) if other is operand)
             graph.add_edge(numbers[operand], number, operands=positions)
-        graph.add_edges_from(((numbers[x], number) for x in node._after if x not in set(node.inputs)), operands=())
+        graph.add_edges_from(((numbers[x], number) for x in node.after if x not in set(node.inputs)), operands=())
 
     if subject.variant:
         _add_placement(graph, subject, describe(subject.variant, subject.memory)["steps"], numbers)

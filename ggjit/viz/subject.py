@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 from ggjit.backends.split import Copy, Split, Step
 from ggjit.errors import ArgumentError
-from ggjit.graph.graph import Graph, Outputs, flat_outputs
+from ggjit.graph.graph import Graph, Outputs
 from ggjit.graph.tensor import Tensor
-from ggjit.reports.profiling import Profile, variant_timed
+from ggjit.reports.profiling import Profile
 from ggjit.reports.profiling.steps import StepTime
-from ggjit.reports.variants import VariantReport, variant_of
+from ggjit.reports.variants import VariantReport
 from ggjit.runtime.plan import Plan
 from ggjit.scheduler.variant import Variant
 
@@ -26,7 +26,7 @@ class Subject:
         self.times: dict[Step, StepTime] = {}
         if self.profile:
             self.times = {timed.step: timed for timed in self.profile.steps}
-            shown = VariantReport(variant_timed(self.profile))
+            shown = VariantReport(self.profile.trace.variant)
         if isinstance(shown, Tensor | list | tuple | Mapping):
             shown = Graph(shown)
         if not isinstance(shown, Graph | Plan | VariantReport):
@@ -37,14 +37,12 @@ class Subject:
         self.variant: Variant | None = None
         self.memory: dict[str, int] = {}
         if not isinstance(shown, Graph):
-            self.variant, self.memory = (
-                variant_of(shown.variant({}) if isinstance(shown, Plan) else shown),
-                shown.memory,
-            )
+            report = shown.variant({}) if isinstance(shown, Plan) else shown
+            self.variant, self.memory = report.variant, shown.memory
         graph: Graph = shown if isinstance(shown, Graph) else shown.graph
         self.nodes: Sequence[Tensor] = self.variant.graph.nodes if self.variant else graph.nodes
         """For a plan, the nodes as they are after rewriting."""
-        results = self.variant.graph.results if self.variant else flat_outputs(graph)
+        results = self.variant.graph.results if self.variant else graph.results
         self.outputs: list[tuple[str, Tensor]] = list(zip(_output_names(graph), results, strict=True))
         self.splits: Sequence[Split] = self.variant.splits if self.variant else ()
         self.steps = [(step, number) for number, split in enumerate(self.splits) for step in split.steps]

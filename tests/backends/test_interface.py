@@ -83,7 +83,7 @@ def test_a_device_on_unified_memory_reads_weights_where_they_lie():
     class Unified(SimulatedDevice):
         def buffer_from_host(self, array):
             buffer = SimulatedBuffer(self.buffer_type, array.nbytes)
-            buffer._hidden = HostBuffer(buffer._hidden.type, array)
+            buffer.hidden = HostBuffer(buffer.hidden.type, array)
             return buffer
 
     y = gg.linear(gg.input("x", (64,)), np.eye(64))

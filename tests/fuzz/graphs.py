@@ -35,7 +35,7 @@ def fuzz(trial, device):
         return "refused when compiled"
     plan.explain()
     bounds = {name: dim.max for name, dim in DIMS.items()}
-    if any(_elements(node) > MOST_ELEMENTS or resolve(node._flops, bounds) > MOST_FLOPS for node in graph.nodes):
+    if any(_elements(node) > MOST_ELEMENTS or resolve(node.flops, bounds) > MOST_FLOPS for node in graph.nodes):
         return "too large to call"
     endings = [
         _call(program, plan, {name: pick(dim.min, dim.max) for name, dim in DIMS.items()})
@@ -131,7 +131,7 @@ def _uncertainty(graph, leaves, sizes, position, want):
                 if node.is_view:
                     values[node] = strided(values[node.base].reshape(-1), node.layout, sizes)
                 elif node.is_leaf:
-                    values[node] = np.array(node._values() if node.op == "constant" else leaves[node], order="C")
+                    values[node] = np.array(node.decoded() if node.op == "constant" else leaves[node], order="C")
                 elif _is_past_precision(node, [np.abs(values[x].astype(float)) for x in node.inputs]):
                     return np.inf
                 else:
@@ -139,7 +139,7 @@ def _uncertainty(graph, leaves, sizes, position, want):
                         values[node] = evaluate(node, [noisy(x, values[x]) for x in node.inputs], sizes)
                     except gg.BoundsError:
                         return np.inf
-            moved = values[graph._results[position]].astype(float)
+            moved = values[graph.results[position]].astype(float)
             is_same = (moved == want) | (np.isnan(moved) & np.isnan(want.astype(float)))
             spread = np.maximum(
                 spread, np.where(is_same, 0, np.nan_to_num(np.abs(moved - want), nan=np.inf, posinf=np.inf))

@@ -43,7 +43,7 @@ def main():
     parser.add_argument("--replay", metavar="FILE", help="run one saved input, and print each step")
     options = parser.parse_args()
     with atheris.instrument_imports(include=["ggjit"]):
-        import ggjit.formats
+        import ggjit.formats  # noqa: F401
         import ggjit.runtime.compiler  # noqa: F401
         from tests.fuzz import graphs, headers, running
 

@@ -28,7 +28,7 @@ def steps_of(graph, isa, precision="default"):
     nodes = [node for node in graph.nodes if not (node.is_leaf or node.is_view)]
     if not all(map(device.supports_op, nodes)):
         return []
-    split = Split(device, nodes, [*graph._results, *(node.base for node in graph.nodes if node.is_view)])
+    split = Split(device, nodes, [*graph.results, *(node.base for node in graph.nodes if node.is_view)])
     device.init_backend(precision=precision).graph_optimize(split)
     return split.steps
 

@@ -91,7 +91,7 @@ def test_each_place_where_a_checkpoint_keeps_its_template_is_read(tmp_path, conf
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(TOKEN_NAMES | {"chat_template": config}))
     if file:
         (tmp_path / "chat_template.jinja").write_text(file, newline="\r\n")
-    assert load_tokenizer(tmp_path)._chat_template.render(HELLO) == RENDERED
+    assert load_tokenizer(tmp_path).chat_template.render(HELLO) == RENDERED
 
 
 def test_a_model_without_a_template_says_so(tmp_path, form):
@@ -186,7 +186,7 @@ def test_no_part_of_a_message_writes_a_special_token_but_an_added_word_is_matche
 @pytest.mark.parametrize("size", [100_000, 12_000_000])
 @pytest.mark.parametrize("as_message", [False, True])
 def test_a_huge_prompt_is_refused_after_little_of_it_is_tokenized(model, monkeypatch, size, as_message):
-    monkeypatch.setattr(model.tokenizer, "_ids", spy := Mock(wraps=model.tokenizer._ids))
+    monkeypatch.setattr(model.tokenizer, "masked_ids", spy := Mock(wraps=model.tokenizer.masked_ids))
     text = "the " * (size // 4)
     with pytest.raises(BoundsError, match=r"context of 600 tokens is full: the \w+ has more than 600"):
         model.generate([{"role": "user", "content": text}] if as_message else text)

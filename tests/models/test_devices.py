@@ -24,7 +24,7 @@ def arena_overhead(plan):
     in_arena = {tensor for arena in plans.memory_plan(plan).arenas.values() for tensor in arena.block_of}
     live, peak = set(), 0
     for step in reversed(plan.steps):
-        written, read = ({x._home for x in tensors} & in_arena for tensors in (step.outputs, step.inputs))
+        written, read = ({x.home for x in tensors} & in_arena for tensors in (step.outputs, step.inputs))
         overwritten = {x for x in read - live if any(x is y for y in step.overwrites)}
         shared = step.nodes[-1].max_bytes if overwritten else 0
         peak = max(peak, sum(x.max_bytes for x in live | written | read) - shared)

@@ -45,7 +45,7 @@ def text(folder, scale):
 def broken_bytes(folder, scale):
     tokenizer = load_tokenizer(write_gguf(folder / "model", {}, VOCABULARY))
     ids = tokenizer.encode("😀")[1:] * 20 * scale
-    return lambda: "".join(tokenizer._stream(ids, after=[]))
+    return lambda: "".join(tokenizer.stream(ids, after=[]))
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_every_case_gives_exactly_its_ids_and_decodes_to_its_text(name):
     for text, line in zip(texts, lines, strict=True):
         ids = list(map(int, line.split()))
         assert tokenizer.encode(text, add_special=False) == ids
-        assert tokenizer.decode(ids) == "".join(tokenizer._stream(ids, after=[])) == text
+        assert tokenizer.decode(ids) == "".join(tokenizer.stream(ids, after=[])) == text
 
 
 @pytest.mark.parametrize("name", ["bert-bge", "falcon", "deepseek-coder", "gemma-4", "aquila"])

@@ -111,7 +111,7 @@ def test_a_model_that_was_loaded_once_has_its_chat_template_offline(hub):
     (hub.folder / "chat_template.jinja").write_text("{{ messages[0].content }}")
     load_tokenizer("owner/name")
     hub.failure = 503, {}
-    assert "Hello" in load_tokenizer("owner/name")._chat_template.render([{"role": "user", "content": "Hello"}])
+    assert "Hello" in load_tokenizer("owner/name").chat_template.render([{"role": "user", "content": "Hello"}])
     with pytest.raises(NotFoundError, match=r"no GGUF or safetensors file here \(this is an earlier download"):
         load("owner/name")
 

@@ -52,7 +52,7 @@ def test_the_best_score_merges_first_and_each_stretch_of_text_starts_with_a_spac
 @given(st.text("abc \né🦙", max_size=10))
 def test_ids_decode_and_stream_to_their_text(tokenizer, text):
     ids = tokenizer.encode(text, add_special=False)
-    assert tokenizer.decode(ids) == "".join(tokenizer._stream(ids, after=[])) == text
+    assert tokenizer.decode(ids) == "".join(tokenizer.stream(ids, after=[])) == text
 
 
 @pytest.mark.parametrize("kind", [3, 4], ids=["control", "user-defined"])
@@ -61,7 +61,7 @@ def test_the_space_after_a_special_token_is_kept(tmp_path, kind):
     tokenizer = make(tmp_path, **vocabulary)
     assert tokenizer.decode([3, 4]) == "Acme is"
     assert tokenizer.decode([4, 3, 4, 4]) == "isAcme is is"
-    assert list(tokenizer._stream([3, 4], after=[4])) == ["Acme", " is"]
+    assert list(tokenizer.stream([3, 4], after=[4])) == ["Acme", " is"]
 
 
 def test_scores_may_be_integers(tmp_path):

@@ -74,26 +74,26 @@ def test_an_end_of_turn_is_matched_and_stops_a_text_whatever_its_type(tmp_path, 
 def test_a_character_split_across_tokens_streams_whole(tokenizer):
     ids = tokenizer.encode("a🦙語é")
     assert len(ids) == 9
-    assert list(tokenizer._stream(ids, after=tokenizer.encode("語"))) == ["a", "🦙", "語", "é"]
+    assert list(tokenizer.stream(ids, after=tokenizer.encode("語"))) == ["a", "🦙", "語", "é"]
 
 
 @given(st.lists(st.integers(0, len(TOKENS) - 1), max_size=12))
 def test_any_tokens_stream_to_the_text_that_they_decode_to(tokenizer, ids):
-    assert "".join(tokenizer._stream(ids, after=[])) == tokenizer.decode(ids)
+    assert "".join(tokenizer.stream(ids, after=[])) == tokenizer.decode(ids)
 
 
 def test_whole_characters_stream_from_among_long_runs_of_broken_bytes(tokenizer):
     whole = tokenizer.encode("🦙")
     for run in range(10, 40):
         ids = whole[-1:] * run + whole + whole[:1] * run
-        assert "".join(tokenizer._stream(ids, after=[])) == "\ufffd" * run + "🦙" + "\ufffd" * run
+        assert "".join(tokenizer.stream(ids, after=[])) == "\ufffd" * run + "🦙" + "\ufffd" * run
 
 
 def test_streaming_keeps_the_spaces_that_a_decoder_strips_from_the_start(tmp_path):
     engine = Tokenizer(models.BPE({"▁Rivers": 0, "▁flow": 1}, []))
     engine.decoder = decoders.Metaspace()
     engine.save(str(tmp_path / "tokenizer.json"))
-    assert list(load_tokenizer(tmp_path)._stream([1, 1], after=[0])) == [" flow", " flow"]
+    assert list(load_tokenizer(tmp_path).stream([1, 1], after=[0])) == [" flow", " flow"]
 
 
 def test_a_tokenizer_file_loads_alone_and_neither_truncates_nor_pads(tmp_path):

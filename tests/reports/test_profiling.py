@@ -127,7 +127,7 @@ def test_a_trace_that_cannot_be_written_is_a_clear_error(plan, tmp_path):
 
 
 def test_a_split_that_is_timed_as_a_whole_is_shared_out_by_estimate(monkeypatch):
-    monkeypatch.setattr(ReferenceBackend, "_graph_plan_profile", Backend._graph_plan_profile)
+    monkeypatch.setattr(ReferenceBackend, "graph_plan_compute_timed", Backend.graph_plan_compute_timed)
     plan = gg.compile(gg.exp(gg.linear(gg.input("x", VALUES.shape), WEIGHTS)), devices=["reference"])
     profile = plan.profile({"x": VALUES / 100})
     total = sum(step.estimate for step in plan.steps)

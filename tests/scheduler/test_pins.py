@@ -116,7 +116,7 @@ def test_a_state_makes_a_round_trip_when_its_own_device_cannot_write_it():
 def test_a_state_lives_with_its_writes_rather_than_with_its_first_reader():
     a, b, state = SimulatedDevice("a", {"take", "add"}), SimulatedDevice("b", {"set_rows"}), gg.state((3, 4))
     gg.compile((), counting(state), devices=[a, b])
-    assert state._storage.type is b.buffer_type
+    assert state.storage.type is b.buffer_type
 
 
 def test_a_pinned_state_lives_on_its_device_and_refuses_a_write_pinned_elsewhere():
@@ -128,4 +128,4 @@ def test_a_pinned_state_lives_on_its_device_and_refuses_a_write_pinned_elsewhere
     with pytest.raises(gg.DeviceError, match=r"<assign.*pinned to b, but its state lives in a memory"):
         gg.compile((), astray, devices=[a, b])
     plan = gg.compile((), gg.assign(state, X), devices=[a, b])
-    assert ops_by_split(plan) == [("a", ["assign"])] and state._storage.type is a.buffer_type
+    assert ops_by_split(plan) == [("a", ["assign"])] and state.storage.type is a.buffer_type

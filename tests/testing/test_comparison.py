@@ -38,7 +38,7 @@ def test_right_devices_agree_and_states_are_left_alone(device, seed):
     for state in subject.states:
         state.set(0.5)
     assert compare_devices(subject.graph, subject.inputs(5), device) is None
-    assert all(state._storage is None and (state.numpy() == 0.5).all() for state in subject.states)
+    assert all(state.storage is None and (state.numpy() == 0.5).all() for state in subject.states)
 
 
 def test_both_runs_start_from_the_states_values():

@@ -68,8 +68,8 @@ def test_an_adapter_decides_the_kernels_and_the_memory(adapter, family, subgroup
 @pytest.mark.parametrize(("text", "size"), [("2GiB", 2 << 30), ("1.5 mb", 1_500_000), ("64k", 64_000), ("4096", 4096)])
 def test_the_same_options_give_one_device_with_a_budget_of_its_own(text, size):
     card = device_for(CARD)
-    small = card._with_options({"memory": text})
-    assert small is card._with_options({"memory": text})
+    small = card.configured_with_options({"memory": text})
+    assert small is card.configured_with_options({"memory": text})
     assert (small.name, small.memory, small.free_memory, card.memory) == ("webgpu:0", size, size, 4 << 30)
 
 
@@ -85,7 +85,7 @@ def test_the_same_options_give_one_device_with_a_budget_of_its_own(text, size):
 )
 def test_a_bad_option_is_a_clear_error(options, message):
     with pytest.raises(gg.ArgumentError, match=message):
-        device_for(CARD)._with_options(options)
+        device_for(CARD).configured_with_options(options)
 
 
 @pytest.mark.parametrize(

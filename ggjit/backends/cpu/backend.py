@@ -26,7 +26,7 @@ class CpuBackend(Backend):
         self._target, self._threads, self._fuse = target, threads, fuse
 
     def graph_optimize(self, split: Split) -> None:
-        split.steps = self._steps(split.nodes, split.outputs, self._target, split._viewed)
+        split.steps = self._steps(split.nodes, split.outputs, self._target, split.viewed)
 
     def _steps(
         self, nodes: Sequence[Tensor], kept: Sequence[Tensor], target: Target, viewed: Collection[Tensor] = ()
@@ -53,7 +53,7 @@ class CpuBackend(Backend):
     def graph_plan_compute(self, plan: Program) -> None:
         plan.run()
 
-    def _graph_plan_profile(self, plan: Program, spans: Log) -> None:
+    def graph_plan_compute_timed(self, plan: Program, spans: Log) -> None:
         spans.append(plan.profile())
 
     def graph_compute(self, graph: Graph | Split, bindings: Bindings, sizes: Sizes | None = None) -> None:

@@ -43,7 +43,7 @@ class CpuDevice(Device):
     def supports_buffer_type(self, buffer_type: BufferType) -> bool:
         return buffer_type.is_host or isinstance(buffer_type, PackedBufferType)
 
-    def _step_code(self, step: Step, language: str) -> str:
+    def generated_code_for_step(self, step: Step, language: str) -> str:
         return listing(step, self.isa, language)
 
     def init_backend(self, **params: Any) -> Backend:

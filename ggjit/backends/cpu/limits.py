@@ -50,7 +50,7 @@ class Limits:
         """How near a call's matrix products came to the limit that binds them, if it took so long."""
         least = dict.fromkeys(("read bandwidth", "int8 rate", "float32 rate"), 0.0)
         for node in (node for step in steps for node in step.nodes if node.op in ("linear", "matmul")):
-            weights, gigaops = node.inputs[1], evaluate(node._definition.flops(node), sizes) / 1e9
+            weights, gigaops = node.inputs[1], evaluate(node.definition.flops(node), sizes) / 1e9
             least["read bandwidth"] += weights.max_bytes / 1e9 / self.read_gbs
             if weights.dtype.is_quantized:
                 least["int8 rate"] += gigaops / self.int8_gops

@@ -62,7 +62,7 @@ class Program:
     def _arguments(self, launch: Launch) -> list[tuple[int, int]]:
         owners: list[tuple[HostBuffer | str, int]] = []
         for tensor, offset in zip(launch.tensors, launch.offsets, strict=True):
-            slot = self._slot(tensor._home)
+            slot = self._slot(tensor.home)
             if not isinstance(slot.buffer, HostBuffer):
                 raise DeviceError(f"cpu cannot reach {tensor}, which lies in {slot.buffer}")
             owners.append((slot.buffer, slot.offset + offset))

@@ -108,7 +108,7 @@ class CudaBackend(GpuBackend):
         with self.context:
             plan.run()
 
-    def _graph_plan_profile(self, plan: CudaPlan, spans: Log) -> None:
+    def graph_plan_compute_timed(self, plan: CudaPlan, spans: Log) -> None:
         """Launches step by step, with an event between each two."""
         self.synchronize()
         with self.context:

@@ -76,10 +76,10 @@ class CudaDevice(GpuDevice):
         return cublas.presence()
 
     def estimate(self, node: Tensor, sizes: Sizes) -> float:
-        flops: int = evaluate(node._flops, sizes)
+        flops: int = evaluate(node.flops, sizes)
         return _KERNEL_SECONDS + max(flops / self.gpu.flops, costs.moved_bytes(node, sizes) / self.gpu.bytes_per_second)
 
-    def _step_code(self, step: Step, language: str) -> str:
+    def generated_code_for_step(self, step: Step, language: str) -> str:
         generated = (launch for launch in step.work if not isinstance(launch, Gemm))
         return "\n".join(ptx.listing(launch, self.kernel_target, language) for launch in generated)
 

@@ -80,7 +80,7 @@ class CudaPlan:
         assert isinstance(slot.buffer, DeviceBuffer)
         if slot.offset % ALIGNMENT:
             raise DeviceError(f"{window.tensor} lies at offset {slot.offset}, which is no multiple of {ALIGNMENT}")
-        slot.buffer.span(slot.offset, window.tensor._home.max_bytes)
+        slot.buffer.span(slot.offset, window.tensor.home.max_bytes)
         return slot.buffer.address + slot.offset + window.start
 
     def resize(self, sizes: Sizes) -> None:

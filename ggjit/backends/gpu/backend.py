@@ -19,7 +19,7 @@ from ggjit.kernels.selection import Selection
 
 def writes_state(steps: Iterable[Step]) -> bool:
     """Such a split starts only when the indices that came before it are known to be good."""
-    return any(node._definition.writes_state for step in steps for node in step.nodes)
+    return any(node.definition.writes_state for step in steps for node in step.nodes)
 
 
 class GpuBackend(Backend):
@@ -32,7 +32,7 @@ class GpuBackend(Backend):
         self.target, self._fuse = target, fuse
 
     def graph_optimize(self, split: Split) -> None:
-        split.steps = self._covered(split.nodes, split.outputs, split._viewed)
+        split.steps = self._covered(split.nodes, split.outputs, split.viewed)
 
     def _covered(self, nodes: Sequence[Tensor], kept: Iterable[Tensor], viewed: Iterable[Tensor] = ()) -> list[Step]:
         steps = cover(Selection(nodes, kept, self.device.kind, self.target, self._fuse, viewed), self.device)

@@ -51,7 +51,7 @@ class GpuDevice(Device):
     def _variant(self, memory: int, options: Mapping[str, str]) -> Device:
         """A device on the same hardware, with a budget of its own."""
 
-    def _with_options(self, options: Mapping[str, str]) -> Device:
+    def configured_with_options(self, options: Mapping[str, str]) -> Device:
         """The same options give the same device, so that plans share its weights, states and budget."""
         if unknown := [name for name in options if name not in self.options]:
             raise ArgumentError(f"{self.name} has no option {unknown[0]!r}; it has {' and '.join(self.options)}")

@@ -58,7 +58,7 @@ class Addresses:
         self._temporaries: dict[Tensor, Slot] = {}
 
     def slot(self, tensor: Tensor) -> Slot:
-        home = tensor._home
+        home = tensor.home
         if home.op == "temporary" and home not in self._bindings:
             if home not in self._temporaries:
                 self._temporaries[home] = Slot(self._type.alloc_buffer(self._type.alloc_size(home)))

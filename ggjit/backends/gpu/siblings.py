@@ -20,7 +20,7 @@ def _own(step: Step) -> list[Launch]:
 
 def _family(step: Step) -> Hashable:
     own = _own(step)
-    if not own or own != step.work[-len(own) :] or any(x._after or x._definition.writes_state for x in step.nodes):
+    if not own or own != step.work[-len(own) :] or any(x.after or x.definition.writes_state for x in step.nodes):
         return None
     return step.kernel, *((launch.kin, launch.threads, key(launch.when), launch.reads[0]) for launch in own)
 

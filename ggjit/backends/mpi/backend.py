@@ -95,7 +95,7 @@ class RemoteBackend(Backend):
                 sent.tensors.append(temporary(*form))
                 continue
             [plain] = [None] if packing.source is None else named([packing.source])
-            source = plain._source if isinstance(plain, Constant) else Source(np.empty(0, np.uint8))
+            source = plain.source if isinstance(plain, Constant) else Source(np.empty(0, np.uint8))
             layout = Layout(form.shape, packing.strides, packing.offset)
             twin = Twin(graph, len(sent.tensors), packing.size)
             sent.tensors.append(RemoteWeights(source, form, layout, self.device.memory_for(packing), twin))
@@ -139,7 +139,7 @@ class RemoteBackend(Backend):
     def graph_plan_compute(self, plan: RemotePlan) -> None:
         self._compute(plan, timed=False)
 
-    def _graph_plan_profile(self, plan: RemotePlan, spans: Log) -> None:
+    def graph_plan_compute_timed(self, plan: RemotePlan, spans: Log) -> None:
         """The rank's clock is another, so its spans are put in the middle of the round trip."""
         self.synchronize()
         before, job = time.monotonic_ns(), self._compute(plan, timed=True)

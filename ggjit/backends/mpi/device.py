@@ -94,7 +94,7 @@ class RemoteDevice(Device):
         """Never: weights cross the network once."""
         return False
 
-    def _step_code(self, step: Step, language: str) -> str:
+    def generated_code_for_step(self, step: Step, language: str) -> str:
         graph, number = step.work
         return self.run(messages.Listing(number, graphs.as_text(str(language))), graph.job).answer(str)
 

@@ -71,7 +71,7 @@ def _write_size(size: Size) -> messages.Size:
 
     if not isinstance(size, Expr):
         return int(size)
-    return messages.Polynomial([(factor, [*map(variable, monomial)]) for monomial, factor in size._polynomial.items()])
+    return messages.Polynomial([(factor, [*map(variable, monomial)]) for monomial, factor in size.polynomial.items()])
 
 
 def _read_size(size: messages.Size) -> Size:
@@ -122,7 +122,7 @@ class Writer:
             views.append(base)
             base = base.inputs[0]
         if base not in self.numbers:
-            values = messages.Payload.of(base._source.memory) if self._values and isinstance(base, Constant) else None
+            values = messages.Payload.of(base.source.memory) if self._values and isinstance(base, Constant) else None
             self._add(base, leaf_kind(base), values=values)
         for view in reversed(views):
             self._add_node(view)
@@ -133,7 +133,7 @@ class Writer:
             node,
             as_text(node.op.address if isinstance(node.op, CustomName) else node.op),
             inputs=tuple(map(self.operand, node.inputs)),
-            after=tuple(self.numbers[earlier] for earlier in node._after if earlier in self.numbers),
+            after=tuple(self.numbers[earlier] for earlier in node.after if earlier in self.numbers),
             attrs={name: write_attribute(value) for name, value in node.attrs.items()},
             results=[*map(write_form, node.results)] if isinstance(node, Bundle) else None,
         )
@@ -155,7 +155,7 @@ def read(nodes: Sequence[messages.Node]) -> list[Tensor]:
         tensor = _tensor(node, form, [tensors[earlier] for earlier in node.inputs], number)
         if tensor.dtype is not form.dtype or len(tensor.layout.shape) != len(form.shape):
             raise GraphError(f"node {number} is {tensor}, but was sent as {form.shape} {form.dtype}")
-        tensor.name, tensor._after = node.name, tuple(tensors[earlier] for earlier in node.after)
+        tensor.name, tensor.after = node.name, tuple(tensors[earlier] for earlier in node.after)
         tensors.append(tensor)
     return tensors
 

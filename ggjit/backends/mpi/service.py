@@ -13,11 +13,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from ggjit.backends import registry
-from ggjit.backends.backend import Backend, compute_timed
+from ggjit.backends.backend import Backend
 from ggjit.backends.cpu.machine import thread_count
 from ggjit.backends.device import Device
 from ggjit.backends.mpi import graphs, messages
-from ggjit.backends.split import Split, alloc_deps
+from ggjit.backends.split import Split
 from ggjit.backends.timing import Log, Span
 from ggjit.buffers.bindings import Bindings, Slot
 from ggjit.buffers.buffer import Buffer, BufferType
@@ -67,7 +67,10 @@ class _ServedPlan:
         log: Log = []
         start = time.monotonic_ns()
         try:
-            compute_timed(backend, self.native, log) if timed else backend.graph_plan_compute(self.native)
+            if timed:
+                backend.graph_plan_compute_timed(self.native, log)
+            else:
+                backend.graph_plan_compute(self.native)
         finally:
             backend.synchronize()
         return self._timings(log, start, time.monotonic_ns()) if timed else None
@@ -153,12 +156,12 @@ class Service:
         graph.split = split = Split(self._device, graph.computed, [tensors[number] for number in outputs])
         backend.graph_optimize(split)
         numbers = {tensor: number for number, tensor in enumerate(tensors)}
-        sources = {tensor._source: number for tensor, number in numbers.items() if isinstance(tensor, Constant)}
+        sources = {tensor.source: number for tensor, number in numbers.items() if isinstance(tensor, Constant)}
         added = []
 
         def numbered(some: Iterable[Tensor]) -> tuple[int, ...]:
             """Of a view or a write that the backend added, rank 0 needs only the memory."""
-            known = [x if x in numbers else x.base if x.base in numbers else x._home for x in some]
+            known = [x if x in numbers else x.base if x.base in numbers else x.home for x in some]
             for tensor in known:
                 if numbers.setdefault(tensor, len(tensors)) == len(tensors):
                     tensors.append(tensor)
@@ -177,7 +180,7 @@ class Service:
             )
             for step in split.steps
         ]
-        kept_until = [(tensor, until) for tensor, until in map(numbered, alloc_deps(split))]
+        kept_until = [(tensor, until) for tensor, until in map(numbered, split.alloc_deps)]
         return messages.Optimized(added, steps, kept_until)
 
     def _packing(self, weights: Constant, sources: Mapping[Source, int]) -> messages.Packing:
@@ -186,7 +189,7 @@ class Service:
             memory, layout = weights.buffer_type, weights.origin.layout
         if memory not in self._memories:
             self._memories.append(memory)
-        place = sources.get(weights._source), tuple(map(upper, layout.strides)), upper(layout.offset)
+        place = sources.get(weights.source), tuple(map(upper, layout.strides)), upper(layout.offset)
         return messages.Packing(*place, self._memories.index(memory), memory.name, memory.alloc_size(weights))
 
     def _prepare(
@@ -198,7 +201,7 @@ class Service:
             if not isinstance(buffer, Buffer):
                 raise _misfit(order)
             buffer.span(offset, buffer.type.alloc_size(tensor))
-            slots[tensor._home] = Slot(buffer, offset)
+            slots[tensor.home] = Slot(buffer, offset)
         if order.steps is None or graph.split is None:
             split = Split(self._device, graph.computed, graph.computed)
         elif order.steps == tuple(range(len(graph.split.steps))):
@@ -222,7 +225,7 @@ def _transfer(task: messages.Task, buffer: Buffer, others: Sequence[object]) -> 
         case messages.Write(offset, data, int(number)), _ServedGraph(tensors):
             tensor, plain = tensors[number], data.array
             if isinstance(tensor, Constant) and not plain.size and tensor.max_bytes:  # the backend made it here
-                plain = tensor._source.memory
+                plain = tensor.source.memory
             elif isinstance(tensor, PackedWeights) and plain.size != tensor.origin.base.max_bytes:
                 raise DeviceError(f"{tensor} cannot be packed from {plain.size:,} bytes")
             buffer.set_tensor(tensor, plain, offset)

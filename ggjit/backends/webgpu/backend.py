@@ -58,9 +58,9 @@ class WebGpuBackend(GpuBackend):
         self._await_checks(plan)
         self._note(plan.run())
 
-    def _graph_plan_profile(self, plan: Program, spans: Log) -> None:
+    def graph_plan_compute_timed(self, plan: Program, spans: Log) -> None:
         if "timestamp-query" not in self.device.connection.adapter.native_features:
-            return super()._graph_plan_profile(plan, spans)
+            return super().graph_plan_compute_timed(plan, spans)
         self._await_checks(plan)
         outcome, timed = plan.profile()
         self._note(outcome)

@@ -52,7 +52,7 @@ class WebGpuDevice(GpuDevice):
             raise ArgumentError(f"{self.name} has no feature {lacking[0]!r}; give 'none', or some of {offered}")
         return WebGpuDevice(self.connection, features, memory)
 
-    def _step_code(self, step: Step, language: str) -> str:
+    def generated_code_for_step(self, step: Step, language: str) -> str:
         if language != "ir":
             raise DeviceError(f"{self.name} has WGSL, as 'ir'; its driver does not show {language}")
         target = self.target_for({})

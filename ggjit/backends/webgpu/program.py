@@ -176,7 +176,7 @@ class Program:
 
         with self._connection.guard("profiling") as device:
             outcome = self._submit(self._encode(record))
-            nanoseconds = lib.wgpuQueueGetTimestampPeriod(device.queue._internal)  # wgpu has no method for it
+            nanoseconds = lib.wgpuQueueGetTimestampPeriod(_handle(device.queue))  # wgpu has no method for it
         stamps = bytearray()
         for result in results:
             Download(self._staging, result, 0, result.size, lambda words: stamps.extend(words.data)).finish()
@@ -197,12 +197,17 @@ def _raise_failure(status: Array) -> None:
         raise error
 
 
+def _handle(wrapper: Any) -> Any:
+    """The C library's handle behind a wgpu object."""
+    return wrapper._internal  # noqa: SLF001  # wgpu has no public way to get it
+
+
 def _record(commands: Any, live: Sequence[_Dispatch]) -> None:
     """Calls the C library itself, in 5 µs a dispatch against 13. A pass reports its errors only at its end anyway."""
-    handle, no_offsets = commands._internal, ffi.NULL
+    handle, no_offsets = _handle(commands), ffi.NULL
     for _, _, (pipeline, bind_group, _), (width, height), _ in live:
-        lib.wgpuComputePassEncoderSetPipeline(handle, pipeline._internal)
-        lib.wgpuComputePassEncoderSetBindGroup(handle, 0, bind_group._internal, 0, no_offsets)
+        lib.wgpuComputePassEncoderSetPipeline(handle, _handle(pipeline))
+        lib.wgpuComputePassEncoderSetBindGroup(handle, 0, _handle(bind_group), 0, no_offsets)
         lib.wgpuComputePassEncoderDispatchWorkgroups(handle, width, height, 1)
     commands.end()
 

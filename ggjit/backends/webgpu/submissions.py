@@ -34,7 +34,7 @@ class Part(NamedTuple):
 
 
 def slowest_seconds(step: Step, sizes: Sizes) -> float:
-    flops: int = sum(evaluate(node._flops, sizes) for node in step.nodes)
+    flops: int = sum(evaluate(node.flops, sizes) for node in step.nodes)
     moved = sum(costs.moved_bytes(node, sizes) for node in step.nodes if not node.is_view)
     return flops / _SLOWEST_FLOPS + moved / _SLOWEST_BYTES_PER_SECOND
 

@@ -70,7 +70,7 @@ class Knowledge:
 
     def _computed(self, node: Tensor) -> Array:
         if isinstance(node, Constant):
-            return node._values()
+            return node.decoded()
         if dims_in(node.layout):
             raise ShapeError(f"it depends on {node}, which has no fixed shape or place")
         if math.prod(map(upper, node.shape)) > _MOST_ELEMENTS:

@@ -47,7 +47,7 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
     if axis is None and x.ndim > 1:
         raise ShapeError(f"take: shape {x.shape} has several axes; say which, with axis=, where 0 looks up rows")
     axis = as_axis("take", 0 if axis is None else axis, x.shape)
-    if axis == x.ndim - 1 or not x.layout._has_whole_blocks(x.dtype.block_size):
+    if axis == x.ndim - 1 or not x.layout.has_whole_blocks(x.dtype.block_size):
         x = plain(x)
     return Tensor("take", (x, indices), replaced(x.shape, axis, *indices.shape), promote(x.dtype), axis=axis)
 

@@ -27,7 +27,7 @@ def _operands(name: str, x: Tensor, w: Tensor, rows: Tensor) -> tuple[Tensor, Te
     dtype = promote(x.dtype, w.dtype)
     if dtype.kind == "bool":
         raise DTypeError(f"{name}: takes int or float operands, not bool; use astype")
-    if w.dtype.is_quantized and (w.ndim > 2 or not rows.layout._has_whole_blocks(w.dtype.block_size)):
+    if w.dtype.is_quantized and (w.ndim > 2 or not rows.layout.has_whole_blocks(w.dtype.block_size)):
         w = plain(w)
     x, w = (t.astype(dtype) if t.dtype.kind in ("int", "bool") else t for t in (plain(x), w))
     return x, w, dtype

@@ -128,7 +128,7 @@ def astype(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
     target = plain_dtype("astype", dtype)
     if x.dtype.is_quantized and target is not FLOAT32:
         return astype(astype(x, FLOAT32), target)
-    if x.dtype.is_quantized and not x.layout._has_whole_blocks(x.dtype.block_size):
+    if x.dtype.is_quantized and not x.layout.has_whole_blocks(x.dtype.block_size):
         # Blocks decode only whole: dequantise what the view looks at, then take the view of that.
         return _view_like(x, astype(x.base, target))
     return Tensor("astype", [x], x.shape, target, dtype=target.name)

@@ -41,7 +41,7 @@ def _infer(x: Tensor, shape: Shape) -> Shape:
 
 
 @op(
-    view=Layout._reshaped,
+    view=Layout.reshaped,
     cases=[Case(floats(N, 6, 5), (-1, 10, 3)), Case(floats(N, 4, 3), (N * 4, -1)), Case(floats(1, 1), ())],
     flops=per_element(0),
 )
@@ -51,13 +51,13 @@ def reshape(x: TensorLike, /, shape: ShapeLike) -> Tensor:
     shape = _infer(tensor, as_sizes("reshape", shape))
     if same(shape, tensor.shape):
         return tensor
-    if tensor.layout._reshaped(shape) is None:
+    if tensor.layout.reshaped(shape) is None:
         tensor = copy(tensor)
     return Tensor("reshape", [tensor], shape, tensor.dtype, shape=shape)
 
 
 @op(
-    view=Layout._permuted,
+    view=Layout.permuted,
     cases=[Case(floats(N, 37), (1, 0)), Case(floats(2, 3, 5, 7, dtype="float16"), (2, 0, -1, 1))],
     flops=per_element(0),
 )
@@ -72,7 +72,7 @@ def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
     return Tensor("permute_dims", [tensor], tuple(tensor.shape[a] for a in order), tensor.dtype, axes=order)
 
 
-@op(view=Layout._broadcast_to, cases=[Case(floats(5, 1), (N, 5, 7))], flops=per_element(0))
+@op(view=Layout.broadcast_to, cases=[Case(floats(5, 1), (N, 5, 7))], flops=per_element(0))
 def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
     """Repeats `x` along new axes and axes of size 1."""
     tensor, shape = as_tensor(x), as_shape("broadcast_to", shape)

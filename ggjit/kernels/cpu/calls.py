@@ -28,7 +28,7 @@ def _operands(match: Match) -> list[Tensor]:
     """What a chain reads from outside itself. An elementwise one's operands are given the result's shape."""
     first, *rest = match.nodes
     operands = [*first.inputs, *(operand for node in rest for operand in node.inputs[1:])]
-    if all(node._definition.elementwise for node in match.nodes):
+    if all(node.definition.elementwise for node in match.nodes):
         return [broadcast_to(operand, match.root.shape) for operand in operands]
     return operands
 
@@ -68,7 +68,7 @@ def caller(
     """The generator for a kernel that calls `function`, or else the function that defines the node's op."""
 
     def generate(match: Match, selection: Selection) -> list[Launch]:
-        called = function or match.root._definition.function
+        called = function or match.root.definition.function
         assert called is not None
         code, operands = selection.share(called, lambda: NativeFunction(called, options)), _operands(match)
         calls, values = _calls(called, match), [_attributes(called, match)[name] for name in called.attributes]
@@ -82,7 +82,7 @@ def _seen(layout: Layout, batch: Shape, part: Shape) -> Layout:
     """The layout with the axes of the batch, then those that one call sees."""
     if not part:
         layout = Layout((*layout.shape, 1), (*layout.strides, 1))
-    return layout._broadcast_to((*batch, *(part or (1,))))
+    return layout.broadcast_to((*batch, *(part or (1,))))
 
 
 def _type(value: Any) -> Any:
@@ -115,7 +115,7 @@ class Call(Launch):
         starts = out.starts if isinstance(out, Bundle) else [0]
         super().__init__(call_function, out, operands, results, starts, calls, values, flops, pieces)
         self._code, self._op = code, op
-        layouts = [*(operand.layout for operand in operands), *(Layout._dense(each.shape) for each in results)]
+        layouts = [*(operand.layout for operand in operands), *(Layout.dense(each.shape) for each in results)]
         self._types: list[Any] = []
         for number, dtype in enumerate([*(x.dtype for x in operands), *(each.dtype for each in results)]):
             shape, strides, _ = _seen(layouts[number], calls.batch, calls.parts[number])
@@ -149,7 +149,7 @@ def call_function(
 ) -> None:
     views = list(inputs)
     for (shape, dtype), start in zip(results, starts, strict=True):
-        views.append(View(k, out.pointer.offset(k.size(start)), dtype, shape, Layout._dense(shape).strides))
+        views.append(View(k, out.pointer.offset(k.size(start)), dtype, shape, Layout.dense(shape).strides))
     views = [x.laid_out(_seen(x.layout, calls.batch, part)) for x, part in zip(views, calls.parts, strict=True)]
     returned, exception = k.stack_cell(I64), k.stack_cell(I64)
     for *index, piece in k.parallel(*calls.batch, 1 if pieces is None else pieces, flops=flops):
@@ -169,7 +169,7 @@ def _null(k: KernelBuilder) -> Value:
 def _array_words(k: KernelBuilder, view: View) -> list[Value]:
     """numba's array: no owner, no Python object, count, item size, data, shape and strides in bytes."""
     item, layout = view.dtype.block_bytes, view.layout
-    strides = Layout._dense(view.shape).strides if layout.is_dense else view.strides
+    strides = Layout.dense(view.shape).strides if layout.is_dense else view.strides
     count, *geometry = (k.index(k.size(x)) for x in (product(view.shape), *view.shape, *(s * item for s in strides)))
     return [_null(k), _null(k), count, k.index(item), view.pointer, *geometry]
 

@@ -86,7 +86,7 @@ class KernelBuilder(_Function):
         pointer = self.parameters[4].offset(self._scratch_used)
         self._scratch_used += upper(ceil_div(dtype.nbytes(upper(product(shape))), 64)) * 64
         assert self._scratch_used <= SCRATCH_BYTES, "a kernel's predicate must keep its scratch within bounds"
-        return View(self, pointer, dtype, shape, Layout._dense(shape).strides)
+        return View(self, pointer, dtype, shape, Layout.dense(shape).strides)
 
     def parallel(self, *sizes: Size, flops: Size = 0, bytes: Size = 0) -> Iterator[list[Value]]:
         """The kernel's one loop over units, which threads share. `flops` and `bytes` are those of one unit."""

@@ -20,7 +20,7 @@ _FOLLOWERS = {"max_pool2d", "avg_pool2d", "interpolate", "pad", "concat"}
 
 def _channels_last(node: Tensor) -> Layout:
     batch, channels, *sizes = node.shape
-    return Layout._dense((batch, *sizes, channels))._permuted((0, node.ndim - 1, *range(1, node.ndim - 1)))
+    return Layout.dense((batch, *sizes, channels)).permuted((0, node.ndim - 1, *range(1, node.ndim - 1)))
 
 
 def _views_to(tensor: Tensor) -> list[Tensor]:
@@ -36,8 +36,8 @@ def _needs_dense_base(tensor: Tensor) -> bool:
     """Whether strides could not express this view if its base had its channels last."""
     layout: Layout | None = _channels_last(tensor.base)
     for view in _views_to(tensor):
-        assert view._definition.view
-        layout = layout and view._definition.view(layout, **view.attrs)
+        assert view.definition.view
+        layout = layout and view.definition.view(layout, **view.attrs)
     return layout is None
 
 
@@ -54,18 +54,18 @@ def twins_of(nodes: Sequence[Tensor], leaving: Iterable[Tensor]) -> dict[Tensor,
     def twin_of(tensor: Tensor) -> Tensor:
         for view in _views_to(tensor):
             if view not in twins and view.inputs[0] in twins:
-                twins[view] = view._with_inputs([twins[view.inputs[0]]])
+                twins[view] = view.with_inputs([twins[view.inputs[0]]])
         return twins.get(tensor, tensor)
 
     def passes_it_on(x: Tensor, node: Tensor) -> bool:
         return x.base in by_pixel and x.ndim == node.ndim > 2 and same(twin_of(x).layout.strides[1], 1)
 
     for node in (node for node in nodes if not (node.is_leaf or node.is_view)):
-        is_elementwise = node._definition.elementwise and not node._definition.writes_state
+        is_elementwise = node.definition.elementwise and not node.definition.writes_state
         follows = (is_elementwise or node.op in _FOLLOWERS) and any(passes_it_on(x, node) for x in node.inputs)
         if (follows or node.op in CONVOLUTIONS) and node not in dense:
             by_pixel.add(node)
-        if node in by_pixel or any(x.base in twins for x in node.inputs + node._after):
-            inputs, after = ([*map(twin_of, each)] for each in (node.inputs, node._after))
-            twins[node] = node._twin(inputs, after, _channels_last(node) if node in by_pixel else node.layout)
+        if node in by_pixel or any(x.base in twins for x in node.inputs + node.after):
+            inputs, after = ([*map(twin_of, each)] for each in (node.inputs, node.after))
+            twins[node] = node.with_layout(inputs, after, _channels_last(node) if node in by_pixel else node.layout)
     return twins

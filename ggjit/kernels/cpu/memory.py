@@ -87,10 +87,10 @@ class View:
         return replace(self, shape=layout.shape, strides=layout.strides)
 
     def broadcast_to(self, shape: Shape) -> View:
-        return self.laid_out(self.layout._broadcast_to(shape))
+        return self.laid_out(self.layout.broadcast_to(shape))
 
     def permuted(self, axes: Sequence[int]) -> View:
-        return self.laid_out(self.layout._permuted(tuple(axes)))
+        return self.laid_out(self.layout.permuted(tuple(axes)))
 
     def moved_last(self, axis: int) -> View:
         return self.permuted([*range(axis), *range(axis + 1, len(self.shape)), axis])
@@ -115,7 +115,7 @@ class View:
 
     def flat(self, index: Index, axes: int) -> View:
         """The part at one index into the first `axes` axes, counted through them in order."""
-        runs = Layout(self.shape[:axes], self.strides[:axes])._runs()
+        runs = Layout(self.shape[:axes], self.strides[:axes]).runs()
         sizes, strides = zip(*runs, strict=True) if runs else ((), ())
         merged = replace(self, shape=(*sizes, *self.shape[axes:]), strides=(*strides, *self.strides[axes:]))
         return merged.at(*self.k.unravel(index, sizes))

@@ -24,7 +24,7 @@ class Matrix(NamedTuple):
     @classmethod
     def of(cls, tensor: Tensor) -> Matrix | None:
         shape, strides, offset = tensor.layout
-        runs = Layout(shape[:-1], strides[:-1])._runs() or [(1, shape[-1])]
+        runs = Layout(shape[:-1], strides[:-1]).runs() or [(1, shape[-1])]
         if len(runs) > 1 or not isinstance(offset, int):
             return None
         start = tensor.dtype.nbytes(offset) - Window.of(tensor).start

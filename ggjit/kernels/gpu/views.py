@@ -65,10 +65,10 @@ class View:
         return replace(self.advanced(self.k.size(layout.offset)), shape=layout.shape, strides=layout.strides)
 
     def broadcast_to(self, shape: Shape) -> View:
-        return self.laid_out(self.layout._broadcast_to(shape))
+        return self.laid_out(self.layout.broadcast_to(shape))
 
     def permuted(self, axes: tuple[int, ...]) -> View:
-        return self.laid_out(self.layout._permuted(axes))
+        return self.laid_out(self.layout.permuted(axes))
 
     def advanced(self, elements: Index) -> View:
         return replace(self, offset=self.offset + elements)
@@ -80,7 +80,7 @@ class View:
 
     def flat(self, index: Index, axes: int) -> View:
         """With its first `axes` axes fixed, at the combination that comes `index`th."""
-        runs = Layout(self.shape[:axes], self.strides[:axes])._runs()
+        runs = Layout(self.shape[:axes], self.strides[:axes]).runs()
         sizes, strides = (tuple(run[part] for run in runs) for part in (0, 1))
         merged = self.laid_out(Layout(sizes + self.shape[axes:], strides + self.strides[axes:]))
         return merged.at(*self.k.unravel(index, sizes))
@@ -118,7 +118,7 @@ class View:
         else:
             self.words.store_narrow(self.offset, bits[0], 8 * size)
 
-    def _fills_words(self, count: int) -> bool:
+    def fills_words(self, count: int) -> bool:
         """Whether the first elements of a row are a run of whole words."""
         size = self.dtype.block_bytes
         return same(self.strides[0], 1) and size <= 4 and min(alignment(self.offset), alignment(count)) * size >= 4
@@ -126,14 +126,14 @@ class View:
     def load(self, start: Index, count: int) -> list[Value]:
         """Neighbours in a view of one axis, in as few loads as is known to be safe."""
         rest, per_word = self.advanced(start * self.k.size(self.strides[0])), 4 // self.dtype.block_bytes
-        if not rest._fills_words(count):
+        if not rest.fills_words(count):
             return [rest[index] for index in range(count)]
         words = self.words.load(rest.offset // per_word, count // per_word)
         return [from_bits([word >> shift], self.dtype) for word in words for shift in range(0, 32, 32 // per_word)]
 
     def store(self, start: Index, values: Sequence[Number]) -> None:
         rest, per_word = self.advanced(start * self.k.size(self.strides[0])), 4 // self.dtype.block_bytes
-        if not rest._fills_words(len(values)):
+        if not rest.fills_words(len(values)):
             for index, value in enumerate(values):
                 rest[index] = value
             return

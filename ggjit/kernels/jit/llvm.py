@@ -38,7 +38,7 @@ class Machine(NamedTuple):
 # Every use of LLVM holds this lock. A fork waits for it, so that the child finds LLVM at rest. It then waits for
 # llvmlite's own, which a finaliser or a user's numba function may hold without ours.
 lock = Lock()
-_llvmlites_lock = llvm.ffi.lib._lock._lock
+_llvmlites_lock = llvm.ffi.lib._lock._lock  # noqa: SLF001  # llvmlite does not publish its lock
 hold_during_forks(lock, _llvmlites_lock)
 
 
@@ -64,7 +64,7 @@ def _would_block_other_threads() -> bool:
     """Whether this thread holds a lock that a compile needs. That of a module being imported is one, for numba."""
     locks = [lock, _llvmlites_lock]
     if numbas := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
-        locks.append(numbas._lock)
+        locks.append(numbas._lock)  # noqa: SLF001  # numba cannot say which thread holds it
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
     return any(map(Lock.is_held_here, locks)) or "<frozen importlib._bootstrap>" in files
 
@@ -134,7 +134,7 @@ def optimize(source: str, machine: Machine) -> Any:
     with llvm.create_pass_builder(target, options) as passes:
         manager = passes.getModulePassManager()
         manager.run(module, passes)
-        llvm.NewPassManager._dispose(manager)  # its own `close` frees nothing, which leaks 70 KB a kernel
+        llvm.NewPassManager._dispose(manager)  # noqa: SLF001  # its `close` frees nothing, which leaks 70 KB a kernel
         manager.detach()
     return module
 
@@ -194,7 +194,8 @@ class _Linker:
         # JITLink keeps an object's sections together. The older linker maps each alone, and ends the process if
         # code lands more than a few GiB from its constants; it stays on Windows, where JITLink is less complete.
         self._jit = llvm.create_lljit_compiler(use_jit_link=os.name != "nt", suppress_errors=True)
-        self._jit._owned = True  # no finaliser disposes of it: at exit, another thread may still be running its code
+        # No finaliser may dispose of it: at exit, another thread may still be running its code.
+        self._jit._owned = True  # noqa: SLF001  # llvmlite's public `detach` cannot be undone
         self.attempts = self._loaded = 0
 
     def load(self, builder: Any) -> Any:
@@ -207,7 +208,7 @@ class _Linker:
         tracker.close()
         self._loaded -= 1
         if not self._loaded and self.attempts >= self.CAPACITY:
-            self._jit._owned = False
+            self._jit._owned = False  # noqa: SLF001  # so that `close` frees it
             self._jit.close()
 
 

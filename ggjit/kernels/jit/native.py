@@ -244,9 +244,9 @@ def _addresses(library: ctypes.CDLL, names: Sequence[str]) -> dict[str, int]:
 @once
 @llvm.uses_llvm
 def _numba_runtime() -> dict[str, int]:
-    from numba import _helperlib
+    from numba import _helperlib  # noqa: PLC2701  # numba does not publish its helpers' addresses
     from numba.core.registry import cpu_target
-    from numba.core.runtime import _nrt_python, rtsys
+    from numba.core.runtime import _nrt_python, rtsys  # noqa: PLC2701  # nor those of its runtime
 
     rtsys.initialize(cpu_target.target_context)
     helpers = {f"numba_{name}": address for name, address in _helperlib.c_helpers.items()}

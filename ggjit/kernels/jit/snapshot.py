@@ -64,7 +64,8 @@ def _can_be_copied(value: Any) -> bool:
     if numba is None:
         return isinstance(value, FunctionType)
     if isinstance(value, numba.core.registry.CPUDispatcher):
-        return bool(value._can_compile and not value.locals and not value.targetoptions.get("forceobj"))
+        takes_any_types = value._can_compile  # noqa: SLF001  # numba has no public test for fixed signatures
+        return bool(takes_any_types and not value.locals and not value.targetoptions.get("forceobj"))
     overloaded = numba.core.typing.templates.builtin_registry.globals
     return isinstance(value, FunctionType) and not any(value is known for known, _ in overloaded)
 

@@ -11,39 +11,32 @@ from ggjit.reports.profiling.chrome import chrome_trace
 from ggjit.reports.profiling.steps import StepTime, step_times
 from ggjit.reports.profiling.tables import time_table
 from ggjit.reports.wording import write_file
-from ggjit.scheduler.variant import Variant
 
 
 class Profile:
     """The times of one call. Printed, it is a table by op and one by kernel."""
 
     def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+        self.trace = trace
 
     @cached_property
     def steps(self) -> tuple[StepTime, ...]:
         """One for each step of the variant that ran."""
-        return tuple(step_times(self._trace))
+        return tuple(step_times(self.trace))
 
     @property
     def seconds(self) -> float:
         """From the start of the first step or copy to the end of the last."""
-        start, end = self._trace.extent
+        start, end = self.trace.extent
         return (end - start) * 1e-9
 
     def table(self, by: str = "op") -> str:
         """Time, GFLOP/s, GB/s and barrier wait, added up by "op", "kernel", "step" or "scope"."""
-        return time_table(self.steps, self._trace.copies, by)
+        return time_table(self.steps, self.trace.copies, by)
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes a Chrome trace, which Perfetto opens."""
-        write_file("save_trace", path, json.dumps(chrome_trace(self._trace)).encode())
+        write_file("save_trace", path, json.dumps(chrome_trace(self.trace)).encode())
 
     def __repr__(self) -> str:
         return f"{self.table('op')}\n\n{self.table('kernel')}"
-
-
-def variant_timed(profile: Profile) -> Variant:
-    """The variant that ran, for pictures."""
-    variant: Variant = profile._trace.variant
-    return variant

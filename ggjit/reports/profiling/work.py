@@ -38,7 +38,7 @@ def _node_work(node: Tensor, trace: Trace) -> tuple[float, dict[Tensor, float]]:
     def elements(tensor: Tensor) -> int:
         return min(int(evaluate(product(each.shape), trace.sizes)) for each in (tensor, tensor.base))
 
-    flops = float(evaluate(node._flops, trace.sizes))
+    flops = float(evaluate(node.flops, trace.sizes))
     touched: dict[Tensor, float] = {tensor: elements(tensor) for tensor in (*node.inputs, node)}
     if node.op == "take":
         touched[node.inputs[0]] = min(touched[node.inputs[0]], touched[node])

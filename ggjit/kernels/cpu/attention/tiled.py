@@ -129,7 +129,7 @@ class Tiled:
 
     def _mask(self, strip: Value, first: Value, count: Value, mask: View) -> None:
         k = self.k
-        is_padding = all(same(stride, 0) for _, stride in Layout(mask.shape[:2], mask.strides[:2])._runs())
+        is_padding = all(same(stride, 0) for _, stride in Layout(mask.shape[:2], mask.strides[:2]).runs())
         for row in k.range(count):
             column = mask.advanced((first + row) * k.size(mask.strides[2])).laid_out(Layout((1,), (1,)))
             for lanes in self._vectors():

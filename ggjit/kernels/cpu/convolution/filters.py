@@ -61,7 +61,7 @@ class Filters:
         return 4 * self.taps * self.channels * self.width
 
     def seen(self, packed: View) -> View:
-        return View(packed.k, packed.pointer, FLOAT32, self.shape, Layout._dense(self.shape).strides)
+        return View(packed.k, packed.pointer, FLOAT32, self.shape, Layout.dense(self.shape).strides)
 
     def packing(self, weights: Tensor) -> Launch:
         return Launch(pack_filters, temporary(self.shape, FLOAT32), self, weights)

@@ -56,17 +56,17 @@ class Output(NamedTuple):
     def of(cls, epilogue: Epilogue, out: View, leaves: Leaves) -> Output:
         views = [x for x in (out, *leaves) if isinstance(x, View)]
         streams = [x for x in views if same(x.strides[1], 1) and upper(x.strides[3])]
-        return cls(epilogue, out, leaves, streams)._map(by_pixel)
+        return cls(epilogue, out, leaves, streams).mapped(by_pixel)
 
-    def _map(self, part: Callable[[View], View]) -> Output:
+    def mapped(self, part: Callable[[View], View]) -> Output:
         leaves = [part(x) if isinstance(x, View) else x for x in self.leaves]
         return Output(self.epilogue, part(self.target), leaves, [*map(part, self.streams)])
 
     def at(self, *index: Index) -> Output:
-        return self._map(lambda view: view.at(*index))
+        return self.mapped(lambda view: view.at(*index))
 
     def pixel(self, number: Index) -> Output:
-        return self._map(lambda view: view.row(number))
+        return self.mapped(lambda view: view.row(number))
 
     def prefetch(self, first: Index, count: int, pixels: int = 1) -> None:
         """Some channels of this pixel and of those after it, in the output and in the images that are read with it."""

@@ -19,7 +19,7 @@ _UNIT_PIXELS = 256
 
 def by_channel(image: Layout) -> Layout | None:
     """As (batch, channels, pixels), if there are several pixels and they are evenly spaced."""
-    runs = Layout(image.shape[2:], image.strides[2:])._runs()
+    runs = Layout(image.shape[2:], image.strides[2:]).runs()
     if len(runs) != 1:
         return None
     return Layout((*image.shape[:2], runs[0][0]), (*image.strides[:2], runs[0][1]))

@@ -86,13 +86,13 @@ class Lookahead(NamedTuple):
 
 def multiply_tile(k: KernelBuilder, sums: View, rows: Sequence[View], panel: View, ahead: Sequence[Lookahead]) -> None:
     """`sums[r] = rows[r] · panel`. The rows have one layout, and the panel has a step for each of their elements."""
-    runs = [(int(size), stride) for size, stride in rows[0].layout._runs()] or [(1, 1)]
+    runs = [(int(size), stride) for size, stride in rows[0].layout.runs()] or [(1, 1)]
     steps, width = prod(size for size, _ in runs), int(panel.shape[-1])
     sizes, strides = zip(*runs, strict=True)
     layout, inner = Layout(sizes, strides), sizes[-1]
     whole = 0 if inner <= _UNROLLED_WHOLE else inner - inner % _UNROLLED
     vectors = [Lanes(start, k.lanes) for start in range(0, width, k.lanes)]
-    weights = panel.laid_out(Layout._dense((steps, width)))
+    weights = panel.laid_out(Layout.dense((steps, width)))
     totals = [[k.variable(F32, 0, k.lanes) for _ in vectors] for _ in rows]
     in_blocks = steps > _LONGEST_SUM
     running = k.scratch(FLOAT64, len(rows), width) if steps > _MOST_BLOCKS * _LONGEST_SUM else sums

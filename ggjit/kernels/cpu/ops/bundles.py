@@ -15,7 +15,7 @@ PIECE = 4096
 
 def copy_out(k: KernelBuilder, out: View, bundle: View, start: Size) -> None:
     size = product(out.shape)
-    target = out.laid_out(Layout._dense((size,)))
+    target = out.laid_out(Layout.dense((size,)))
     source = View(k, bundle.pointer.offset(k.size(start)), out.dtype, target.shape, target.strides)
     for (piece,) in k.parallel(ceil_div(size, PIECE), bytes=2 * out.dtype.block_bytes * minimum(size, PIECE)):
         first, count = k.span(piece, PIECE, size)

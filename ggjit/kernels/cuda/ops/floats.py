@@ -137,7 +137,7 @@ def product_mma(match: Match, selection: Selection) -> list[Launch]:
 
 
 def _is_large(node: Tensor) -> Support | bool:
-    return _has_float_matrix(node) and (upper(node._flops) >= _LEAST_FLOPS or no("the product is small"))
+    return _has_float_matrix(node) and (upper(node.flops) >= _LEAST_FLOPS or no("the product is small"))
 
 
 def _suits_cublas(match: Match) -> Support | bool:

@@ -58,7 +58,7 @@ class ThreadScope(Scope):
         """For each scan, the sum of the earlier blocks, and that of this block so far."""
         self.is_bad = k.constant(BOOL, False)
         """Whether an index that was checked in this scope is out of range."""
-        self._run: _Run | None = None
+        self.run: _Run | None = None
         self._tables: dict[Any, list[Array]] = {}
 
     def neighbours(self, axis: Axis, start: Value, width: int, roots: Sequence[Expression]) -> Iterator[Self]:
@@ -66,7 +66,7 @@ class ThreadScope(Scope):
         self.hoist(roots, [axis])
         for place in range(width):
             scope = self.inside({axis: start + place}, [axis])
-            scope._run = _Run(axis, start, width, place)
+            scope.run = _Run(axis, start, width, place)
             yield scope
 
     def constant(self, number: float, dtype: DType) -> Element:
@@ -116,7 +116,7 @@ class ThreadScope(Scope):
     def loaded(self, node: Load | Lookup) -> Element:
         if isinstance(node, Lookup):
             return int64.from_words([table[self[node.operands[0]]] for table in self._table(node)])
-        run = self._run if self._run and stride_along(node, self._run.axis) == 1 else None
+        run = self.run if self.run and stride_along(node, self.run.axis) == 1 else None
         row = self._row(node, run)
         if row.dtype.is_quantized:  # each neighbour asks for the whole run, and the builder records that once
             assert run
@@ -134,7 +134,7 @@ class ThreadScope(Scope):
 
     def store(self, target: Load, values: Sequence[Element]) -> None:
         """In the scope of a run's first element, stores the whole run."""
-        int64.store(self._row(target, self._run if len(values) > 1 else None), 0, values)
+        int64.store(self._row(target, self.run if len(values) > 1 else None), 0, values)
 
     def branched(self, node: Branch) -> Element:
         condition, *sides = node.operands
@@ -142,7 +142,7 @@ class ThreadScope(Scope):
         for holds, side in zip((self[condition], ~self[condition]), sides, strict=True):
             with self.k.when(holds):
                 inner = self.inside({})
-                inner._run = None if self._run and self._run.axis in condition.free else self._run
+                inner.run = None if self.run and self.run.axis in condition.free else self.run
                 result.value = inner[side]
         return result.value
 
@@ -152,7 +152,7 @@ class ThreadScope(Scope):
         self.hoist([node.body], node.axes)
         for position in self.k.range(self.count(node.axes, node.stop)):
             inner = self.inside(dict(zip(node.axes, self.k.unravel(position, sizes), strict=True)), node.axes)
-            inner._run = None if self._run and self._run.axis in node.axes else self._run
+            inner.run = None if self.run and self.run.axis in node.axes else self.run
             total.value = self.combined(node, total.value, inner[node.body])
         return total.value
 

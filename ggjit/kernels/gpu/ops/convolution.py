@@ -90,7 +90,7 @@ def convolve_tiled(
 
     def filters(start: Value, row: Value, ahead: Value, length: int) -> list[Value]:
         source = weight.at(group * count + clamped(k, corner[0] + row, count, tiling.height))
-        if (flat := source.layout._reshaped((inner,))) is not None:
+        if (flat := source.layout.reshaped((inner,))) is not None:
             return load_padded(source.laid_out(flat), start + ahead, length, depth)
         return padded(lambda term: source.flat(term, len(window) + 1)[()], start + ahead, length)
 
