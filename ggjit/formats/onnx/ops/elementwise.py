@@ -6,6 +6,8 @@ import math
 from functools import reduce
 from typing import Any, Literal
 
+import ml_dtypes
+
 from ggjit.errors import FormatError
 from ggjit.formats.onnx.converters import Known, converts, single
 from ggjit.graph.dtypes import BOOL, FLOAT64, DType
@@ -76,7 +78,17 @@ def modulo(a: Tensor, b: Tensor, *, fmod: Literal[0, 1] = 0) -> Tensor:
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     if base.dtype.kind == "int" and exponent.dtype.kind == "float":  # float32 could fall short of a whole result
         return (base.astype(FLOAT64) ** exponent).astype(base.dtype)
+    if base.dtype.kind == "float" and exponent.dtype.kind == "int" and not _holds_exactly(base.dtype, exponent):
+        wide = widened(base)  # as a float, a large exponent is even whatever it was
+        magnitude, is_negative = abs(wide) ** exponent, (wide < 0) | (1 / wide < 0)
+        return where(is_negative & (exponent % 2 != 0), -magnitude, magnitude).astype(base.dtype)
     return (base**exponent).astype(base.dtype)
+
+
+def _holds_exactly(dtype: DType, integers: Tensor) -> bool:
+    most = 2 ** (ml_dtypes.finfo(dtype.dtype).nmant + 1)  # type: ignore[no-untyped-call]
+    values = constant_values(integers)
+    return values is not None and bool(((-most <= values) & (values <= most)).all())
 
 
 @converts("Clip")
