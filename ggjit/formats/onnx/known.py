@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ggjit.errors import ShapeError
+from ggjit.formats.onnx import fractional
 from ggjit.graph import dims
 from ggjit.graph.dims import Expr, dims_in, upper
 from ggjit.graph.dtypes import BOOL, Array
@@ -33,6 +34,7 @@ _ON_SIZES: dict[str, Callable[..., Any] | None] = {
     "abs": np.frompyfunc(lambda size: dims.maximum(size, -size), 1, 1),
     "floor": np.asarray,
     "ceil": np.asarray,
+    "round": np.asarray,
     "full": lambda shape, value: np.full(shape, value, object),
     "astype": lambda x, dtype: x != 0 if dtype == BOOL else x,
     "take": lambda x, indices, axis: np.take(x, indices.astype(np.int64), axis),
@@ -50,6 +52,8 @@ class Knowledge:
             raise ShapeError(f"it depends on the values of the input {source.name!r}")
         for node in ordered([tensor], self._values):
             self._values[node] = self._computed(node)
+        if fractional.has_fractions(self._values[tensor]):
+            raise ShapeError("it is a fraction of a changing size")
         return self._values[tensor]
 
     def folded(self, tensor: Tensor) -> Tensor:
@@ -81,6 +85,8 @@ class Knowledge:
         inputs = [self._values[operand] for operand in node.inputs]
         if not dims_in(node.attrs.values()) and all(values.dtype != object for values in inputs):
             return evaluate(node, inputs, {})
+        if fractional.concerns(node, inputs):
+            return _plainest(fractional.computed(node, inputs), node)
         if (function := _ON_SIZES.get(node.op)) is None:
             raise ShapeError(f"it needs {node.op} of a changing size")
         return _plainest(function(*map(_as_sizes, inputs), **node.attrs), node)
@@ -89,12 +95,11 @@ class Knowledge:
 def _as_sizes(values: Array) -> Array:
     if values.dtype == object or values.dtype == bool:
         return values
-    if not (np.isfinite(values) & (values == np.floor(values))).all():
-        raise ShapeError("it mixes a changing size with a fraction")
     return np.array(np.frompyfunc(int, 1, 1)(values), object)
 
 
 def _plainest(values: Any, node: Tensor) -> Array:
     """An array of the node's dtype, unless it holds a changing size."""
     array = np.array(values, object)
-    return array if any(isinstance(item, Expr) for item in array.flat) else array.astype(node.dtype.dtype)
+    changes = any(isinstance(item, Expr | fractional.Quotient) for item in array.flat)
+    return array if changes else array.astype(node.dtype.dtype)
