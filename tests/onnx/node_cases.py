@@ -30,6 +30,7 @@ SHAPES_AND_AXES = {
     "Tile": [1],
     "TopK": [1],
     "Unsqueeze": [1],
+    "Upsample": [1],
 }
 
 

@@ -101,3 +101,11 @@ def test_what_is_no_file_is_refused(tmp_path):
             gg.load_onnx(path)
     with pytest.raises(gg.ArgumentError, match="path or a ModelProto"):
         gg.load_onnx(3)
+
+
+def test_nodes_may_come_in_any_order():
+    proto = model("""g (float[2] x) => (float[2] y) {
+        y = If(yes) <then_branch = t () => (float[2] r) { r = Neg(s)  s = Add(a, b) },
+                     else_branch = e () => (float[2] u) { u = Abs(x) }>
+        yes = Constant<value = bool {1}>()  b = Mul(a, a)  a = Relu(x) }""")
+    assert gg.compile(gg.load_onnx(proto), devices=["reference"])(x=[-1, 3])["y"].tolist() == [0, -12]

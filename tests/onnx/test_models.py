@@ -1,5 +1,6 @@
 """Real models, and PyTorch's two exporters, against ONNX Runtime."""
 
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -59,3 +60,37 @@ def test_a_vision_transformer_with_a_changing_batch(tmp_path):
     path = onnx_models.export(model, tmp_path / "model.onnx", side=32, dynamic_shapes=[{0: "batch"}])
     ops = fused_ops(path, [images(1, 32), images(3, 32)], {"batch": 4})
     assert (ops["attention"], ops["layer_norm"], ops["gelu"]) == (2, 5, 2)
+
+
+@pytest.mark.parametrize("keep_io_types", [True, False])
+def test_minilm_from_the_float16_converter(keep_io_types):
+    import onnx
+    import onnxruntime
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    proto = convert_float_to_float16(onnx.load(onnx_models.minilm()), keep_io_types=keep_io_types)
+    feed = padded(16, 5, 11)
+    [got] = gg.compile(gg.load_onnx(proto, onnx_models.SENTENCE_DIMS), strict=True)(**feed).values()
+    [want] = onnxruntime.InferenceSession(onnx_models.minilm()).run(None, feed)
+    assert got.dtype == (np.float32 if keep_io_types else np.float16)
+    assert np.sum((got - want) ** 2, dtype=float) <= 1e-4 * np.sum(want**2, dtype=float)
+
+
+@pytest.mark.parametrize("opset", [9, 10, 11, 17])
+def test_sizes_that_pytorch_halves_through_floats(opset, tmp_path):
+    import torch
+
+    class Halving(torch.nn.Module):
+        def forward(self, x):
+            doubled = torch.nn.functional.interpolate(x, scale_factor=2.0)
+            if opset < 11:  # Slice and Resize could not yet take changing sizes
+                return doubled.reshape(1, 4, -1, (doubled.shape[3] / 2).long())
+            return torch.nn.functional.interpolate(
+                doubled[..., : (x.shape[3] / 2).long()], scale_factor=(0.5, 1.0), recompute_scale_factor=True
+            )
+
+    path, names = tmp_path / "model.onnx", {"input_names": ["x"], "dynamic_axes": {"x": {2: "H", 3: "W"}}}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(Halving(), (torch.zeros(1, 2, 6, 6),), path, dynamo=False, opset_version=opset, **names)
+    feeds = [{"x": random.standard_normal((1, 2, *sides), np.float32)} for sides in [(2, 2), (7, 9), (16, 12)]]
+    fused_ops(path, feeds, {name: gg.Dim(name, min=2, max=16) for name in "HW"})

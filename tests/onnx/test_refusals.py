@@ -9,6 +9,9 @@ import pytest
 import ggjit as gg
 from tests.onnx.writing import model, normal
 
+BRANCHES = """yes = Constant<value = bool {1}>()  y = If(yes)
+    <then_branch = t () => (float[?] a) { a = Abs(x) }, else_branch = e () => (float[?] b) { b = Abs(x) }>"""
+
 
 def test_ops_attributes_and_dtypes_are_listed_together():
     proto = model("""g (float[1, 1, 2, 2] x, uint8[2] bytes, float[n] v) => (float[?] y) <float[4] by = {1, 1, 2, 2}> {
@@ -35,11 +38,18 @@ def test_ops_attributes_and_dtypes_are_listed_together():
     ("nodes", "opset", "words"),
     [
         ("y = Reshape(x, shape)", 18, "depends on the values of the input 'shape'"),
-        ("y = Clip<min = 0.0>(x)", 9, "its form in opset 9"),
+        ("y = Add(x, x)", 6, "its form in opset 6"),
         ("y = Gelu(x)", 18, "opset 18 has no such op"),
         ("y = Relu(x)", 999, "opset 999"),
         ("y = Relu(x, x)", 18, "cannot take 2 inputs"),
-        ("y = Relu(z)", 18, "no earlier node makes 'z'"),
+        ("y = Relu(z)", 18, "no node makes 'z'"),
+        ("y = Relu(x)  y = Neg(x)", 18, "'y' is defined twice, by a Relu node and by a Neg node"),
+        ("y, y = Split<axis = 1, num_outputs = 2>(x)", 18, "'y' is defined twice"),
+        ("x = Constant<value_float = 1.0>()  y = Neg(x)", 18, "'x' is defined twice"),
+        ("y = local.Twice(x)", 18, "'b' is defined twice"),
+        (f"a = Neg(x)  {BRANCHES}", 18, "'a' is defined twice"),
+        ("y = Relu(a)  a = Neg(y)", 18, "cycle"),
+        ("y = Relu(y)", 18, "cycle"),
         ("y = Softmax<axis = 1.5>(x)", 18, "wrong type"),
         ("y = Softmax<axis = 7>(x)", 18, "axis 7"),
         ("y = Concat(x, x)", 18, "malformed"),
@@ -51,7 +61,8 @@ def test_ops_attributes_and_dtypes_are_listed_together():
 )
 def test_a_fault_is_named(nodes, opset, words):
     endless = '<domain: "local", opset_import: ["local": 1]> Again (a) => (b) { b = local.Again(a) }'
-    proto = model(f"g (float[n, 2, 3] x, int64[2] shape) => (float[?] y) {{ {nodes} }} {endless}", opset)
+    twice = '<domain: "local", opset_import: ["": 18]> Twice (a) => (b) { b = Neg(a)  b = Abs(a) }'
+    proto = model(f"g (float[n, 2, 3] x, int64[2] shape) => (float[?] y) {{ {nodes} }} {endless} {twice}", opset)
     with pytest.raises(gg.FormatError, match=words):
         gg.load_onnx(proto, {"n": 4})
 
@@ -78,6 +89,21 @@ def test_integer_division_truncates_even_at_the_ends_of_the_range():
     graph = gg.load_onnx(model("g (int32[6] a, int32[6] b) => (int32[6] y) { y = Div(a, b) }"))
     a, b = [7, -7, 7, -(2**31), 2**31 - 1, 0], [2, 2, -2, 3, -(2**31), -5]
     assert gg.compile(graph, devices=["cpu"])(a=a, b=b)["y"].tolist() == [3, -3, -3, -715827882, 0, 0]
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+@pytest.mark.parametrize(("element", "dtype"), [("float", np.float32), ("float16", np.float16)])
+def test_a_large_odd_power_keeps_the_sign(element, dtype, device):
+    base = [-1, -1, -1, -1, -1, -1, -0.0, -0.0, -2, -0.5, -np.inf, np.nan, 0, -3]
+    exponent = [2**24 + 1, 2**24 + 2, 2049, 2**53 + 1, 2**63 - 1, -(2**63), *[2**24 + 1, -(2**24) - 1] * 2, 3, 0, 0, 3]
+    want = np.array([-1, 1, -1, -1, -1, 1, -0.0, -np.inf, -np.inf, -np.inf, -np.inf, 1, 1, -27], dtype)
+    head, fixed = f"g ({element}[14] x", f"<int64[14] n = {{{', '.join(map(str, exponent))}}}>"
+    for text, feed in [
+        (f"{head}, int64[14] n) => ({element}[14] y)", {"n": exponent}),
+        (f"{head}) => ({element}[14] y) {fixed}", {}),
+    ]:
+        plan = gg.compile(gg.load_onnx(model(text + " { y = Pow(x, n) }")), devices=[device])
+        assert plan(x=np.array(base, dtype), **feed)["y"].tobytes() == want.tobytes()
 
 
 def test_an_index_past_its_own_axis_does_not_reach_the_next_row():

@@ -91,6 +91,67 @@ def test_sizes_may_be_formulas_or_have_no_name():
     assert str(check(proto, feed, dims={"past": 4, "old[1]": 3}).inputs["new"].shape) == "(2 * past + 1, 1)"
 
 
+@pytest.mark.parametrize("name", ["None", "batch-size", "max-seq-len", "batch size", "-1", "lambda", "n / 2", "Größe"])
+def test_any_text_can_name_an_axis(name):
+    proto = model(f'g (float["{name}", 2] x, float["{name}", 2] z) => (float[?, 2] y) {{ y = Add(x, z) }}')
+    with pytest.raises(gg.ArgumentError, match=f"dims={{'{name}': 8}}"):
+        gg.load_onnx(proto)
+    plan = gg.compile(gg.load_onnx(proto, {name: 4}))
+    assert plan(x=np.ones((3, 2)), z=np.ones((3, 2)))["y"].tolist() == [[2, 2]] * 3
+
+
+def test_a_hyphen_between_known_names_subtracts():
+    proto = model('g (float[a] x, float["a-1"] z) => (int64[1] y) { y = Shape(z) }')
+    check(proto, {"x": normal(3), "z": normal(2)}, dims={"a": 4})
+
+
+@pytest.mark.parametrize("name", ["None", "-1"])
+@pytest.mark.parametrize(("node", "other"), [("Add(x, z)", (2, 3)), ("Concat<axis = 0>(x, x)", (4, 1))])
+def test_axes_with_a_placeholder_for_a_name_may_differ(name, node, other):
+    axes = f'["{name}", "{name}"]'
+    proto = model(f"g (float{axes} x, float{axes} z) => (float[?, ?] y) {{ y = {node} }}")
+    check(proto, {"x": normal(2, 3), "z": normal(*other)}, dims={name: 4})
+
+
+def test_an_axis_named_none_can_have_a_bound_of_its_own():
+    proto = model('g (float["None", "None"] x) => (float[?, ?] y) { y = Neg(x) }')
+    check(proto, {"x": normal(2, 9)}, dims={"None": 2, "x[1]": 9})
+
+
+def through_floats(nodes, to=1):
+    return model(f"""g (float[T] x) => (float[?] y) <int64[1] zero = {{0}}> {{
+        t = Shape(x)  real = Cast<to = {to}>(t)  {nodes}  n = Cast<to = 7>(f)  y = Slice(x, zero, n) }}""")
+
+
+def number(name, value):
+    return f"given_{name} = Constant<value_float = {value}>()  {name} = CastLike(given_{name}, real)"
+
+
+@pytest.mark.parametrize("to", [1, 10, 11])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{number('c', 2.0)}  f = Div(real, c)",
+        f"{number('c', 0.5)}  h = Mul(real, c)  f = Floor(h)",
+        f"{number('c', 2.0)}  h = Div(real, c)  f = Ceil(h)",
+        f"{number('c', 2.0)}  h = Div(real, c)  f = Round(h)",
+        f"{number('c', 3.0)}  f = Div(real, c)",
+        f"{number('c', 0.75)}  f = Mul(c, real)",
+        f"{number('c', -2.0)}  h = Div(real, c)  i = Cast<to = 7>(h)  w = CastLike(i, real)  f = Add(real, w)",
+        f"{number('c', 0.5)}  h = Mul(real, c)  f = Add(h, c)",
+        f"{number('c', 2.0)}  h = Div(real, c)  w = Floor(h)  f = Div(w, c)",
+    ],
+)
+def test_a_size_may_pass_through_floats(nodes, to):
+    check(through_floats(nodes, to), *({"x": normal(size)} for size in (*range(1, 9), 99, 100)), dims={"T": 100})
+
+
+def test_a_size_is_refused_if_its_floats_round_it_wrongly_within_the_bounds():
+    proto = through_floats(f"{number('c', 2.0)}  f = Div(real, c)", to=10)
+    with pytest.raises(gg.FormatError, match="rounding errors"):
+        gg.load_onnx(proto, {"T": 5000})
+
+
 @pytest.mark.parametrize("dims", [{"n": 0}, {"n": 2.5}, {"n": "8"}, {"n": True}, [8]])
 def test_a_bad_bound_is_refused(dims):
     with pytest.raises(gg.ArgumentError, match="bound"):

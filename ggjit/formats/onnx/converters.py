@@ -65,14 +65,26 @@ class Converter:
 
 
 CONVERTERS: dict[str, Converter] = {}
+_EARLIER: dict[str, tuple[int, Converter]] = {}
 
 
-def converts(*ops: str) -> Callable[[Function], Function]:
+def converts(*ops: str, before: int | None = None) -> Callable[[Function], Function]:
+    """Registers a converter. With `before`, it is for the form that the ops have in lower opsets than that."""
+
     def register(function: Function) -> Function:
-        CONVERTERS.update(dict.fromkeys(ops, Converter(function)))
+        for op in ops:
+            if before is None:
+                CONVERTERS[op] = Converter(function)
+            else:
+                _EARLIER[op] = before, Converter(function)
         return function
 
     return register
+
+
+def converter_of(op: str, opset: int) -> Converter | None:
+    before, earlier = _EARLIER.get(op, (0, None))
+    return earlier if opset < before else CONVERTERS.get(op)
 
 
 def single(values: Any) -> Any:

@@ -12,7 +12,7 @@ from ggjit.errors import FormatError
 from ggjit.formats.onnx.reading import type_of
 from ggjit.graph.tensor import Tensor
 
-OLDEST, NEWEST = 11, 29
+OLDEST, NEWEST = 7, 29
 """The opsets that the converters were written for. In any other, an op that is the same as in these is accepted."""
 
 

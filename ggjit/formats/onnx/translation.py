@@ -16,9 +16,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfo
 
 from ggjit.errors import ArgumentError, Error, FormatError, warn
 from ggjit.formats.onnx import ops  # noqa: F401  # registers the converters
-from ggjit.formats.onnx.converters import CONVERTERS, Context, single
+from ggjit.formats.onnx.converters import Context, converter_of, single
 from ggjit.formats.onnx.definitions import attribute_type, body_of, has_body, is_standard, opset_of, schema_of
 from ggjit.formats.onnx.known import Knowledge
+from ggjit.formats.onnx.order import check_names, in_order, require_distinct
 from ggjit.formats.onnx.reading import Model, element_type
 from ggjit.formats.onnx.sizes import SymbolicSizes
 from ggjit.graph import leaves
@@ -53,7 +54,7 @@ class _Frame:
     callers: tuple[str, ...] = ()
 
     def find(self, name: str) -> Value:
-        return self.values.get(name, FormatError(f"no earlier node makes {name!r}")) if name else None
+        return self.values.get(name, FormatError(f"no node makes {name!r}")) if name else None
 
     def read(self, name: str) -> Tensor | None:
         if isinstance(value := self.find(name), Exception):
@@ -79,6 +80,7 @@ class _Translator:
             self.faults[kind, str(error) if isinstance(error, Error) else f"it is malformed ({error})"].append(name)
 
     def run(self, graph: GraphProto, frame: _Frame) -> None:
+        check_names(graph, outer=frame.values.parents)
         for weight in graph.initializer:
             frame.values[weight.name] = _Consequence()
             with self.noting("initializer", weight.name):
@@ -89,7 +91,7 @@ class _Translator:
         self._run_nodes(graph.node, frame)
 
     def _run_nodes(self, nodes: Sequence[NodeProto], frame: _Frame) -> None:
-        for node in nodes:
+        for node in in_order(nodes):
             self._count += 1
             if self._count > _MOST_NODES or len(frame.callers) > _DEEPEST:
                 raise FormatError(f"it passes the limit of {_MOST_NODES:,} nodes, or of {_DEEPEST} nested calls")
@@ -109,10 +111,10 @@ class _Translator:
         attributes = _attributes(node, frame)
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._call(function, node, attributes, frame)
-        if not is_standard(node.domain) or not _is_supported(node.op_type):
+        if not is_standard(node.domain) or not _is_supported(node.op_type, frame.opset):
             raise FormatError("the op is not supported")
         schema = schema_of(node.op_type, frame.opset)
-        converter, accepted = CONVERTERS.get(node.op_type), {}
+        converter, accepted = converter_of(node.op_type, frame.opset), {}
         for name, attribute in attributes.items():
             with self.noting(*_labels(node, frame)):
                 if attribute.type != attribute_type(schema, name):
@@ -142,6 +144,7 @@ class _Translator:
     def _call(
         self, function: FunctionProto, node: NodeProto, attributes: dict[str, AttributeProto], frame: _Frame
     ) -> list[Value]:
+        require_distinct(function.input, function.node)
         values = dict.fromkeys(function.input) | dict(zip(function.input, map(frame.find, node.input), strict=False))
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
         opset = opset_of(function.opset_import, frame.opset)
@@ -161,8 +164,8 @@ class _Translator:
         return [inner.find(output.name) for output in branch.output]
 
 
-def _is_supported(op: str) -> bool:
-    return op in CONVERTERS or op == "If" or has_body(op)
+def _is_supported(op: str, opset: int) -> bool:
+    return converter_of(op, opset) is not None or op == "If" or has_body(op)
 
 
 def _labels(node: NodeProto, frame: _Frame) -> tuple[str, str]:
@@ -222,7 +225,18 @@ def translate(model: Model, dims: Mapping[str, Size]) -> Graph:
         raise FormatError(f"{model.label}: there are no outputs or no opset: this is not an ONNX model, or is cut off")
     if not 0 <= opset <= (newest := onnx.defs.onnx_opset_version()):
         raise FormatError(f"{model.label}: it uses opset {opset}, but the installed onnx knows only up to {newest}")
-    translator, sizes, frame = _Translator(model), SymbolicSizes(dims), _Frame(opset, ChainMap())
+    sizes = SymbolicSizes(dims, graph.input)
+    try:
+        return _translated(model, sizes)
+    except FormatError:
+        if not sizes.could_tie:
+            raise
+    return _translated(model, SymbolicSizes(dims, graph.input, tied=True))
+
+
+def _translated(model: Model, sizes: SymbolicSizes) -> Graph:
+    graph = model.proto.graph
+    translator, frame = _Translator(model), _Frame(opset_of(model.proto.opset_import), ChainMap())
     weights = {weight.name for weight in graph.initializer}
     inputs, outputs = [], {}
     for value in graph.input:

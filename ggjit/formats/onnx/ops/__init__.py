@@ -1,3 +1,3 @@
 """The converters, a family to a file. Importing a file registers them."""
 
-from ggjit.formats.onnx.ops import elementwise, images, indexing, layers, reductions, shapes  # noqa: F401
+from ggjit.formats.onnx.ops import early, elementwise, images, indexing, layers, reductions, shapes  # noqa: F401

@@ -90,7 +90,7 @@ def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5,
 
 
 def _per_channel(values: Tensor, x: Tensor) -> Tensor:
-    return values.reshape((*values.shape, *[1] * (x.ndim - 2)))
+    return values.reshape((*values.shape, *[1] * (x.ndim - 1 - values.ndim)))
 
 
 @converts("InstanceNormalization")
@@ -125,6 +125,7 @@ def batch_norm(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
+    spatial: int = 1,  # before opset 9; with 0, the parameters have more axes
     training_mode: Literal[0] = 0,
     context: Context,
 ) -> Tensor:
