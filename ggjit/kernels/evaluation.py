@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 from ggjit.graph.dtypes import DType
 from ggjit.loops.expressions import INDEX, Affine, Apply, Axis, Branch, Const, Expression, apply, terms
-from ggjit.loops.ir import Given, Load, Lookup, Reduce, While, walk
+from ggjit.loops.ir import Given, Load, Lookup, Reduce, Scan, While, walk
 from ggjit.loops.legalize import legalized
 from ggjit.loops.math import Math
 
@@ -83,7 +83,7 @@ class Scope(ABC):
         scope.values = {node: values[node.detail[0]] for node in walk(roots) if isinstance(node, Given)}
         return scope
 
-    def combined(self, reduction: Reduce, a: Value, b: Value) -> Value:
+    def combined(self, reduction: Reduce | Scan, a: Value, b: Value) -> Value:
         return self.call(apply(reduction.op, Given.of(0, reduction.dtype), Given.of(1, reduction.dtype)), [a, b])
 
     def computed(self, node: Expression) -> Value:

@@ -59,7 +59,7 @@ class _Division:
         stop = (longest.size - piece * length).at_most(length)
         bodies = rewrite([node.body for node in reductions], replaced={longest: piece * length + within})
         partial = [Reduce.of(x.op, [within, *others], body, stop) for x, body in zip(reductions, bodies, strict=True)]
-        totals = {
+        totals: dict[Expression, Expression] = {
             x: Reduce.of(x.op, [piece], at) for x, at in zip(reductions, self.stored(partial, [piece]), strict=True)
         }
         self.rest = self.rest.rewritten(replaced=totals)

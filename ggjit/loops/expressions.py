@@ -20,9 +20,10 @@ INDEX = DType("index", "int", 8)
 
 Number: TypeAlias = "Expression | Size | float"
 Terms: TypeAlias = "dict[Expression, Size]"
+_Operator: TypeAlias = "Callable[[Expression, Number], Expression]"
 
 
-def _operator(op: str) -> tuple[Callable[[Expression, Number], Expression], Callable[[Expression, Number], Expression]]:
+def _operator(op: str) -> tuple[_Operator, _Operator]:
     return lambda self, other: apply(op, self, other), lambda self, other: apply(op, other, self)
 
 
@@ -66,6 +67,11 @@ class Expression:
     def __bool__(self) -> bool:
         raise TypeError("an expression has no value while a loop is built; use `select` or `branch`")
 
+    __add__: _Operator
+    __sub__: _Operator
+    __mul__: _Operator
+    __and__: _Operator
+    __or__: _Operator
     __add__, __radd__ = _operator("add")
     __sub__, __rsub__ = _operator("subtract")
     __mul__, __rmul__ = _operator("multiply")

@@ -24,6 +24,8 @@ _LONGEST = 2048  # a loop's body. Cutting one there costs under 1%, and LLVM's t
 _LONGEST_EPILOGUE = 512  # a tuned kernel holds several copies of it
 _MOST_PLACES = 16  # different indices at which one node is computed
 _MOST_STORES = 8
+_PASS = 192  # what a reduction adds to a loop's length, as its sweep has code of its own and repeats cheap work
+_MOST_DIMS = 8  # a loop in more takes in no other node, as each of its offsets may be a sum of them all
 
 Grouping = TypeVar("Grouping")
 
@@ -86,7 +88,7 @@ def is_short(chain: Sequence[Tensor], signatures: Signatures) -> bool:
 class _Visit(NamedTuple):
     """How a loop needs a node at one index."""
 
-    count: float
+    times: float
     is_guarded: bool
 
 
@@ -117,13 +119,14 @@ class _Draft:
                 x = node.inputs[load.buffer.number]
                 places = self.visits.setdefault(x.base, {})
                 place = self.signatures.index_in_base(x, load.operands)
-                new = _Visit((visit.count if turns is None else turns) * (share or 1), visit.is_guarded or share > 0)
+                new = _Visit((visit.times if turns is None else turns) * (share or 1), visit.is_guarded or share > 0)
                 old = places.get(place, new)
-                places[place] = _Visit(max(old.count, new.count), old.is_guarded or new.is_guarded)
-                self.turns = max(self.turns, int(new.count))
+                places[place] = _Visit(max(old.times, new.times), old.is_guarded or new.is_guarded)
+                self.turns = max(self.turns, int(new.times))
 
     def length_of(self, node: Tensor) -> int:
-        return max(len(node.inputs) - 1, min(self.signatures[node].flops, 64))
+        own = self.signatures[node]
+        return _PASS if own.at(own.index).rows else max(len(node.inputs) - 1, min(own.flops, 64))
 
     def operands_with(self, node: Tensor) -> dict[Tensor, None]:
         return {x: None for x in (*self.operands, *node.inputs) if x.base is not node}
@@ -184,7 +187,7 @@ class Fusion:
         own, visits, root = self._signatures[node], draft.visits.get(node, {}), draft.stored[0]
         if _sets_the_order(node) or _is_alone(root) or not 0 < len(visits) <= _MOST_PLACES:
             return False
-        if draft.length + draft.length_of(node) * len(visits) > _LONGEST:
+        if draft.length + draft.length_of(node) * len(visits) > _LONGEST or self._signatures[root].dims > _MOST_DIMS:
             return False
         rows, visits = draft.rows, dict(visits)
         for index, (count, is_guarded) in visits.items():
@@ -200,7 +203,7 @@ class Fusion:
             outer = draft.outer if rows is None else rows
             if free <= outer and not is_guarded:  # it is computed once for a row
                 visits[index] = _Visit(min(count, most_turns(outer) if free else 1), False)
-        count = sum(visit.count for visit in visits.values())
+        count = sum(visit.times for visit in visits.values())
         waste = draft.waste + max(0, (count - own.size) * own.flops - own.size * _STORING)
         if waste > draft.turns * _HIDDEN or not self._fits((*draft.stored, *draft.operands_with(node))):
             return False

@@ -109,6 +109,8 @@ class Reduce(Expression):
 class Scan(Expression):
     """The sum of `operands[0]` over the values of the axis `operands[1]`, up to and including the present one."""
 
+    op = "add"
+
     @classmethod
     def of(cls, axis: Expression, body: Expression) -> Expression:
         return cls(body.dtype, (body, axis)) if isinstance(axis, Axis) else body
@@ -159,6 +161,12 @@ class Loop(NamedTuple):
     @property
     def loads(self) -> list[Load]:
         return [node for node in walk(self.roots) if isinstance(node, Load)]
+
+    @property
+    def nests(self) -> list[tuple[Axis, ...]]:
+        """The axes of each reduction, and of each store."""
+        reductions = (node for node in walk(self.roots) if isinstance(node, Reduce))
+        return [*(node.axes for node in reductions), *(store.axes for store in self.stores)]
 
     @property
     def dims(self) -> tuple[Dim, ...]:
@@ -220,7 +228,7 @@ def ravel(index: Sequence[Expression], sizes: Sequence[Size]) -> Expression:
 def unravel(position: Expression, sizes: Sequence[Size]) -> Index:
     """The index of the element at that position."""
     quotients = [position // product(sizes[axis + 1 :]) for axis in range(len(sizes))]
-    index = (q - before * size for q, before, size in zip(quotients, [0, *quotients], sizes, strict=False))
+    index = (q - before * size for q, before, size in zip(quotients, [constant(0), *quotients], sizes, strict=False))
     return tuple(constant(0) if same(size, 1) else each for each, size in zip(index, sizes, strict=True))
 
 

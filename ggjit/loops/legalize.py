@@ -50,8 +50,8 @@ _ON_INTEGERS: dict[str, Rule] = {
     "minimum": lambda math, a, b: a.at_most(b),
 }
 _ON_BOOLS: dict[str, Rule] = {
-    **dict.fromkeys(("add", "maximum"), lambda math, a, b: a | b),
-    **dict.fromkeys(("multiply", "minimum"), lambda math, a, b: a & b),
+    **{op: lambda math, a, b: a | b for op in ("add", "maximum")},
+    **{op: lambda math, a, b: a & b for op in ("multiply", "minimum")},
     **{op: lambda math, a, b, op=op: apply(op, a.to(INT32), b.to(INT32)) for op in _COMPARISONS},
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from ggjit.graph.dims import Shape, Size, key, same, upper
+from ggjit.graph.dims import Shape, Size, dims_in, key, same, upper
 from ggjit.graph.dtypes import DType
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.expressions import INDEX, Apply, Axis, Branch, Expression, constant
@@ -109,6 +109,7 @@ class Signature:
         self.size = most_turns(self.axes)
         self.flops = max(1, upper(node.flops) // max(1, self.size))
         """For each element."""
+        self.dims = len(dims_in(self._shape))
 
     def at(self, index: Index) -> Template:
         if (template := self._templates.get(index)) is None:

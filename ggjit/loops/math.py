@@ -30,7 +30,7 @@ def _bits(x: Expression) -> Expression:
 
 def _magnitude(x: Expression) -> Expression:
     """The bits of |x|, which are in the order of the values."""
-    return _bits(x) & 2 ** (8 * x.dtype.block_bytes - 1) - 1
+    return _bits(x) & (1 << 8 * x.dtype.block_bytes - 1) - 1
 
 
 def _is_finite(x: Expression) -> Expression:
@@ -48,7 +48,7 @@ def _is_negative(x: Expression) -> Expression:
 
 
 def _with_sign(x: Expression, of: Expression) -> Expression:
-    return (_magnitude(x) | _bits(of) & -(2 ** (8 * x.dtype.block_bytes - 1))).bitcast(x.dtype)
+    return (_magnitude(x) | _bits(of) & -1 << 8 * x.dtype.block_bytes - 1).bitcast(x.dtype)
 
 
 def _power_of_two(exponent: Expression, like: Expression) -> Expression:

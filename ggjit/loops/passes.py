@@ -14,17 +14,19 @@ _FUNCTIONS = "exp quick_exp log sin cos tanh erf sigmoid silu normal_cdf sin_of_
 _COSTS |= dict.fromkeys(_FUNCTIONS.split(), 20)
 
 
-def cost(roots: Iterable[Expression], known: Container[Expression] = ()) -> int:
+def cost(roots: Sequence[Expression], known: Container[Expression] = ()) -> int:
     """Roughly how many instructions some expressions take, once those that are `known` have been computed."""
 
     def own(node: Expression) -> int:
-        if isinstance(node, Reduce):
-            return most_turns(node.axes) * (1 + cost([node.body], known))
         if isinstance(node, Apply):
             return _COSTS.get(node.op, 1)
         return 20 if isinstance(node, While) else int(isinstance(node, Load | Lookup))
 
-    return sum(map(own, walk(roots, lambda node: () if isinstance(node, Reduce) else node.operands, known)))
+    def outside_reductions(roots: Iterable[Expression]) -> int:
+        return sum(map(own, walk(roots, lambda node: () if isinstance(node, Reduce) else node.operands, known)))
+
+    sweeps = (most_turns(node.axes) * (1 + outside_reductions([node.body])) for node in reductions_in(roots, known))
+    return outside_reductions(roots) + sum(sweeps)
 
 
 def eagerly(roots: Iterable[Expression], known: Container[Expression] = ()) -> list[Expression]:
@@ -89,7 +91,7 @@ def passes(loop: Loop, rows: frozenset[Axis] | None, place: Place = lambda value
         done.update(reductions)
         kept = {x: at for x in shared_work(now.roots, loop.roots, axes, done) if (at := place(x, axes)) is not None}
         result.append(now._replace(stores=(*(Store(at, value, axes) for value, at in kept.items()), *stores)))
-        moved = {node: at for node, at in reductions.items() if at is not None}
+        moved: dict[Expression, Expression] = {node: at for node, at in reductions.items() if at is not None}
         if kept or moved:
             loop = loop.rewritten(replaced={**{node: node for node in done}, **kept, **moved})
     return result

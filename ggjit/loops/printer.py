@@ -143,8 +143,7 @@ class _Printer:
             case Apply(op="fma"):
                 return "({} * {} + {})".format(*operands)
             case Apply(op=op) if op in _INFIX:
-                first, second = (*operands, *node.detail[1:])
-                return f"({first} {_INFIX[op]} {second})"
+                return f"({f' {_INFIX[op]} '.join(map(str, (*operands, *node.detail[1:])))})"
             case Apply(op=op):
                 return _PREFIX[op] + operands[0] if op in _PREFIX else f"{_WORDS.get(op, op)}({listed})"
         return f"{type(node).__name__.lower()}({listed})"

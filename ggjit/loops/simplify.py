@@ -54,12 +54,6 @@ def _in_order(index: Expression) -> list[Axis]:
     return sorted(index.free, key=lambda axis: (-upper(factors[axis]), axis.digest))
 
 
-def _nests(loop: Loop) -> list[tuple[Axis, ...]]:
-    """The axes of each store and of each reduction."""
-    reductions = (node for node in walk(loop.roots) if isinstance(node, Reduce))
-    return [*(store.axes for store in loop.stores), *(node.axes for node in reductions)]
-
-
 def _split(loop: Loop, fixed: frozenset[Axis]) -> Loop | None:
     """If an axis is divided by a size, as it is behind a reshape, makes two axes of the quotient and the rest."""
     for node in walk(loop.roots):
@@ -69,14 +63,14 @@ def _split(loop: Loop, fixed: frozenset[Axis]) -> Loop | None:
                 inner = exact_quotient(divisor, factor) if isinstance(axis, Axis) and axis not in fixed else None
                 outer = None if inner is None or upper(inner) < 2 else exact_quotient(axis.detail[0], inner)
                 if inner is not None and outer is not None and upper(outer) > 1:
-                    high, low = fresh_axes((outer, inner), itertools.chain(*_nests(loop)))
+                    high, low = fresh_axes((outer, inner), itertools.chain(*loop.nests))
                     return with_axes(loop, {axis: high * inner + low})
     return None
 
 
 def _merged(loop: Loop, fixed: frozenset[Axis]) -> Loop | None:
     """If every index steps through two axes as through one, makes them one."""
-    nests = _nests(loop)
+    nests = loop.nests
     readers = [node for node in walk([*loop.roots, *(s.target for s in loop.stores)]) if not isinstance(node, Affine)]
     used = (x for node in readers for x in (node.operands[:1] if isinstance(node, Reduce) else node.operands))
     indices = [terms(x)[0] for x in dict.fromkeys(used) if x.dtype is INDEX]

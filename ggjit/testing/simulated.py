@@ -122,7 +122,7 @@ class SimulatedDevice(Device):
         with self._counting:
             fails = self._jobs_to_failure == 0
             self._jobs_to_failure -= 1
-        unit: AbstractContextManager[None] = self._processor if kind == "compute" else nullcontext()
+        unit: AbstractContextManager[object] = self._processor if kind == "compute" else nullcontext()
         with unit:
             start = time.monotonic()
             if delay := self._delay() if self._delay else 0:

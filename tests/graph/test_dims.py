@@ -150,4 +150,6 @@ def test_a_concat_of_many_dims_has_few_copies_that_need_them_all():
     arrays = {f"x{n}": np.full((2, n % 5), n, np.float32) for n in range(80)}
     y = gg.concat([gg.input(name, (2, gg.Dim(name, max=9))) for name in arrays], axis=1)
     assert sum(len(node.inputs) * len(dims.dims_in(node.shape)) for node in gg.Graph(y).nodes) < 80 * 80 / 3
-    assert gg.compile(y, devices=["reference"])(**arrays).tolist() == np.hstack([*arrays.values()]).tolist()
+    plan = gg.compile(y, devices=["cpu"])
+    assert sum(len(launch.dims) for step in plan.steps for launch in step.work) < 80 * 80 / 3
+    assert plan(**arrays).tolist() == np.hstack([*arrays.values()]).tolist()

@@ -139,7 +139,9 @@ class Program:
                 encoders[0].clear_buffer(self._status)
             for encoder, batch in zip(encoders, self._submissions, strict=True):
                 if batch and batch[0].first_group is not None:
-                    first = device.create_buffer_with_data(data=np.int32([batch[0].first_group]), usage="COPY_SRC")
+                    first = device.create_buffer_with_data(
+                        data=np.array([batch[0].first_group], np.int32), usage="COPY_SRC"
+                    )
                     encoder.copy_buffer_to_buffer(first, 0, self._first_group, 0, WORD)
                 record(encoder, batch)
             return [encoder.finish() for encoder in encoders]

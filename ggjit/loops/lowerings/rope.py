@@ -30,6 +30,7 @@ def rope(out: Element, x: Operand, positions: Operand, frequencies: tuple[float,
     members += [(0, 0)] * (int(x.shape[-1]) - 2 * pairs)
     table = [(sign * rates[pair] + 2**63) % 2**64 - 2**63 for pair, sign in members]
     turn = (positions(*row).to(INT64) * Lookup.of(table, INT64, column) >> 32).to(INT32)
+    cosine: Expression
     sine, cosine = (Apply(FLOAT32, [turn], op) for op in ("sin_of_turn", "cos_of_turn"))
     if not all(map(math.isfinite, frequencies)):
         is_finite = Lookup.of([math.isfinite(frequencies[pair]) for pair, _ in members], INT32, column)

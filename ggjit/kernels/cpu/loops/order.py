@@ -94,7 +94,7 @@ def order_of(loop: Loop) -> Order:
     loads, reductions = [*loop.loads, *(store.target for store in loop.stores)], reductions_in(loop.roots)
     rows = rows_of(loop) if reductions else _with_shared_work(loop, rows_of(loop))
     serial = frozenset().union(*(store.ordered for store in loop.stores), *(node.stop.free for node in reductions))
-    inner = {axis for x in (*reductions, *loop.stores) for axis in x.axes} - rows
+    inner = {axis for nest in loop.nests for axis in nest} - rows
     if blocks := [load for load in loads if load.buffer.dtype.is_quantized]:
         across = next((axis for axis in rows if stride_along(blocks[0], axis) == 1), None)
     else:

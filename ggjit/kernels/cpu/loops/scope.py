@@ -101,7 +101,7 @@ class VectorScope(Scope):
         first = self.k.index(self.k.size(offset)) + (self.lanes.start * self.k.size(stride) if self.lanes else 0)
         irregular = [part for part in parts if part.lanes]
         return (
-            sum((x for x in parts if not x.lanes), first),
+            reduce(Value.__add__, (x for x in parts if not x.lanes), first),
             stride,
             reduce(Value.__add__, irregular) if irregular else None,
         )
@@ -213,9 +213,9 @@ class VectorScope(Scope):
         for scope in self.sweep(axes, each.roots, ranges or self.range_of(each), widths):
             values = [scope[store.value] for store in each.stores]
             for node, total in totals.items():
-                term = (
-                    scope.lanes.keep(scope[node.body].splat(lanes), self[node.neutral]) if widths else scope[node.body]
-                )
+                term = scope[node.body]
+                if widths and scope.lanes:
+                    term = scope.lanes.keep(term.splat(lanes), self[node.neutral])
                 total.value = self.combined(node, total.value, term)
             for store, value in zip(each.stores, values, strict=True):
                 scope.store(store.target, value)

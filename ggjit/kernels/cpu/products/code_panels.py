@@ -57,7 +57,7 @@ def _picked(k: KernelBuilder, numbers: Sequence[int], index: Value) -> Value:
     """Returns `numbers[index]`, for eight numbers below 16."""
     if len(set(numbers)) == 1:
         return k.constant(I32, numbers[0])
-    return sum(number << 4 * place for place, number in enumerate(numbers)) >> 4 * index & 15
+    return index.like(sum(number << 4 * place for place, number in enumerate(numbers))) >> 4 * index & 15
 
 
 class _Slice(NamedTuple):

@@ -6,11 +6,11 @@ from ggjit.graph.dims import product
 from ggjit.kernels.cuda.instructions import WARP, finish_copies
 from ggjit.kernels.cuda.registration import cuda_kernel
 from ggjit.kernels.cuda.staging import Strip
+from ggjit.kernels.gpu.blocks import decodable
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
-from ggjit.kernels.gpu.ops.dequantization import reads_blocks
 from ggjit.kernels.gpu.views import View
-from ggjit.kernels.registry import Match
+from ggjit.kernels.registry import Match, Support, no
 from ggjit.kernels.selection import Selection
 
 _WARPS, _STRIP, _PIECE = 4, 1024, 4
@@ -29,7 +29,12 @@ def decode_strips(k: KernelBuilder, out: View, x: View) -> None:
         out.row(row).store(start + ahead, strip.piece(0, start, ahead, _PIECE).values())
 
 
-@cuda_kernel("astype", name="dequantize_staged", supports=reads_blocks)
+def _reads_blocks(match: Match) -> Support | bool:
+    x = match.root.inputs[0]
+    return decodable(x) if x.dtype.is_quantized else no("it reads only quantised tensors")
+
+
+@cuda_kernel("astype", name="dequantize_staged", supports=_reads_blocks)
 def dequantize_staged(match: Match, selection: Selection) -> list[Launch]:
     out = match.root
     strips = product((*out.shape[:-1], ceil_div(out.shape[-1], _STRIP)))

@@ -97,9 +97,8 @@ def _pass(scope: ThreadScope, team: Team, teams: Teams, each: Pass, may_store: V
                 for inner in run:
                     parts[node].value = scope.combined(node, parts[node].value, inner[node.body])
             _store(run, each.stores, may_store)
-        for node, total in totals.items() if parts is not totals else ():
-            a, b = total.value, parts[node].value
-            total.value = scope.combined(node, a, b) if isinstance(node, Reduce) else a + b  # type: ignore[operator]
+        for summed, total in totals.items() if parts is not totals else ():
+            total.value = scope.combined(summed, total.value, parts[summed].value)
     for node in each.reductions:
 
         def combine(a: list[Value], b: list[Value], node: Reduce = node) -> list[Value]:

@@ -79,9 +79,7 @@ def order_of(loop: Loop, target: Target) -> Order:
     if first.scattered:
         return _scattering(loop, target)
     rows = tuple(axis for axis in first.axes if axis in shared)
-    inner = max(
-        (tuple(axis for axis in x.axes if axis not in shared) for x in (*reductions, *loop.stores)), key=most_turns
-    )
+    inner = max((tuple(axis for axis in nest if axis not in shared) for nest in loop.nests), key=most_turns)
     if any(set(store.axes) != shared for store in loop.stores) or most_turns(inner) > _FEW_TERMS:
         teams = Teams.of(target, volume(rows), tuple(axis.size for axis in inner), _lie_across(loop, rows, inner))
         is_serial = any(isinstance(node, Scan) for node in walk(loop.roots))

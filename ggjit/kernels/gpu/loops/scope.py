@@ -79,7 +79,7 @@ class ThreadScope(Scope):
         if isinstance(node, Scan):
             earlier, block = self.running[node]
             block.value += self[node.operands[0]]
-            return earlier.value + block.value  # type: ignore[operator]
+            return earlier.value + block.value
         value = super().computed(node)
         return value.known(natural=True) if node.dtype is INDEX and node.span and lower(node.span[0]) >= 0 else value
 
