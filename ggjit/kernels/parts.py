@@ -15,10 +15,10 @@ from ggjit.kernels.temporary import temporary
 from ggjit.loops.divide import Temporary, by_branches, in_pieces
 from ggjit.loops.expressions import Expression
 from ggjit.loops.ir import Load, Loop, Reduce
-from ggjit.loops.lowering import LOWERINGS
+from ggjit.loops.lowering import FAMILIES
 from ggjit.loops.simplify import simplify
 
-LOWERED = tuple(op for op in LOWERINGS if not OPS[op].view)
+LOWERED = {op: family for op, family in FAMILIES.items() if not OPS[op].view}
 PRODUCTS = ("matmul", "linear")
 
 

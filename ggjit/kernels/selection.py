@@ -134,7 +134,7 @@ class Selection:
             feeding = {x.match.sources[0].inputs[0] for x in self._choices.values() if x.kernel.prologue}
             groups = Fusion(nodes, self.readers, limits(self._target), self._signatures).groups(self._position, feeding)
         for group in groups:
-            kernel, _, reason = self._alone[group.nodes[-1]]
+            kernel, _, reason = self._alone[group.main]
             self._choose(Choice(kernel, Match(group.nodes, self._target, group), reason))
 
     def prologue(

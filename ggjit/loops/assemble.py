@@ -42,6 +42,11 @@ class Group:
     def __contains__(self, node: Tensor) -> bool:
         return node in self._inside
 
+    @property
+    def main(self) -> Tensor:
+        """The node that the loop is named after: the last that reduces, or else the last that is not elementwise."""
+        return max(reversed(self.nodes), key=lambda x: (self._signatures[x].reduces, not x.definition.elementwise))
+
     @cached_property
     def identity(self) -> Hashable:
         """It is equal for two groups only if they have the same loop, and it keeps no tensor alive."""

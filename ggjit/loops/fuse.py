@@ -126,7 +126,7 @@ class _Draft:
 
     def length_of(self, node: Tensor) -> int:
         own = self.signatures[node]
-        return _PASS if own.at(own.index).rows else max(len(node.inputs) - 1, min(own.flops, 64))
+        return _PASS if own.reduces else max(len(node.inputs) - 1, min(own.flops, 64))
 
     def operands_with(self, node: Tensor) -> dict[Tensor, None]:
         return {x: None for x in (*self.operands, *node.inputs) if x.base is not node}
@@ -152,7 +152,7 @@ class Fusion:
         for node in nodes:
             own = signatures[node]
             follows = any(x.base in self._statistics and signatures[x.base].size == own.size for x in node.inputs)
-            if follows or own.at(own.index).rows:
+            if follows or own.reduces:
                 self._statistics.add(node)
 
     def groups(self, position: Mapping[Tensor, int], apart: Collection[Tensor] = ()) -> list[Group]:

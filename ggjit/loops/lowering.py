@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from ggjit.graph.dims import Shape, Size, dims_in, key, same, upper
 from ggjit.graph.dtypes import DType
+from ggjit.graph.op import OPS
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.expressions import INDEX, Apply, Axis, Branch, Expression, constant
 from ggjit.loops.ir import Buffer, Index, Load, Reduce, Scan, fresh_axes, most_turns, register_dtype, rewrite, walk
@@ -44,14 +46,19 @@ class Scatter(NamedTuple):
 Lowering = TypeVar("Lowering", bound=Callable[..., Expression | Scatter])
 
 LOWERINGS: dict[str, Callable[..., Expression | Scatter]] = {}
+FAMILIES: dict[str, str] = {}
+"""For each op, the name of its kernel."""
 _DOMAINS: dict[str, Callable[[Tensor], Shape]] = {}
 
 
-def lowering(*ops: str, domain: Callable[[Tensor], Shape] | None = None) -> Callable[[Lowering], Lowering]:
+def lowering(
+    *ops: str, family: str = "", domain: Callable[[Tensor], Shape] | None = None
+) -> Callable[[Lowering], Lowering]:
     """Registers `lower(out, *operands, **attributes)` for some ops. A scatter loops over the shape `domain(node)`."""
 
     def register(lower: Lowering) -> Lowering:
         LOWERINGS.update(dict.fromkeys(ops, lower))
+        FAMILIES.update({op: family or ("elementwise" if OPS[op].elementwise else op) for op in ops})
         _DOMAINS.update(dict.fromkeys(ops, domain) if domain else {})
         return lower
 
@@ -110,6 +117,10 @@ class Signature:
         self.flops = max(1, upper(node.flops) // max(1, self.size))
         """For each element."""
         self.dims = len(dims_in(self._shape))
+
+    @cached_property
+    def reduces(self) -> bool:
+        return bool(self.at(self.index).rows)
 
     def at(self, index: Index) -> Template:
         if (template := self._templates.get(index)) is None:

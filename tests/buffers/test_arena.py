@@ -25,19 +25,19 @@ def arena_bytes(output):
 
 def test_a_chain_works_in_place():
     y = gg.input("x", (64, 64))
-    for _ in range(6):
-        y = gg.softmax(y)
+    for turn in range(6):  # which cannot share a loop, as their rows cross
+        y = gg.softmax(y, turn % 2)
     assert arena_bytes(y) == 64 * 64 * 4
 
 
 def test_a_tensor_that_is_read_through_a_view_is_not_overwritten_in_place():
     x = gg.input("x", (64, 64))
     y = gg.softmax(x)
-    result = gg.softmax(y + y.T)
+    result = gg.fwht(y + y.T)
     assert arena_bytes(result) == 2 * 64 * 64 * 4
     values = np.random.default_rng(0).standard_normal((64, 64))
     cpu, reference = (gg.compile(result, devices=[name])(x=values) for name in ("cpu", "reference"))
-    np.testing.assert_allclose(cpu, reference, rtol=1e-5)
+    np.testing.assert_allclose(cpu, reference, atol=1e-7)
 
 
 @pytest.mark.parametrize("longest", [4, 400], ids=["short-lived", "crowded"])

@@ -45,7 +45,7 @@ def test_the_kernel_follows_the_weights_and_the_precision():
     assert steps(X @ weight().T) == [("packed_int8", "matmul")]
     assert steps(X @ weight(dtype="float16")) == [("packed_float", "matmul")]
     assert steps(X @ X.T) == [("tiled", "matmul")]
-    assert steps(gg.input("v", (64,)) @ X.T) == [("loops", "matmul")]
+    assert steps(gg.input("v", (64,)) @ X.T) == [("dot", "matmul")]
 
 
 def test_explain_says_why_a_better_kernel_lost():

@@ -13,7 +13,7 @@ def layers(count, odd_one=None):
     x = gg.input("x", (gg.Dim("n", max=8), 16))
     for layer in range(count):
         with gg.scope("model"), gg.scope(f"layer.{layer}"):
-            x = gg.softmax(gg.rms_norm(x) if layer != odd_one else gg.layer_norm(x), axis=-1)
+            x = gg.fwht(gg.rms_norm(x) if layer != odd_one else gg.layer_norm(x))
     return gg.compile(x.named("end"))
 
 
@@ -25,7 +25,7 @@ def test_a_small_plan_lists_every_step():
     plan = layers(2)
     text = plan.explain()
     assert headings(text) == ["model/layer.0:", "model/layer.1:"]
-    assert "softmax 'end'  (n, 16) float32" in text
+    assert "fwht 'end'  (n, 16) float32" in text
     assert all(step.kernel in text and step.reason in text for step in plan.steps)
 
 
@@ -40,7 +40,7 @@ def test_a_large_plan_lists_repeated_scopes_once():
 def test_a_long_plan_without_scopes_loses_its_middle():
     x = gg.input("x", (4,))
     for _ in range(500):
-        x = gg.softmax(x, axis=-1)
+        x = gg.fwht(x)
     lines = gg.compile(x).explain().splitlines()
     assert len(lines) < 210
     assert any("300 more rows" in line for line in lines)
@@ -55,9 +55,7 @@ def test_json_has_every_step():
         (step.device.name, step.kernel, step.reason) for step in plan.steps
     ]
     scope = ["model", "layer.31"]
-    assert steps[-1]["nodes"] == [
-        {"op": "softmax", "name": "end", "scope": scope, "shape": ["n", 16], "dtype": "float32"}
-    ]
+    assert steps[-1]["nodes"] == [{"op": "fwht", "name": "end", "scope": scope, "shape": ["n", 16], "dtype": "float32"}]
     assert [step["buffer"] for step in steps[-2:]] == ["host arena", "host output"]
     assert described["splits"] == [{"device": "cpu", "steps": list(range(64)), "copies": []}]
     assert described["memory"] == plan.memory

@@ -123,7 +123,7 @@ def test_a_maximum_over_an_axis_that_turns_out_empty_is_an_error():
 def test_a_plan_larger_than_memory_is_refused_with_the_bytes_needed():
     x = gg.input("x", (gg.Dim("n", max=2**22), 1))
     with pytest.raises(MemoryError, match=r"70,368,7\d\d,\d\d\d,\d\d\d bytes") as caught:
-        gg.compile(gg.softmax(x + x.T)[0])
+        gg.compile(gg.sum((y := gg.softmax(x + x.T)) * y.T))
     assert isinstance(caught.value, gg.Error)
 
 

@@ -41,12 +41,12 @@ def test_a_node_shows_its_op_name_shape_and_dtype():
 def test_fused_nodes_stand_under_their_kernel():
     boxes = [text for text in map(texts, parts(drawn(gg.compile(layers(1))), "node")) if "linear" in text]
     assert [[text for text in box if "(" not in text] for box in boxes] == [
-        ["cpu · packed_float", "linear", "‹ w0", "add"]
+        ["cpu · packed_float", "softmax", "linear", "‹ w0", "add"]
     ]
 
 
 def test_a_profile_is_drawn_with_its_times():
-    profile = gg.compile(layers(1)).profile({"x": np.ones((8, 16))})
+    profile = gg.compile(layers(2)).profile({"x": np.ones((8, 16))})
     steps = [box for box in map(texts, parts(drawn(profile), "node")) if box[0].startswith("cpu")]
     assert [bool(re.fullmatch(r"[\d.]+ [nµm]?s", box[1])) for box in steps] == [True, True]
 

@@ -93,7 +93,7 @@ def test_a_bad_option_is_a_clear_error(options, message):
     [
         (lambda: gg.input("x", (3,), "float64") + 1, "no float64"),
         (lambda: gg.input("x", (3,), "int64") // 2, "no floor_divide of int64"),
-        (lambda: gg.cumsum(gg.input("x", (3,))), "no webgpu kernel is registered for cumsum"),
+        (lambda: gg.argsort(gg.input("x", (3,))), "no webgpu kernel is registered for argsort"),
         (lambda: gg.fwht(gg.input("x", (1 << 14,))), "a row of at most 8192"),
         (lambda: gg.input("x", (1 << 31,), "bool") & True, "too large for 32-bit indices"),
     ],

@@ -12,7 +12,7 @@ from tests.kernels.launches import quantized_type
 
 pytestmark = pytest.mark.full
 
-LEFT_TO_THE_CPU = {"argsort", "top_k", "cumsum"}
+LEFT_TO_THE_CPU = {"argsort", "top_k"}
 
 
 def shows_something_new(trial):

@@ -109,9 +109,9 @@ def test_what_the_device_refuses_goes_to_the_cpu_with_the_reason(gpu):
     x = gg.input("x", (5,))
     with gg.on(gpu):
         y = gg.relu(x)
-    plan = gg.compile(gg.cumsum(y), devices=[gpu, "cpu"])
-    assert plan(x=[1, -2, 3, 0, 1]).tolist() == [1, 1, 4, 4, 5]
-    assert "no webgpu kernel is registered for cumsum" in plan.steps[-1].candidates[0].reason
+    plan = gg.compile(gg.argsort(y), devices=[gpu, "cpu"])
+    assert plan(x=[1, -2, 3, 0, 1]).tolist() == [1, 3, 0, 4, 2]
+    assert "no webgpu kernel is registered for argsort" in plan.steps[-1].candidates[0].reason
 
 
 def test_tensors_pass_between_two_devices_and_the_cpu(gpu, plain_gpu):

@@ -26,7 +26,7 @@ def _tap(x: Operand, plane: Index, window: Sequence[Slide], pixel: Index, tap: I
     return value
 
 
-@lowering("max_pool2d")
+@lowering("max_pool2d", family="pool")
 def max_pool2d(out: Element, x: Operand, kernel_size: tuple[int, ...], **attrs: Any) -> Expression:
     taps = fresh_axes(kernel_size, out.index)
     return Reduce.of("maximum", taps, _tap(x, out.index[:2], slides(kernel_size, attrs), out.index[2:], taps, -inf))
@@ -39,7 +39,7 @@ def _taps_within(slide: Slide, output: Expression, start: Size, stop: Size) -> E
     return count.to(FLOAT32)
 
 
-@lowering("avg_pool2d")
+@lowering("avg_pool2d", family="pool")
 def avg_pool2d(
     out: Element, x: Operand, kernel_size: tuple[int, ...], count_include_pad: bool, **attrs: Any
 ) -> Expression:

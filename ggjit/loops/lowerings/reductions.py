@@ -47,26 +47,26 @@ def _position(op: str, out: Element, x: Operand, axis: tuple[int, ...], keepdims
     return Reduce.of("minimum", axes, is_extreme.select(ravel(axes, sizes).to(dtype), last))
 
 
-lowering("sum")(partial(_total, "add"))
-lowering("prod")(partial(_total, "multiply"))
-lowering("max")(partial(_extreme, "maximum"))
-lowering("min")(partial(_extreme, "minimum"))
-lowering("argmax")(partial(_position, "maximum"))
-lowering("argmin")(partial(_position, "minimum"))
+lowering("sum", family="reduce")(partial(_total, "add"))
+lowering("prod", family="reduce")(partial(_total, "multiply"))
+lowering("max", family="reduce")(partial(_extreme, "maximum"))
+lowering("min", family="reduce")(partial(_extreme, "minimum"))
+lowering("argmax", family="reduce")(partial(_position, "maximum"))
+lowering("argmin", family="reduce")(partial(_position, "minimum"))
 
 
-@lowering("any")
+@lowering("any", family="reduce")
 def any_(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Expression:
     return _extreme("or", out, x, axis, keepdims)
 
 
-@lowering("all")
+@lowering("all", family="reduce")
 def all_(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Expression:
     axes, term = _terms(out, x, axis, keepdims)
     return Reduce.of("or", axes, (~term.to(BOOL)).to(INT32)).equals(0)
 
 
-@lowering("mean")
+@lowering("mean", family="reduce")
 def mean(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Expression:
     axes, term = _terms(out, x, axis, keepdims)
     total = Reduce.of("add", axes, term.to(FLOAT64) if term.dtype is INT64 else widened(term))
@@ -78,14 +78,14 @@ def cumsum(out: Element, x: Operand) -> Expression:
     return Scan.of(out.index[-1], widened(x(*out.index)))
 
 
-@lowering("matmul")
+@lowering("matmul", family="dot")
 def matmul(out: Element, x: Operand, w: Operand) -> Expression:
     *batch, row, column = out.index
     (inner,) = fresh_axes(x.shape[-1:], out.index)
     return Reduce.of("add", [inner], widened(x(*batch, row, inner) * w(*batch, inner, column)))
 
 
-@lowering("linear")
+@lowering("linear", family="dot")
 def linear(out: Element, x: Operand, w: Operand) -> Expression:
     *rows, column = out.index
     (inner,) = fresh_axes(x.shape[-1:], out.index)

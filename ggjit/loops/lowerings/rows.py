@@ -50,12 +50,12 @@ def _scaled(out: Element, value: Expression, variance: Expression, eps: float, *
     return value * weight_and_bias[0] if parameters else value
 
 
-@lowering("rms_norm")
+@lowering("rms_norm", family="norm")
 def rms_norm(out: Element, x: Operand, *weight: Operand, eps: float) -> Expression:
     return _scaled(out, x(*out.index), _Row(out, x, len(x.shape) - 1).mean(_square), eps, *weight)
 
 
-@lowering("layer_norm")
+@lowering("layer_norm", family="norm")
 def layer_norm(out: Element, x: Operand, *parameters: Operand, eps: float) -> Expression:
     row = _Row(out, x, len(x.shape) - 1)
     mean = row.mean(lambda each: each.to(FLOAT64)).to(FLOAT32)

@@ -1,4 +1,4 @@
-"""Registers the loop generator for every op that has a lowering. Its priority is low, so any other kernel wins."""
+"""Registers the loop generator for every op that has a lowering. Its priority is 0, so tuned kernels win."""
 
 from __future__ import annotations
 
@@ -57,9 +57,10 @@ def filling(target: Tensor, nodes: Sequence[Tensor]) -> list[Launch]:
     return launches_of(Group(nodes, nodes[-1:], targets=[target]))
 
 
-@register_kernel(
-    *LOWERED, name="loops", backend="cpu", priority=-100, supports=_supports, attrs=None, limits=lambda _: Limits()
-)
 def loops(match: Match, selection: Selection) -> list[Launch]:
     assert match.group
     return launches_of(match.group)
+
+
+for _op, _name in LOWERED.items():
+    register_kernel(_op, name=_name, backend="cpu", supports=_supports, attrs=None, limits=lambda _: Limits())(loops)

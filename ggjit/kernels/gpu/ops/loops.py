@@ -1,4 +1,4 @@
-"""Registers the loop generator for every op that has a lowering. Its priority is low, so any other kernel wins."""
+"""Registers the loop generator for every op that has a lowering. Its priority is 0, so tuned kernels win."""
 
 from __future__ import annotations
 
@@ -48,7 +48,6 @@ def _division(loop: Loop, target: Target, most_operands: int) -> tuple[Division,
     return division, [order_of(part.loop, target) for part, _ in division.parts]
 
 
-@gpu_kernel(*LOWERED, name="loops", priority=-100, supports=_supports, attrs=None, limits=limits_of)
 def loops(match: Match, selection: Selection) -> list[Launch]:
     group, target, limits = match.group, match.target, limits_of(match.target)
     assert group
@@ -68,3 +67,7 @@ def loops(match: Match, selection: Selection) -> list[Launch]:
             group.tensors, lambda dtype: FLOAT32 if dtype is FLOAT64 else dtype
         )
     ]
+
+
+for _op, _name in LOWERED.items():
+    gpu_kernel(_op, name=_name, supports=_supports, attrs=None, limits=limits_of)(loops)
