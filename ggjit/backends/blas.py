@@ -68,8 +68,8 @@ class BlasBackend(ReferenceBackend):
         super().__init__(device)
         self._threads = threads
 
-    def compute(self, node: Tensor, inputs: Sequence[Array], out: Array, sizes: Sizes) -> None:
-        a, b = inputs
+    def compute(self, node: Tensor, inputs: Sequence[Array], outputs: Sequence[Array], sizes: Sizes) -> None:
+        (a, b), (out,) = inputs, outputs
         if node.op == "linear":
             b = b.T
         if a.ndim == 1:

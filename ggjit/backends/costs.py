@@ -18,7 +18,7 @@ def moved_bytes(node: Tensor, sizes: Sizes) -> int:
     ]
     if node.definition.writes_state:
         return 2 * sum(read[1:])
-    written = live_bytes(node, sizes)
+    written = live_bytes(node, sizes) if node.result_count == 1 else sum(live_bytes(x, sizes) for x in node.results)
     if node.definition.indices and node.definition.indices(node):
         read[0] = min(read[0], written)
     return written + sum(read)

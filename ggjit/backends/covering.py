@@ -21,7 +21,7 @@ def cover(selection: Selection, device: Device) -> list[Step]:
         prologue = [node for launch in launches for node in launch.covers]
         in_loop = (match.group.nodes, match.group.stored) if match.group else ((), ())
         listing, overwrites = Listing(kernel.name, prologue, match.sources, *in_loop), launches[-1].overwrites
-        nodes = (*prologue, *match.nodes)
+        nodes = (*prologue, *match.nodes[:-1], *match.root.results)
         steps.append(
             Step(nodes, device, kernel.name, reason, (*read,), (*written,), overwrites, launches, loops=(listing,))
         )

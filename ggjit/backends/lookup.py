@@ -11,7 +11,7 @@ from ggjit.backends import registry
 from ggjit.backends.device import Device
 from ggjit.backends.split import Split
 from ggjit.errors import as_flag, require_type
-from ggjit.graph.graph import Graph
+from ggjit.graph.graph import Graph, all_results
 from ggjit.graph.patterns import Uses
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import GENERATING_BACKENDS, candidates
@@ -61,9 +61,10 @@ def find_kernels(
         backend, target = each.name.partition(":")[0], getattr(each, "kernel_target", each)
         if backend in GENERATING_BACKENDS and target is each:
             continue  # a user's device with such a name cannot run generated code
-        for kernel, match, verdict in candidates(node, backend, target, uses):
+        for kernel, match, verdict in candidates(node.first, backend, target, uses):
             reason = "" if verdict else verdict.reason
-            found.append(FoundKernel(kernel.name, each, kernel.priority, reason, match.nodes, kernel.function))
+            nodes = tuple(all_results(match.nodes))
+            found.append(FoundKernel(kernel.name, each, kernel.priority, reason, nodes, kernel.function))
     refusals = "; ".join(f"{kernel.name}: {kernel.reason}" for kernel in found)
     reason = "" if any(found) else refusals or f"no kernel is registered for {node.op}"
     return FoundKernels(found if rejected else filter(None, found), reason)

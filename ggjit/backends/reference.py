@@ -15,8 +15,8 @@ from ggjit.buffers.bindings import Bindings
 from ggjit.cgroups import total_memory
 from ggjit.graph.dims import Sizes, checked_sizes
 from ggjit.graph.dtypes import Array
-from ggjit.graph.evaluation import evaluate
-from ggjit.graph.graph import Graph
+from ggjit.graph.evaluation import evaluate_results
+from ggjit.graph.graph import Graph, computed
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import YES, Support
 
@@ -26,14 +26,14 @@ class ReferenceBackend(Backend):
 
     kernel, reason = "numpy", "the op's own definition"
 
-    def compute(self, node: Tensor, inputs: Sequence[Array], out: Array, sizes: Sizes) -> None:
-        out[...] = evaluate(node, inputs, sizes)
+    def compute(self, node: Tensor, inputs: Sequence[Array], outputs: Sequence[Array], sizes: Sizes) -> None:
+        for out, values in zip(outputs, evaluate_results(node, inputs, sizes), strict=True):
+            out[...] = values
 
     def _compute_all(self, nodes: Sequence[Tensor], bindings: Bindings, sizes: Sizes) -> None:
-        for node in nodes:
-            if not (node.is_leaf or node.is_view):
-                inputs = [bindings.array(operand, sizes) for operand in node.inputs]
-                self.compute(node, inputs, bindings.array(node, sizes), sizes)
+        for node in computed(nodes):
+            inputs = [bindings.array(operand, sizes) for operand in node.inputs]
+            self.compute(node, inputs, [bindings.array(result, sizes) for result in node.results], sizes)
 
     def graph_optimize(self, split: Split) -> None:
         for step in split.steps:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ggjit.backends.device import Device
 from ggjit.graph.dims import Dim, dims_in
+from ggjit.graph.graph import computed
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.listing import Listing
 
@@ -37,7 +38,7 @@ class Copy:
 @dataclass(eq=False)
 class Step:
     nodes: tuple[Tensor, ...]
-    """What it computes, in order. Only the last is sure to reach memory."""
+    """What it computes, in order. Only the results of the last node are sure to reach memory."""
     device: Device
     kernel: str
     reason: str
@@ -77,11 +78,7 @@ class Split:
         """The pairs of tensors that were given to `add_alloc_dep`."""
         self.copies: tuple[Copy, ...] = ()
         """What is brought to its device for it, and then the results that are sent from it to the host."""
-        self.steps = [
-            Step((node,), device, device.name, "", node.inputs, (node,))
-            for node in nodes
-            if not (node.is_leaf or node.is_view)
-        ]
+        self.steps = [Step(x.results, device, device.name, "", x.inputs, x.results) for x in computed(nodes)]
 
     @property
     def dims(self) -> list[Dim]:

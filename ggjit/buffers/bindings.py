@@ -114,7 +114,7 @@ def alloc_tensors(tensors: Graph | Iterable[Tensor], buffer_type: BufferType) ->
     nodes = list(tensors.nodes if isinstance(tensors, Graph) else tensors)
     for node in nodes:
         require_type("alloc_tensors", "each of the tensors", node, Tensor, "a tensor")
-    homes = list(dict.fromkeys(node.home for node in nodes))
+    homes = list(dict.fromkeys(result.home for node in nodes for result in node.results))
     slots = dict(zip(homes, lay_out(homes, buffer_type), strict=True))
     for tensor, slot in slots.items():
         if isinstance(tensor, Constant):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ggjit.graph.building import new_tensor, standing_for, with_inputs
 from ggjit.graph.dims import dims_in, lower, same
 from ggjit.graph.dtypes import FLOAT32, Array
 from ggjit.graph.leaves import constant
@@ -28,7 +29,7 @@ def without_pad(node: Tensor) -> Tensor:
         return node
     padding = tuple((a + c, b + d) for (a, b), (c, d) in zip(node.attrs["padding"], widths[2:], strict=True))
     attrs = {**node.attrs, "padding": padding}
-    return Tensor(node.op, (x, node.inputs[1]), node.shape, node.dtype, **attrs).standing_for(node)
+    return standing_for(new_tensor(node.op, (x, node.inputs[1]), node.shape, node.dtype, **attrs), node)
 
 
 class _Layer(NamedTuple):
@@ -92,9 +93,9 @@ class BatchNorms:
             if _leaves_range(layer.weights, weights, values) if scales else _cancels(weights, layer.bias, bias):
                 return node
         if scales:
-            folded = constant(weights, FLOAT32).standing_for(convolution.inputs[1])
-            convolution = convolution.with_inputs([convolution.inputs[0], folded])
+            folded = standing_for(constant(weights, FLOAT32), convolution.inputs[1])
+            convolution = with_inputs(convolution, [convolution.inputs[0], folded])
         self._layers[old] = _Layer(convolution, weights, bias)
         if not scales and any(x is convolution for x in node.inputs):  # a plain bias
             return node
-        return (convolution + constant(bias, FLOAT32)).standing_for(node)
+        return standing_for(convolution + constant(bias, FLOAT32), node)

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ggjit.errors import ArgumentError, ShapeError
-from ggjit.graph.bundles import Bundle, Result, results_of
+from ggjit.graph.building import new_tensors
 from ggjit.graph.dims import Expr, Size, product, upper
 from ggjit.graph.dtypes import FLOAT32, DType, plain_dtype
 from ggjit.graph.functions import ArrayFunction
+from ggjit.graph.node import TensorType
 from ggjit.graph.op import CUSTOM_OPS, CustomName, Op
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.shapes import as_shape
@@ -29,7 +30,7 @@ def computed_as(dtype: DType) -> DType:
 
 def work(function: ArrayFunction, node: Tensor) -> Size:
     """A rough count of operations."""
-    shapes = [*(x.shape for x in node.inputs), *(result.shape for result in results_of(node))]
+    shapes = [x.shape for x in (*node.inputs, *node.results)]
     return max(map(product, shapes), key=upper) * function.flops
 
 
@@ -51,12 +52,8 @@ def define(name: str, rule: Callable[..., Any], function: ArrayFunction) -> Op:
         results = [_result(name, each) for each in (answer if several else [answer])]
         function.calls(name, [x.shape for x in inputs], [result.shape for result in results])
         inputs = [x.astype(computed_as(x.dtype)) for x in inputs]
-        wide = [Result(shape, computed_as(dtype)) for shape, dtype in results]
-        if len(wide) == 1:
-            nodes: Sequence[Tensor] = [Tensor(op, inputs, *wide[0], **attrs)]
-        else:
-            nodes = Bundle(op, inputs, wide, **attrs).unpacked()
-        outputs = tuple(node.astype(result.dtype) for node, result in zip(nodes, results, strict=True))
+        wide = new_tensors(op, inputs, [TensorType(shape, computed_as(dtype)) for shape, dtype in results], **attrs)
+        outputs = tuple(x.astype(result.dtype) for x, result in zip(wide, results, strict=True))
         return outputs if several else outputs[0]
 
     build.__name__ = build.__qualname__ = name
@@ -104,11 +101,11 @@ def _is_pair(answer: Any) -> bool:
     return isinstance(answer, tuple) and len(answer) == 2 and not isinstance(answer[1], Tensor | tuple | list)
 
 
-def _result(op: str, answer: Any) -> Result:
+def _result(op: str, answer: Any) -> TensorType:
     if isinstance(answer, Tensor):
-        return Result(answer.shape, answer.dtype)
+        return TensorType(answer.shape, answer.dtype)
     if not _is_pair(answer) or isinstance(answer[1], int | Expr):
         raise ShapeError(
             f"{op}: its shape rule gave {answer!r}; an output is a (shape, dtype) pair, or a tensor to be like"
         )
-    return Result(as_shape(op, answer[0]), plain_dtype(op, answer[1]))
+    return TensorType(as_shape(op, answer[0]), plain_dtype(op, answer[1]))

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from ggjit.graph.bundles import Bundle
 from ggjit.graph.dims import Sizes, resolve
 from ggjit.graph.dtypes import Array
 from ggjit.graph.layout import Layout
@@ -31,19 +29,23 @@ def check_indices(op: str, indices: Array, start: int, stop: int) -> None:
                 raise index_error(op, extreme, start, stop)
 
 
-def evaluate(node: Tensor, inputs: Sequence[Array], sizes: Sizes) -> Array:
-    """The value of a node that is neither a leaf nor a view: computed in float64, and rounded once."""
+def evaluate(tensor: Tensor, inputs: Sequence[Array], sizes: Sizes) -> Array:
+    """The value of a tensor that is neither a leaf nor a view, given those of its inputs."""
+    return evaluate_results(tensor, inputs, sizes)[tensor.number]
+
+
+def evaluate_results(node: Tensor, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+    """The values of all the results of a node: computed in float64, and rounded once."""
     definition = node.definition
     if definition.indices and (valid := definition.indices(node)):
         check_indices(node.op, inputs[valid.position], resolve(valid.start, sizes), resolve(valid.stop, sizes))
     with np.errstate(all="ignore"):
         if definition.function:  # it sees the dtypes that it sees when it is compiled
             values = definition.function.interpret(node, inputs, sizes)
-            value: Any = values if isinstance(node, Bundle) else values[0]
         else:
             assert definition.evaluate is not None
             wide = [x if x.dtype.kind in "biu" else x.astype(np.float64) for x in inputs]
             value = definition.evaluate(*wide, **{name: resolve(x, sizes) for name, x in node.attrs.items()})
-        if isinstance(node, Bundle):
-            return node.packed(value)
-        return np.asarray(value).astype(node.dtype.dtype, order="C", copy=False)
+            values = value if node.result_count > 1 else [value]
+        pairs = zip(values, node.results, strict=True)
+        return [np.asarray(each).astype(result.dtype.dtype, order="C", copy=False) for each, result in pairs]

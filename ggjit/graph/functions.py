@@ -10,7 +10,6 @@ import numpy as np
 
 from ggjit.discovery import describe
 from ggjit.errors import ArgumentError, BoundsError, DeviceError, Error, GraphError, OutOfMemoryError, ShapeError
-from ggjit.graph.bundles import results_of
 from ggjit.graph.dims import Shape, Sizes, resolve, same
 from ggjit.graph.dtypes import Array
 from ggjit.graph.shapes import broadcast
@@ -81,10 +80,10 @@ class ArrayFunction:
 
     def interpret(self, node: Tensor, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
         """The node's results, with the function run by Python."""
-        results = results_of(node)
+        results = node.results
         calls = self.calls(node.op, [x.shape for x in node.inputs], [result.shape for result in results])
         batch, parts = resolve(calls, sizes)
-        outputs = [np.zeros(resolve(shape, sizes), dtype.dtype) for shape, dtype in results]
+        outputs = [np.zeros(resolve(x.shape, sizes), x.dtype.dtype) for x in results]
         arrays = [x if part else x[..., None] for x, part in zip([*inputs, *outputs], parts, strict=True)]
         for number, part in enumerate(parts[: len(inputs)]):  # which also makes them read-only
             arrays[number] = np.broadcast_to(arrays[number], (*batch, *(part or (1,))))

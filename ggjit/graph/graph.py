@@ -14,7 +14,10 @@ Outputs: TypeAlias = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 
 
 def ordered(roots: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Tensor]:
-    """The roots and all that they depend on, each after its dependencies. The search stops short of `given`."""
+    """The roots and all that they depend on, each after its dependencies. The search stops short of `given`.
+
+    A node with several results is listed as all of them in a row, whether they are needed or not.
+    """
     order: list[Tensor] = []
     seen: set[Tensor] = set()
     stops = given if isinstance(given, Mapping) else set(given)  # a long memo is not worth copying
@@ -28,9 +31,24 @@ def ordered(roots: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Tenso
                 break
         else:
             stack.pop()
-            if node is not None:
+            if node is None:
+                break
+            if node.result_count == 1:
                 order.append(node)
+            else:
+                order += node.results
+                seen.update(node.results)
     return order
+
+
+def computed(nodes: Iterable[Tensor]) -> list[Tensor]:
+    """The nodes that a device must compute, each as its first result. Leaves and views need no computing."""
+    return [node for node in nodes if not (node.is_leaf or node.is_view or node.number)]
+
+
+def all_results(nodes: Iterable[Tensor]) -> list[Tensor]:
+    """Lists every result of some nodes, each of which is given once."""
+    return [result for node in nodes for result in node.results]
 
 
 def as_tensors(what: str, tensors: Any) -> tuple[Tensor, ...]:

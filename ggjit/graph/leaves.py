@@ -8,6 +8,7 @@ import numpy as np
 
 from ggjit.errors import ArgumentError, DTypeError, ShapeError
 from ggjit.graph.arrays import allocating, as_array, convert, decode, default_dtype, encode, raw_bytes, refuse_masks
+from ggjit.graph.building import new_node, new_tensor
 from ggjit.graph.dims import Expr, Shape, product, upper
 from ggjit.graph.dtypes import (
     FLOAT32,
@@ -19,6 +20,7 @@ from ggjit.graph.dtypes import (
     dtype_or_default,
     stored_dtype,
 )
+from ggjit.graph.node import TensorType
 from ggjit.graph.op import op, per_element
 from ggjit.graph.shapes import ShapeLike, as_shape
 from ggjit.graph.tensor import Tensor
@@ -37,7 +39,7 @@ class Source:
 
 class Constant(Tensor):
     def __init__(self, source: Source, shape: Shape, dtype: DType) -> None:
-        super().__init__("constant", (), shape, dtype)
+        super().__init__(new_node("constant", (), [TensorType(shape, dtype)], {}))
         self.source = source
 
     def decoded(self) -> Array:
@@ -50,7 +52,8 @@ class Constant(Tensor):
             return values.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_blocks, (self.source.memory.tobytes(), self.dtype.name, self.shape), {"name": self.name}
+        slots = {"name": self.name}
+        return from_blocks, (self.source.memory.tobytes(), self.dtype.name, self.shape), (None, slots)
 
 
 def static_shape(op: str, shape: ShapeLike) -> Shape:
@@ -65,7 +68,7 @@ def input(name: str, shape: ShapeLike, dtype: DTypeLike | None = "float32") -> T
     """A value that each call of a plan supplies, under this name."""
     if not isinstance(name, str) or not name:
         raise ArgumentError(f"input: the name must be a non-empty string, not {name!r}")
-    return Tensor("input", (), as_shape("input", shape), dtype_or_default("input", dtype), name=name).named(name)
+    return new_tensor("input", (), as_shape("input", shape), dtype_or_default("input", dtype), name=name).named(name)
 
 
 @op(flops=per_element(0))

@@ -57,8 +57,8 @@ class Op:
     build: Callable[..., Any]
     """The public function. It checks its arguments and holds the shape rule."""
     evaluate: Callable[..., Any] | None = None
-    """The meaning in NumPy, from the inputs (floats as float64) and the attributes at live sizes. A bundle's
-    is a tuple."""
+    """The meaning in NumPy, from the inputs (floats as float64) and the attributes at live sizes. If the op has
+    several results, it gives a tuple."""
     function: ArrayFunction | None = None
     """For a user's op, in place of `evaluate`."""
     view: Callable[..., Layout | None] | None = None
@@ -67,8 +67,8 @@ class Op:
     cases: Sequence[Case] = ()
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Optional attributes. A kernel that does not declare one is used only while it has this value."""
-    decompose: Callable[..., Tensor] | None = None
-    """The same result from other ops, given the inputs and attributes, for devices that lack this one."""
+    decompose: Callable[..., Tensor | Sequence[Tensor]] | None = None
+    """The same results from other ops, given the inputs and attributes, for devices that lack this one."""
     guards: Callable[[Tensor], Iterable[Guard]] | None = None
     indices: Callable[[Tensor], IndexRange | None] | None = None
     elementwise: bool = False

@@ -25,9 +25,12 @@ class Uses:
         self.position = {node: position for position, node in enumerate(nodes)}
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
         self.kept = {*kept, *(earlier for node in nodes for earlier in node.after)}
+        self.kept.update(node for node in nodes if node.result_count > 1)
         self._may_fuse = may_fuse
-        self._viewers: dict[Tensor, list[Tensor]] = {node: [] for node in viewed}
+        self._viewers: dict[Tensor, list[Tensor]] = {node: [] for node in viewed if node.result_count == 1}
         for node in nodes:
+            if node.number:  # its node's first result is the reader
+                continue
             for operand in node.inputs:
                 self.users[operand].append(node)
             for operand in node.inputs + node.after if self._viewers else ():

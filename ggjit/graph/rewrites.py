@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from ggjit.graph.arrays import decode, raw_bytes
+from ggjit.graph.building import standing_for, with_inputs
 from ggjit.graph.convolutions import BatchNorms, without_pad
 from ggjit.graph.dims import dims_in, key, same
-from ggjit.graph.evaluation import evaluate, strided
-from ggjit.graph.graph import ordered
+from ggjit.graph.evaluation import evaluate_results, strided
+from ggjit.graph.graph import computed, ordered
 from ggjit.graph.leaves import Constant, Source
 from ggjit.graph.ops.normalization import rms_norm
 from ggjit.graph.ops.views import copy
@@ -25,35 +27,43 @@ _SMALL_BYTES = 1 << 16  # a constant this small may grow by folding
 _MERGED_BYTES = 64  # constants this small, mostly numbers, are merged with their equals
 
 
-def rewrite(
-    roots: Sequence[Tensor], rule: Callable[[Tensor, Tensor], Tensor], given: Sequence[Tensor] = ()
-) -> list[Tensor]:
-    """Rebuilds a graph from its leaves, or from `given`, up. `rule(old, node)` gets each node on its new inputs.
+Replacement: TypeAlias = Tensor | Sequence[Tensor]
+"""What takes a node's place: a tensor for each of its results, or the first result of another such node."""
+Rule: TypeAlias = Callable[[Tensor, Tensor], Replacement]
 
-    Whatever no root needs is left behind.
+
+def rewrite(roots: Sequence[Tensor], rule: Rule, given: Sequence[Tensor] = ()) -> list[Tensor]:
+    """Rebuilds a graph from its leaves, or from `given`, up. Whatever no root needs is left behind.
+
+    `rule(old, node)` is called once for each node, with its first result as it was and on its new inputs.
     """
     return _rewrite_nodes(ordered(roots, given), roots, rule, given)
 
 
 def _rewrite_nodes(
-    nodes: Sequence[Tensor],
-    roots: Sequence[Tensor],
-    rule: Callable[[Tensor, Tensor], Tensor],
-    given: Sequence[Tensor] = (),
+    nodes: Sequence[Tensor], roots: Sequence[Tensor], rule: Rule, given: Sequence[Tensor] = ()
 ) -> list[Tensor]:
     """Does the work of `rewrite`, for a caller that has put the nodes in order already."""
     new = {tensor: tensor for tensor in given}
 
     def rebuild() -> None:
         for old in nodes:
+            if old.number:
+                continue
             node = old
             for dependency in old.inputs + old.after:
                 if new[dependency] is not dependency:
-                    node = old.with_inputs([new[x] for x in old.inputs], [new[x] for x in old.after])
+                    node = with_inputs(old, [new[x] for x in old.inputs], [new[x] for x in old.after])
                     break
             current_scope.set(old.scope)  # for the nodes that the rule builds
             current_pin.set(old.pin)
-            new[old] = rule(old, node)
+            replacement = rule(old, node)
+            if not isinstance(replacement, Tensor):
+                new.update(zip(old.results, replacement, strict=True))
+            elif old.result_count > 1:
+                new.update(zip(old.results, replacement.results, strict=True))
+            else:
+                new[old] = replacement
 
     contextvars.copy_context().run(rebuild)
     return [new[root] for root in roots]
@@ -73,11 +83,16 @@ def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lam
     batch_norms = BatchNorms(uses, constant_values)
     seen: dict[object, Tensor] = {}
 
-    def rule(old: Tensor, node: Tensor) -> Tensor:
-        if may_change(node):
-            node = _folded(batch_norms.fold(old, _cheaper(old, node, uses)))
+    def merged(node: Tensor) -> Tensor:
         pin = None if node.is_view or node.op == "input" else node.pin
         return seen.setdefault((_identity(node), pin), node)
+
+    def rule(old: Tensor, node: Tensor) -> Replacement:
+        if may_change(node):
+            node = batch_norms.fold(old, _cheaper(old, node, uses))
+            if _is_worth_folding(node):
+                return [*map(merged, _folded(node))]
+        return merged(node)
 
     return _rewrite_nodes(nodes, roots, rule)
 
@@ -99,20 +114,26 @@ def constant_values(tensor: Tensor) -> np.ndarray | None:
     return strided(decode(tensor.base.source.memory, tensor.dtype), tensor.layout, {})
 
 
-def _folded(node: Tensor) -> Tensor:
+def _is_worth_folding(node: Tensor) -> bool:
     for operand in node.inputs:
         if not isinstance(operand.base, Constant):
-            return node
+            return False
     if node.is_leaf or node.is_view:
-        return node
-    if dims_in((node.shape, *node.attrs.values(), *(x.layout for x in node.inputs))):
-        return node
-    if max(x.max_bytes for x in (node, *node.inputs)) > max(_SMALL_BYTES, sum(x.base.max_bytes for x in node.inputs)):
-        return node  # dequantising or broadcasting a large constant would trade memory for little
+        return False
+    tensors = (*node.results, *node.inputs)
+    if dims_in((*node.attrs.values(), *(x.layout for x in tensors))):
+        return False
+    # Dequantising or broadcasting a large constant would trade memory for little.
+    return max(x.max_bytes for x in tensors) <= max(_SMALL_BYTES, sum(x.base.max_bytes for x in node.inputs))
+
+
+def _folded(node: Tensor) -> Iterator[Tensor]:
+    """A constant for each result of a node whose inputs are constants."""
     inputs = [values for x in node.inputs if (values := constant_values(x)) is not None]
-    folded = Constant(Source(raw_bytes(evaluate(node, inputs, {}).copy())), node.shape, node.dtype)
-    folded.name = node.name
-    return folded
+    for result, values in zip(node.results, evaluate_results(node, inputs, {}), strict=True):
+        folded = Constant(Source(raw_bytes(values.copy())), result.shape, result.dtype)
+        folded.name = result.name
+        yield folded
 
 
 def _cheaper(old: Tensor, node: Tensor, uses: Uses) -> Tensor:
@@ -131,17 +152,20 @@ def _cheaper(old: Tensor, node: Tensor, uses: Uses) -> Tensor:
 def decompose(roots: Sequence[Tensor], is_supported: Callable[[Tensor], bool]) -> list[Tensor]:
     """Replaces each unsupported node by its op's decomposition, if all of that is supported."""
 
-    def rule(old: Tensor, node: Tensor) -> Tensor:
+    def rule(old: Tensor, node: Tensor) -> Replacement:
         build = node.definition.decompose
         if build is None or is_supported(node):
             return node
-        result = build(*node.inputs, **node.attrs).astype(node.dtype)
-        result = copy(result) if result.is_view else result  # views of the node count on its being dense
-        [result] = rewrite([result], rule, node.inputs)
-        parts = [part for part in ordered([result], node.inputs) if not (part.is_leaf or part.is_view)]
+        built = build(*node.inputs, **node.attrs)
+        pairs = zip([built] if isinstance(built, Tensor) else built, node.results, strict=True)
+        results = [new.astype(own.dtype) for new, own in pairs]
+        results = [copy(x) if x.is_view else x for x in results]  # views of a result count on its being dense
+        results = rewrite(results, rule, node.inputs)
+        parts = computed(ordered(results, node.inputs))
         if not all(map(is_supported, parts)):
             return node
-        return result.standing_for(node) if parts else result
+        is_new = set(parts).__contains__  # an input that is passed through keeps its labels
+        return [standing_for(x, own) if is_new(x.first) else x for x, own in zip(results, node.results, strict=True)]
 
     return rewrite(roots, rule)
 
@@ -170,7 +194,7 @@ def protect_old_versions(roots: Sequence[Tensor]) -> list[Tensor]:
                 continue
             inputs[index] = snapshots.get(operand, inputs[index])
         if any(a is not b for a, b in zip(inputs, node.inputs, strict=True)) or before.get(old):
-            node = node.with_inputs(inputs, [*node.after, *before.get(old, ())])
+            node = with_inputs(node, inputs, [*node.after, *before.get(old, ())])
         for operand in old.inputs[isinstance(old, Write) :]:
             if not old.is_view and operand.base in write_of and operand.base not in late:
                 before[write_of[operand.base]].append(node)

@@ -9,9 +9,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from ggjit.graph.arrays import allocating, convert, decode, raw_bytes
+from ggjit.graph.building import alias_of, new_node
 from ggjit.graph.dims import Shape, upper
 from ggjit.graph.dtypes import Array, DType, DTypeLike, dtype_or_default
 from ggjit.graph.leaves import static_shape
+from ggjit.graph.node import TensorType
 from ggjit.graph.op import op, per_element
 from ggjit.graph.shapes import ShapeLike, require_broadcasts
 from ggjit.graph.tensor import Tensor
@@ -55,7 +57,7 @@ class State(Tensor):
     """The first plan that uses a state gives it storage. Until then it holds only what `set` was given."""
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
-        super().__init__("state", (), shape, dtype)
+        super().__init__(new_node("state", (), [TensorType(shape, dtype)], {}))
         self.lock = Lock()
         self.storage: Storage | None = None
         self.writes: list[WriteRecord] = []
@@ -102,7 +104,8 @@ class Write(Tensor):
     """The next version of a state."""
 
     def __init__(self, op: str, version: State | Write, *operands: Tensor, **attrs: Any) -> None:
-        super().__init__(op, (version, *operands), version.shape, version.dtype, **attrs)
+        node = new_node(op, (version, *operands), version.node.types, attrs)
+        super().__init__(node, 0, alias_of(node))
         self.state: State = version if isinstance(version, State) else version.state
         self.record = WriteRecord(op)
         self.state.writes.append(self.record)

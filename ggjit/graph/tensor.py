@@ -1,37 +1,21 @@
-"""A tensor: one node of a graph, which is an op applied to other tensors."""
+"""A tensor: the user's handle on one result of a node."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, Self
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, Self
 
-from ggjit.caching import cached_property
-from ggjit.errors import ArgumentError, GraphError, ShapeError
-from ggjit.graph.dims import Expr, Shape, Size, product, upper
-from ggjit.graph.dtypes import Array, DType, DTypeLike
+from ggjit.errors import ArgumentError, GraphError
+from ggjit.graph.dims import Size, product, upper
+from ggjit.graph.dtypes import Array
 from ggjit.graph.layout import Layout
-from ggjit.graph.op import OPS, Op
-from ggjit.graph.scopes import current_pin, current_scope
-from ggjit.graph.shapes import ShapeLike, require_addressable
+from ggjit.graph.operators import Operators
 
+if TYPE_CHECKING:
+    from ggjit.graph.node import Node
 
-def _call(name: str, *args: Any) -> Tensor:
-    result: Tensor = OPS[name].build(*args)
-    return result
-
-
-def _unary(name: str) -> Callable[[Tensor], Tensor]:
-    return lambda self: _call(name, self)
-
-
-def _binary(name: str) -> Callable[[Tensor, Any], Tensor]:
-    return lambda self, other: NotImplemented if other is None else _call(name, self, other)
-
-
-def _reflected(name: str) -> Callable[[Tensor, Any], Tensor]:
-    return lambda self, other: _call(name, other, self)
-
+_LEAVES = frozenset({"input", "constant", "state"})
 
 _evaluator: Callable[[Tensor], Array]
 
@@ -42,52 +26,67 @@ def set_evaluator(evaluator: Callable[[Tensor], Array]) -> None:
     _evaluator = evaluator
 
 
-class Tensor:
-    """A value in a graph. It has a shape and a dtype, but no address; a plan computes it."""
+class Alias(NamedTuple):
+    """Where a result lies that has no memory of its own."""
 
-    __array_ufunc__ = None  # so that `array + tensor` is ours to answer
+    home: Tensor
+    layout: Layout | None = None
+    """None if it is dense."""
+    base: Tensor | None = None
+    """What it is a view of, if it is one."""
 
-    def __init__(self, op: str, inputs: Sequence[Tensor], shape: Shape, dtype: DType, /, **attrs: Any) -> None:
-        require_addressable(op, shape)
-        self.op = op
-        self.inputs = tuple(inputs)
-        self.shape = shape
-        self.dtype = dtype
-        self.attrs: Mapping[str, Any] = MappingProxyType(attrs)
-        self.name: str | None = None
-        self.scope = current_scope.get()
-        self.pin = current_pin.get()
-        self.after: tuple[Tensor, ...] = ()
-        """Nodes that must run before this one, although it does not read them."""
-        self._stands_for: Tensor | None = None
-        self._locate()
 
-    def _locate(self) -> None:
-        self.view: Layout | None = None
-        self._base: Tensor | None = None
-        self.holder: Tensor | None = None
-        definition = self.definition
-        if definition.view:
-            self.view = definition.view(self.inputs[0].layout, **self.attrs)
-            self._base = self.inputs[0].base
-        if definition.view or definition.in_place:
-            self.holder = self.inputs[0].home
+class Tensor(Operators):
+    """A value in a graph. It has a shape and a dtype, but no address; a plan computes it.
+
+    A tensor repeats its node's fields, because the compiler reads them in its innermost loops. Only its labels,
+    `name` and `stands_for`, may change.
+    """
+
+    __slots__ = (  # noqa: RUF023  # in the order of `__init__`
+        "node", "number", "result_count", "shape", "dtype", "op", "definition", "inputs", "attrs", "scope", "pin",
+        "after", "is_leaf", "is_view", "stands_for", "name", "_home", "_layout", "_base", "_max_bytes", "__weakref__",
+    )  # fmt: skip
+
+    def __init__(self, node: Node, number: int = 0, alias: Alias | None = None) -> None:
+        self.node: Final = node
+        self.number: Final = number
+        """Which of its node's results it is."""
+        self.result_count: Final = len(node.types)
+        self.shape, self.dtype = node.types[number]
+        self.op: Final = node.op
+        self.definition: Final = node.definition
+        self.inputs: Final = node.inputs
+        self.attrs: Final = node.attrs
+        self.scope: Final = node.scope
+        self.pin: Final = node.pin
+        self.after: Final = node.after
+        self.is_leaf: Final = node.op in _LEAVES
+        self.is_view: Final = alias is not None and alias.base is not None
+        self.stands_for: Tensor | None = node.originals[number] if node.originals else None
+        """The user's tensor that a rewrite replaced by this one."""
+        self.name: str | None = None if self.stands_for is None else self.stands_for.name
+        self._home = None if alias is None else alias.home
+        self._layout = None if alias is None else alias.layout
+        self._base = None if alias is None else alias.base
+        self._max_bytes: int | None = None
+        node.handles[number] = weakref.ref(self)
 
     @property
-    def definition(self) -> Op:
-        return OPS[self.op]
+    def results(self) -> tuple[Tensor, ...]:
+        """All the results of its node, in order. Most nodes have just one."""
+        return (self,) if self.result_count == 1 else self.node.results
 
     @property
-    def is_view(self) -> bool:
-        return self._base is not None
-
-    @property
-    def is_leaf(self) -> bool:
-        return self.op in ("input", "constant", "state")
+    def first(self) -> Tensor:
+        """The first result of its node. It stands for the node wherever that must count only once."""
+        return self.node.results[0] if self.number else self
 
     @property
     def layout(self) -> Layout:
-        return self.view or Layout.dense(self.shape)
+        if self._layout is None:
+            self._layout = Layout.dense(self.shape)
+        return self._layout
 
     @property
     def base(self) -> Tensor:
@@ -97,59 +96,31 @@ class Tensor:
     @property
     def home(self) -> Tensor:
         """The tensor whose memory holds this one: its base, or the state that its base writes into."""
-        return self if self.holder is None else self.holder
+        return self if self._home is None else self._home
 
     @property
     def original(self) -> Tensor:
         """The user's tensor that a rewrite made this one from, or itself."""
-        return self if self._stands_for is None else self._stands_for
+        return self if self.stands_for is None else self.stands_for
 
-    @cached_property
+    @property
     def max_bytes(self) -> int:
-        return self.dtype.nbytes(upper(product(self.shape)))
+        if self._max_bytes is None:
+            self._max_bytes = self.dtype.nbytes(upper(product(self.shape)))
+        return self._max_bytes
 
-    @cached_property
+    @property
     def flops(self) -> Size:
-        return self.definition.flops(self)
-
-    def with_inputs(self, inputs: Sequence[Tensor], after: Sequence[Tensor] = ()) -> Self:
-        """A new node like this one, on other inputs of the same shapes."""
-        clone = object.__new__(type(self))
-        vars(clone).update(vars(self))
-        clone.inputs, clone.after = tuple(inputs), tuple(after)
-        clone._locate()
-        return clone.standing_for(self)
-
-    def with_layout(self, inputs: Sequence[Tensor], after: Sequence[Tensor], layout: Layout) -> Self:
-        """For a backend: the same node in the same memory, which it fills in another order."""
-        twin = self.with_inputs(inputs, after)
-        twin.view, twin.holder = layout, self.home
-        return twin
-
-    def standing_for(self, other: Tensor) -> Self:
-        """Marks this new node as the one that now gives `other`'s value, and returns it."""
-        self._stands_for, self.name = other.original, other.name
-        return self
+        return self.node.flops
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     @property
-    def T(self) -> Tensor:
-        return _call("permute_dims", self, tuple(reversed(range(self.ndim))))
-
-    @property
-    def mT(self) -> Tensor:
-        if self.ndim < 2:
-            raise ShapeError(f"mT: {self.shape}: a matrix has at least two axes")
-        return _call("permute_dims", self, (*range(self.ndim - 2), -1, -2))
-
-    def reshape(self, shape: ShapeLike, *more: Size) -> Tensor:
-        return _call("reshape", self, (shape, *more) if more else shape)
-
-    def astype(self, dtype: DTypeLike) -> Tensor:
-        return _call("astype", self, dtype)
+    def op_label(self) -> str:
+        """The op's name for people to read, with the result's number if there are several, as in `top_k[1]`."""
+        return str(self.op) if self.result_count == 1 else f"{self.op}[{self.number}]"
 
     def named(self, name: str) -> Self:
         """Labels this tensor, for `explain` and for errors, and returns it."""
@@ -163,14 +134,6 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.numpy() if dtype is None else self.numpy().astype(dtype)
 
-    def __getitem__(self, index: Any) -> Tensor:
-        return _call("slice", self, index)
-
-    def __iter__(self) -> Iterator[Tensor]:
-        if not self.shape or isinstance(self.shape[0], Expr):
-            raise ShapeError(f"a tensor of shape {self.shape} has no fixed number of rows to iterate over")
-        return (self[row] for row in range(self.shape[0]))
-
     def __bool__(self) -> bool:
         raise GraphError(f"{self} has no value while the graph is built; choose between tensors with where")
 
@@ -181,22 +144,4 @@ class Tensor:
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""
-        return f"<{self.op}{name} {self.shape} {self.dtype}>"
-
-    __hash__ = object.__hash__
-    __neg__, __pos__ = _unary("negative"), lambda self: self
-    __abs__, __invert__ = _unary("abs"), _unary("bitwise_invert")
-    __add__, __radd__ = _binary("add"), _reflected("add")
-    __sub__, __rsub__ = _binary("subtract"), _reflected("subtract")
-    __mul__, __rmul__ = _binary("multiply"), _reflected("multiply")
-    __truediv__, __rtruediv__ = _binary("divide"), _reflected("divide")
-    __floordiv__, __rfloordiv__ = _binary("floor_divide"), _reflected("floor_divide")
-    __mod__, __rmod__ = _binary("remainder"), _reflected("remainder")
-    __pow__, __rpow__ = _binary("pow"), _reflected("pow")
-    __matmul__, __rmatmul__ = _binary("matmul"), _reflected("matmul")
-    __and__, __rand__ = _binary("bitwise_and"), _reflected("bitwise_and")
-    __or__, __ror__ = _binary("bitwise_or"), _reflected("bitwise_or")
-    __xor__, __rxor__ = _binary("bitwise_xor"), _reflected("bitwise_xor")
-    __lt__, __le__ = _binary("less"), _binary("less_equal")
-    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
-    __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
+        return f"<{self.op_label}{name} {self.shape} {self.dtype}>"

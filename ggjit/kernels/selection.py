@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ggjit.errors import DeviceError, warn
+from ggjit.graph.graph import computed
 from ggjit.graph.patterns import Uses
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import Kernel, Match, Misfit, best_kernel, candidates, has_users_kernel, supports
@@ -43,7 +44,7 @@ class Selection:
     ) -> None:
         """`viewed` lists the nodes that are `kept` for no other reason than that others read views of them."""
         kept, viewed = list(kept), set(viewed)
-        self._nodes = [node for node in nodes if not (node.is_leaf or node.is_view)]
+        self._nodes = computed(nodes)
         self._backend, self._target, self._signatures = backend, target, Signatures()
         self._position = {node: position for position, node in enumerate(self._nodes)}
         """Where each node's step runs."""

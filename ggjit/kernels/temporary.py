@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ggjit.graph.building import new_tensor
 from ggjit.graph.dims import Shape
 from ggjit.graph.dtypes import BYTES, DType
 from ggjit.graph.op import op
@@ -11,4 +12,4 @@ from ggjit.graph.tensor import Tensor
 @op()
 def temporary(shape: Shape, dtype: DType = BYTES) -> Tensor:
     """Memory that one launch writes for another to read."""
-    return Tensor("temporary", (), shape, dtype)
+    return new_tensor("temporary", (), shape, dtype)

@@ -52,8 +52,9 @@ class Listing(NamedTuple):
         if self.prologue:
             add_loop("The prologue, whose result goes straight into the kernel:", self.prologue, self.prologue[-1:])
         for node in self.sources:
+            results, operands = (", ".join(names[x] for x in each) for each in (node.results, node.inputs))
             lines.append(_comment(f"By the kernel {self.kernel}:"))
-            lines.append(f"{names[node]} = {node.op}({', '.join(names[x] for x in node.inputs)})")
+            lines.append(f"{results} = {node.op}({operands})")
         if self.nodes:
             title = "The epilogue, on each element as it is made:" if self.sources else "One loop:"
             add_loop(title, self.nodes, self.stored)

@@ -25,7 +25,8 @@ def describe(variant: Variant, memory: Mapping[str, int]) -> Record:
 
 def describe_node(node: Tensor) -> Record:
     shape = tuple(size if isinstance(size, int) else str(size) for size in node.shape)
-    return {"op": node.op, "name": node.name, "scope": node.scope, "shape": shape, "dtype": node.dtype.name}
+    record = {"op": node.op, "name": node.name, "scope": node.scope, "shape": shape, "dtype": node.dtype.name}
+    return record if node.result_count == 1 else {**record, "result": node.number}
 
 
 def _describe_step(variant: Variant, step: Step) -> Record:
@@ -41,7 +42,7 @@ def _describe_step(variant: Variant, step: Step) -> Record:
 
 
 def _location(variant: Variant, step: Step) -> Record:
-    """Where a step's result lies."""
+    """Where a step's last result lies."""
     result = step.nodes[-1]
     cell = variant.cell(result, step)
     offset = variant.memory_plan.offset(cell) % piece_size(cell.buffer_type) if cell.kind == "arena" else 0

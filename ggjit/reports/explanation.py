@@ -12,7 +12,17 @@ from ggjit.backends.split import Copy, Step
 from ggjit.errors import ArgumentError
 from ggjit.reports.description import describe
 from ggjit.reports.repeats import likeness, range_text, scope_of
-from ggjit.reports.wording import counted, node_text, printable, shortened, size_text, sizes_text, table, type_text
+from ggjit.reports.wording import (
+    counted,
+    node_text,
+    printable,
+    results_text,
+    shortened,
+    size_text,
+    sizes_text,
+    table,
+    type_text,
+)
 from ggjit.scheduler.variant import Variant
 
 _MOST_UNFOLDED, _MOST_ROWS, _LAST_ROWS = 40, 200, 20
@@ -108,7 +118,7 @@ def _row(line: _Line, reasons: dict[str, int]) -> list[str]:
     number, step, *_ = line
     nodes = shortened(", ".join(map(node_text, step.nodes)), _WIDEST)
     note = f"[{reasons.setdefault(step.reason, len(reasons) + 1)}]" if step.reason else ""
-    return [str(number), nodes, type_text(step.nodes[-1]), step.device.name, step.kernel, note]
+    return [str(number), nodes, results_text(step.nodes[-1]), step.device.name, step.kernel, note]
 
 
 def _totals(variant: Variant, memory: Mapping[str, int]) -> Iterator[str]:

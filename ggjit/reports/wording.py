@@ -55,8 +55,13 @@ def type_text(tensor: Tensor) -> str:
     return f"{shape_text(tensor.shape)} {tensor.dtype}"
 
 
+def results_text(node: Tensor) -> str:
+    """The types of all the results of a node."""
+    return ", ".join(map(type_text, node.results))
+
+
 def node_text(node: Tensor) -> str:
-    return f"{node.op} {node.name!r}" if node.name else node.op
+    return f"{node.op_label} {node.name!r}" if node.name else node.op_label
 
 
 def table(rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> list[str]:

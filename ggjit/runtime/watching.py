@@ -11,6 +11,7 @@ from ggjit.backends.split import Copy, Split
 from ggjit.backends.timing import Log
 from ggjit.errors import ArgumentError
 from ggjit.graph.dtypes import Array
+from ggjit.graph.tensor import Tensor
 from ggjit.runtime.execution import Around, BoundSplit, BoundTask
 from ggjit.scheduler.options import Callback
 
@@ -25,8 +26,12 @@ def after_each_split(look: Callable[[BoundSplit], None]) -> Around:
 
 
 def show_node(callback: Callback, bound: BoundSplit) -> None:
-    """Calls back with the one node of a split, and a function that reads its value."""
-    [node] = bound.work.nodes
+    """Calls back with each result of the one node of a split, and a function that reads its value."""
+    for result in bound.work.nodes:
+        _show_result(callback, bound, result)
+
+
+def _show_result(callback: Callback, bound: BoundSplit, node: Tensor) -> None:
     is_current = True
 
     def read() -> Array:

@@ -39,7 +39,7 @@ Homes = dict[State, BufferType]
 
 def footprint(node: Tensor, buffer_type: BufferType) -> list[int]:
     """The bytes of each tensor that must be in memory for a node to run."""
-    return list(map(buffer_type.alloc_size, {x.home: None for x in (node, *node.inputs)}))
+    return list(map(buffer_type.alloc_size, {x.home: None for x in (*node.results, *node.inputs)}))
 
 
 def settled_homes(graph: RewrittenGraph, devices: DeviceSet) -> Homes:
@@ -146,7 +146,7 @@ def report_slow_nodes(choices: Choices, devices: DeviceSet, strict: bool, expect
         if len(choice.refusals) >= len(devices.fast)
         and node.pin is None
         and all(device in choice.refusals for device in devices.fast)
-        and (strict or not expects_float64 or all(x.dtype != "float64" for x in (node, *node.inputs)))
+        and (strict or not expects_float64 or all(x.dtype != "float64" for x in (*node.results, *node.inputs)))
     ]
     if slow:
         choice = choices[slow[0]]

@@ -36,7 +36,7 @@ class Layers:
         self._lasting: list[list[Tensor]] = []  # the weights and states that each node needs
         spans: dict[Tensor, list[int]] = {}
         for position, node in enumerate(nodes):
-            used = [x.state if isinstance(x, Write) else x for x in (*operands_of(node), node)]
+            used = [x.state if isinstance(x, Write) else x for x in (*operands_of(node), *node.results)]
             self._lasting.append([x for x in used if isinstance(x, Constant | State)])
             for tensor in used:
                 spans.setdefault(tensor, [position, position])[1] = position

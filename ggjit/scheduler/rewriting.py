@@ -9,7 +9,7 @@ from functools import partial
 from ggjit.backends.device import Device
 from ggjit.graph import rewrites
 from ggjit.graph.dims import Sizes, product, same
-from ggjit.graph.graph import Graph, ordered
+from ggjit.graph.graph import Graph, computed, ordered
 from ggjit.graph.operands import plain
 from ggjit.graph.ops.views import copy
 from ggjit.graph.state import State, Write
@@ -27,7 +27,10 @@ class RewrittenGraph:
     last_versions: dict[State, Tensor]
     """For each state that is written, the version that it must hold after the call."""
     operands: dict[Tensor, tuple[Tensor, ...]]
-    """For each node that is computed, in order, the tensors whose memory it reads."""
+    """For each node that is computed, in order, the tensors whose memory it reads.
+
+    Here and in placing, a node with several results is known by the first.
+    """
 
     @property
     def roots(self) -> list[Tensor]:
@@ -51,7 +54,7 @@ def rewrite_for(graph: Graph, devices: DeviceSet, simplify: bool) -> RewrittenGr
         taken.add(roots[position].base)
     roots = rewrites.protect_old_versions(roots) if last_versions else roots
     nodes = ordered(roots)
-    operands = {node: operands_of(node) for node in nodes if not (node.is_leaf or node.is_view)}
+    operands = {node: operands_of(node) for node in computed(nodes)}
     return RewrittenGraph(graph, nodes, roots[:count], dict(zip(last_versions, roots[count:], strict=True)), operands)
 
 

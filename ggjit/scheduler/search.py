@@ -8,7 +8,7 @@ on the tensors followed, makes it linear.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ggjit.backends.costs import handoff_seconds
@@ -160,7 +160,7 @@ class _Search:
 
     def _advance(self, node: Tensor, read: list[Tensor], last_reader: dict[Tensor, Tensor]) -> None:
         """Extends each partial placement with each device that the node may go to."""
-        followed, is_read = self._followed, node in last_reader
+        followed, wanted = self._followed, [x for x in node.results if x in last_reader]
         position = {tensor: index for index, tensor in enumerate(followed)}
         reads = [(position[x], followed[x].ticks, not x.is_leaf) for x in read]
         for tensor in read:
@@ -168,7 +168,7 @@ class _Search:
                 del followed[tensor]
         lasting = [position[tensor] for tensor in followed]
         state = position[node.inputs[0]] if isinstance(node, Write) else None
-        options = [self._option(node, device) for device in self._problem.choices[node].devices]
+        options = [self._option(node, device, last_reader) for device in self._problem.choices[node].devices]
         readers, launches = self._readers, self._launches
         beam: _Beam = {}
         for (last, used, places), (spent, trail) in self._beam.items():
@@ -185,22 +185,26 @@ class _Search:
                     cost += _AWAY_FROM_HOME
                 cost += launches[device] * needs_launch
                 kept = [now[index] for index in lasting]
-                summary = device if needs_launch else last, used | bit, (*kept, born) if is_read else (*kept,)
+                summary = device if needs_launch else last, used | bit, (*kept, *born)
                 if summary not in beam or cost < beam[summary][0]:
                     beam[summary] = cost, (device, trail)
         self._beam = beam
-        if is_read:
-            followed[node] = self._price(node)
+        for result in wanted:
+            followed[result] = self._price(result)
 
-    def _option(self, node: Tensor, device: Device) -> tuple[int, int, _Whereabouts]:
-        """A device's number, what the node alone costs there, and the whereabouts of its result."""
+    def _option(self, node: Tensor, device: Device, read: Container[Tensor]) -> tuple[int, int, list[_Whereabouts]]:
+        """A device's number, what the node alone costs there, and the whereabouts of its results that are read."""
         number = self._number[device]
         cost = _ticks(self._problem.estimates.seconds(device, node)) + self._handicaps[number]
-        reached = 1 << number
-        if node in self._results and not self._readers[self._host] & reached:
-            cost += self._price(node).ticks[number][self._host]
-            reached |= self._readers[self._host]
-        return number, cost, (number, reached)
+        born = []
+        for result in node.results:
+            reached = 1 << number
+            if result in self._results and not self._readers[self._host] & reached:
+                cost += self._price(result).ticks[number][self._host]
+                reached |= self._readers[self._host]
+            if result in read:
+                born.append((number, reached))
+        return number, cost, born
 
     def _prune(self) -> None:
         """Bounds the search: it follows only the newest tensors, and keeps only placements that could still win."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from ggjit.backends.device import Device
 from ggjit.backends.split import Split
+from ggjit.graph.graph import all_results
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler.estimates import Estimates
 from ggjit.scheduler.rewriting import RewrittenGraph
@@ -18,10 +19,11 @@ _WORTH_OVERLAPPING = 200e-6  # seconds: a few times what it takes to wake a thre
 
 
 def _needs(node: Tensor) -> list[Tensor]:
-    return [x.base for x in node.inputs + node.after]
+    """The nodes that must run before a node."""
+    return [x.base.first for x in node.inputs + node.after]
 
 
-def runs_of(graph: RewrittenGraph, devices: Mapping[Tensor, Device], estimates: Estimates) -> list[Run]:
+def runs_of(devices: Mapping[Tensor, Device], estimates: Estimates) -> list[Run]:
     """Groups the nodes into the fewest runs that it finds, in an order that computes them."""
     used = sorted(dict.fromkeys(devices.values()), key=lambda device: not device.asynchronous)
     if len(used) <= 1:
@@ -30,7 +32,7 @@ def runs_of(graph: RewrittenGraph, devices: Mapping[Tensor, Device], estimates: 
     position = {node: index for index, node in enumerate(nodes)}
     users: list[list[int]] = [[] for _ in nodes]
     for node, index in position.items():
-        for need in set(_needs(node)) if node.after else graph.operands[node]:
+        for need in _needs(node):
             if need in position:
                 users[position[need]].append(index)
     orders = (_drained(users, [devices[node] for node in nodes], first) for first in used)
@@ -107,6 +109,7 @@ def _dependent_on(run: Run, later: Run) -> tuple[Run, Run]:
 
 def splits_of(runs: Sequence[Run], graph: RewrittenGraph, devices: Mapping[Tensor, Device]) -> list[Split]:
     """Makes a split of each run, whose outputs are the nodes that are needed outside it."""
+    runs = [all_results(run) for run in runs]
     run_of = {node: number for number, run in enumerate(runs) for node in run}
     needed = {root.base for root in graph.roots}
     viewed = set()  # kernels reach a view through memory, so what it looks at is always kept

@@ -85,7 +85,7 @@ def build_variant(
 ) -> Variant:
     """Carries a placement through the later stages. With no `staging`, weights are uploaded only when they are due."""
     graph, sizes = placer.graph, placement.estimates.sizes
-    runs = splitting.runs_of(graph, placement.devices, placement.estimates)
+    runs = splitting.runs_of(placement.devices, placement.estimates)
     runs = [[node] for run in runs for node in run] if options.callback else _cut(runs, placer, placement, staging)
     splits = splitting.splits_of(runs, graph, placement.devices)
     splits = _optimized(splits, placement, backends)

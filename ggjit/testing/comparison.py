@@ -13,9 +13,11 @@ import numpy as np
 from ggjit.backends import registry
 from ggjit.backends.device import Device
 from ggjit.errors import GgjitWarning, require_type
+from ggjit.graph.building import standing_for, with_pin
 from ggjit.graph.dtypes import Array
 from ggjit.graph.graph import Graph, Outputs
 from ggjit.graph.rewrites import rewrite
+from ggjit.graph.scopes import on
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
 from ggjit.runtime.compiler import compile
@@ -59,7 +61,7 @@ def compare_devices(
     wanted: dict[Tensor, Array] = {}
 
     def remember(node: Tensor, read: Callable[[], Array]) -> None:
-        if node in theirs and node.dtype.kind != "bytes":
+        if node in theirs:
             wanted[node] = read()
 
     def check(node: Tensor, read: Callable[[], Array]) -> None:
@@ -67,9 +69,9 @@ def compare_devices(
             raise _FoundError(Difference(node, measured, got, wanted[node]))
 
     def run(first: Device, callback: Callback) -> None:
-        twin = _twin(graph, lambda node: next((d for d in (first, trusted) if d.supports_op(node)), None))
+        pinned = _pinned_copy(graph, lambda node: next((d for d in (first, trusted) if d.supports_op(node)), None))
         with warnings.catch_warnings(action="ignore", category=GgjitWarning):  # that `reference` is slow
-            plan = compile(twin, devices=[first, trusted], precision=precision, callback=callback)
+            plan = compile(pinned, devices=[first, trusted], precision=precision, callback=callback)
         plan(**inputs)
 
     run(trusted, remember)
@@ -81,22 +83,20 @@ def compare_devices(
     return None
 
 
-def _twin(graph: Graph, device_for: Callable[[Tensor], Device | None]) -> Graph:
+def _pinned_copy(graph: Graph, device_for: Callable[[Tensor], Device | None]) -> Graph:
     """The graph with each node pinned, on new states that start with the values of its own."""
 
     def rule(old: Tensor, node: Tensor) -> Tensor:
-        twin: Tensor
-        if isinstance(old, State):
-            twin = State(old.shape, old.dtype)
-            twin.set(np.asarray(old))
-        elif isinstance(old, Write):
+        pin = None if old.is_leaf else device_for(old)
+        if not isinstance(old, State | Write):
+            return with_pin(node, pin)
+        with on(pin):
+            if isinstance(old, State):
+                (state := State(old.shape, old.dtype)).set(np.asarray(old))
+                return standing_for(state, old)
             version, *operands = node.inputs
             assert isinstance(version, State | Write)
-            twin = Write(old.op, version, *operands, **old.attrs)
-        else:
-            twin = node.with_inputs(node.inputs)
-        twin.pin = None if old.is_leaf else device_for(old)
-        return twin.standing_for(old)
+            return standing_for(Write(old.op, version, *operands, **old.attrs), old)
 
     inputs, count = [*graph.inputs.values()], len(graph.results)
     roots = rewrite([*graph.results, *graph.updates], rule, given=inputs)

@@ -29,7 +29,7 @@ from ggjit.testing.oracle import error, expected
 
 _LIVE_SIZES = (N.max, 0, 1, 2, 7, 23)
 _GUARD_BYTES, _GUARD = 256, 0xFF  # as a float, NaN: a stray read shows too
-_EXACT_OPS = frozenset({"copy", "take", "concat", "set_rows", "assign", "astype", "full", "where", "top_k", "unpack"})
+_EXACT_OPS = frozenset({"copy", "take", "concat", "set_rows", "assign", "astype", "full", "where", "top_k"})
 
 
 class NonconformanceError(AssertionError):

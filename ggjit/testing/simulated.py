@@ -22,7 +22,7 @@ from ggjit.buffers.bindings import Bindings, Slot
 from ggjit.errors import ArgumentError, DeviceError, as_count, require_type, warn
 from ggjit.graph.dims import Sizes, checked_sizes
 from ggjit.graph.dtypes import Array
-from ggjit.graph.graph import Graph
+from ggjit.graph.graph import Graph, computed
 from ggjit.graph.lookup import OpLike, find_op, ops_named
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import YES, Support, no
@@ -107,7 +107,7 @@ class SimulatedDevice(Device):
         self._jobs_to_failure = as_count("fail", "after", after)
 
     def supports_op(self, node: Tensor) -> Support:
-        if self.ops is None or node.is_leaf or node.is_view or node.op == "unpack":
+        if self.ops is None or node.is_leaf or node.is_view:
             return YES
         return YES if node.op in self.ops else no(f"{node.op} is not among its ops")
 
@@ -163,8 +163,7 @@ class SimulatedBackend(Backend):
 
     def graph_plan_compute_timed(self, plan: GraphPlan, spans: Log) -> None:
         device, now = self.device, GraphPlan(plan.graph, plan.bindings, plan.sizes)
-        nodes = (node for node in now.graph.nodes if not (node.is_leaf or node.is_view))
-        seconds = device.latency + sum(device.estimate(node, now.sizes) for node in nodes)
+        seconds = device.latency + sum(device.estimate(node, now.sizes) for node in computed(now.graph.nodes))
         self._put("compute", seconds, lambda: self._kernels.graph_plan_compute_timed(now, spans))
 
     def set_tensor_async(self, tensor: Tensor, slot: Slot, data: Array) -> None:

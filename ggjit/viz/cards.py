@@ -85,7 +85,8 @@ def cards_of(subject: Subject) -> list[Card]:
     for card in computed:
         for node in card.nodes:
             card.rows.append(_row(node))
-            for operand in dict.fromkeys(map(subject.origin, node.inputs)):
+            is_last_result = node.number == node.result_count - 1
+            for operand in dict.fromkeys(map(subject.origin, node.inputs)) if is_last_result else ():
                 source, copy = owners.get(operand), subject.copy_to(card.device or "", operand)
                 if source is None or (source is not card and operand in shared):
                     card.rows.append(_operand_row(operand, None if copy in marked else copy))
@@ -115,7 +116,8 @@ def _widely_shared(subject: Subject, cards: Sequence[Card], owners: Mapping[Tens
 
 
 def _node_cards(subject: Subject) -> Iterator[Card]:
-    return (Card("node", (node,), scope=scope_of([node])) for node in subject.nodes if not node.is_leaf)
+    nodes = (node for node in subject.nodes if not (node.is_leaf or node.number))
+    return (Card("node", node.results, scope=scope_of([node])) for node in nodes)
 
 
 def _step_cards(subject: Subject) -> Iterator[Card]:
@@ -134,7 +136,7 @@ def _step_cards(subject: Subject) -> Iterator[Card]:
 
 
 def _row(node: Tensor) -> CardRow:
-    return CardRow(label(node.op), label(node.name), label(type_text(node)))
+    return CardRow(label(node.op_label), label(node.name), label(type_text(node)))
 
 
 def _operand_row(operand: Tensor, copy: Copy | None) -> CardRow:

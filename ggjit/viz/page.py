@@ -137,7 +137,7 @@ def _arenas(variant: Variant) -> list[Record]:
 def _node(node: Tensor) -> Record:
     attrs: dict[str, Any] = {} if node.op == "input" else dict(node.attrs)
     return {
-        "op": printable(node.op),
+        "op": printable(node.op_label),
         "name": printable(node.name or ""),
         "type": printable(type_text(node)),
         "inputs": [(printable(node_text(x)), printable(type_text(x))) for x in node.inputs],

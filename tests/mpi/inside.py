@@ -49,7 +49,7 @@ class Peeking(SimulatedDevice):
         ReferenceBackend(self).graph_optimize(split)
         for step in split.steps:
             if step.nodes[0].op == "pow":
-                table = gg.constant(np.arange(step.inputs[1].numpy() * 100))
+                table = gg.constant(np.arange(step.inputs[1].numpy() * 100), "float32")
                 step.kernel, step.inputs = f"table of {table.shape[0]}", (*step.inputs, table)
 
 

@@ -220,6 +220,17 @@ def test_a_custom_op_runs_where_it_was_defined_before_the_start():
     assert "defined after start_mpi" in gg.device("mpi:3").supports_op(late(x)).reason
 
 
+def test_the_results_of_one_node_go_to_different_ranks_or_to_none():
+    x = gg.input("x", (T, 3))
+    with gg.on("mpi:1"):
+        values, indices = gg.top_k(-x, 2)
+        doubled, lowest = 2 * values, gg.top_k(x, 1, largest=False)[1]
+    with gg.on("mpi:2"):
+        following = indices + 1
+    got = gg.compile((doubled, following, lowest), devices=TWO)(x=[[5, 3, 4]])
+    assert [each.tolist() for each in got] == [[[-6, -8]], [[2, 3]], [[1]]]
+
+
 def test_a_custom_op_and_a_built_in_one_of_its_name_stay_apart_on_another_rank():
     x = gg.input("x", (2,))
     own, built_in = gg.compile((own_negative(x), -x), devices=["mpi:1"])(x=[1, 2])

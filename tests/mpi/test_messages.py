@@ -8,7 +8,6 @@ import pytest
 
 import ggjit as gg
 from ggjit.backends.mpi import graphs, messages
-from ggjit.graph.bundles import results_of
 from ggjit.graph.dims import key
 from ggjit.graph.op import OPS
 from ggjit.testing import conformance
@@ -27,15 +26,15 @@ def travelled(nodes):
 
 def facts(tensor):
     attrs = repr({name: key(value) for name, value in tensor.attrs.items() if tensor.op != "input"})
-    return type(tensor), tensor.op, tensor.dtype, key(tensor.layout), attrs, key(results_of(tensor))
+    return type(tensor), tensor.op, tensor.dtype, key(tensor.layout), attrs, tensor.number, key(tensor.node.types)
 
 
 def assert_travels(graph):
     writer = graphs.Writer(graph.nodes)
-    twins = dict(zip(writer.numbers, travelled(writer.nodes), strict=True))
+    arrived = dict(zip(writer.numbers, travelled(writer.nodes), strict=True))
     for node in graph.nodes:
-        assert facts(twins[node]) == facts(node)
-        assert all(a is twins[b] for a, b in zip(twins[node].inputs, node.inputs, strict=True))
+        assert facts(arrived[node]) == facts(node)
+        assert all(a is arrived[b] for a, b in zip(arrived[node].inputs, node.inputs, strict=True))
 
 
 def test_every_case_of_every_op_arrives_as_it_left():
@@ -68,7 +67,7 @@ def test_an_attribute_that_is_not_plain_data_is_refused(value):
         graphs.write_attribute((1, value))
 
 
-FLOATS = messages.Form([2], "float32")
+FLOATS = [messages.Form([2], "float32")]
 INPUT = messages.Node("input", FLOATS, None)
 
 
@@ -78,9 +77,11 @@ INPUT = messages.Node("input", FLOATS, None)
         (messages.Node("os.system", FLOATS, None, (0,)), "not defined on this rank"),
         (messages.Node("exp", FLOATS, None, (1,)), "does not come before"),
         (messages.Node("exp", FLOATS, None, (-1,)), "malformed"),
-        (messages.Node("exp", messages.Form([-2], "float32"), None, (0,)), "not a shape"),
-        (messages.Node("exp", messages.Form([2], "object"), None, (0,)), "unknown dtype"),
-        (messages.Node("exp", messages.Form([2.0], "float32"), None, (0,)), "malformed"),
+        (messages.Node("exp", [messages.Form([-2], "float32")], None, (0,)), "not a shape"),
+        (messages.Node("exp", [messages.Form([2], "object")], None, (0,)), "unknown dtype"),
+        (messages.Node("exp", [messages.Form([2.0], "float32")], None, (0,)), "malformed"),
+        (messages.Node("exp", [], None, (0,)), "has no result"),
+        (messages.Node("state", FLOATS * 2, None), "cannot have 2 results"),
         (messages.Node("assign", FLOATS, None, (0, 0)), "no state to write to"),
         (messages.Node("constant", FLOATS, None, values=messages.Payload.of(np.ones(7, np.uint8))), "with 7 bytes"),
     ],

@@ -78,8 +78,8 @@ def test_the_last_of_several_results_is_checked_too():
     def wrong_indices(node, bindings, sizes):
         bindings.array(node, sizes)[...] = 0
 
-    assert check_device(Faulty(ops=["top_k", "unpack"]), ops=["top_k"])
-    assert not check_device(Faulty(wrong_indices, ["top_k", "unpack"]), ops=["top_k"]).passed
+    assert check_device(Faulty(ops=["top_k"]), ops=["top_k"])
+    assert not check_device(Faulty(wrong_indices, ["top_k"]), ops=["top_k"]).passed
 
 
 def test_an_asynchronous_device_with_memory_of_its_own_is_checked():

@@ -8,10 +8,10 @@ from tests.random_graphs import RandomGraph
 
 
 class SloppyBackend(ReferenceBackend):
-    def compute(self, node, inputs, out, sizes):
-        super().compute(node, inputs, out, sizes)
+    def compute(self, node, inputs, outputs, sizes):
+        super().compute(node, inputs, outputs, sizes)
         if node.op == "tanh":
-            out *= 1.01
+            outputs[0] *= 1.01
 
 
 class Sloppy(ReferenceDevice):

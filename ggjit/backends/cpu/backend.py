@@ -16,7 +16,7 @@ from ggjit.graph.dims import Sizes, checked_sizes
 from ggjit.graph.graph import Graph
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu.launch import Target
-from ggjit.kernels.cpu.layouts import twins_of
+from ggjit.kernels.cpu.layouts import relaid_copies
 from ggjit.kernels.selection import Selection
 
 
@@ -31,11 +31,11 @@ class CpuBackend(Backend):
     def _steps(
         self, nodes: Sequence[Tensor], kept: Sequence[Tensor], target: Target, viewed: Collection[Tensor] = ()
     ) -> list[Step]:
-        twins = twins_of(nodes, (x for x in kept if x not in viewed))
-        nodes, kept, viewed = ([twins.get(x, x) for x in each] for each in (nodes, kept, viewed))
+        copies = relaid_copies(nodes, (x for x in kept if x not in viewed))
+        nodes, kept, viewed = ([copies.get(x, x) for x in each] for each in (nodes, kept, viewed))
         steps = cover(Selection(nodes, kept, "cpu", target, self._fuse, viewed), self.device)
-        originals = {twin: node for node, twin in twins.items()}
-        for step in steps if twins else ():
+        originals = {copy: node for node, copy in copies.items()}
+        for step in steps if copies else ():
             named = step.nodes, step.inputs, step.outputs
             step.nodes, step.inputs, step.outputs = (tuple(originals.get(x.base, x) for x in each) for each in named)
         return steps

@@ -13,7 +13,7 @@ from ggjit.backends.backend import Backend
 from ggjit.backends.event import Event
 from ggjit.backends.mpi import graphs, messages
 from ggjit.backends.mpi.cluster import RemoteJob
-from ggjit.backends.mpi.memory import RemoteBuffer, RemoteWeights, Twin
+from ggjit.backends.mpi.memory import RemoteBuffer, RemoteTensor, RemoteWeights
 from ggjit.backends.split import Split, Step
 from ggjit.backends.timing import Log, Span
 from ggjit.buffers.bindings import Bindings, Slot
@@ -97,8 +97,8 @@ class RemoteBackend(Backend):
             [plain] = [None] if packing.source is None else named([packing.source])
             source = plain.source if isinstance(plain, Constant) else Source(np.empty(0, np.uint8))
             layout = Layout(form.shape, packing.strides, packing.offset)
-            twin = Twin(graph, len(sent.tensors), packing.size)
-            sent.tensors.append(RemoteWeights(source, form, layout, self.device.memory_for(packing), twin))
+            remote = RemoteTensor(graph, len(sent.tensors), packing.size)
+            sent.tensors.append(RemoteWeights(source, form, layout, self.device.memory_for(packing), remote))
             sent.tensors[-1].name = getattr(plain, "name", None)
         split.steps = [
             Step(

@@ -10,10 +10,11 @@ import numpy as np
 from ggjit.backends.mpi import messages
 from ggjit.errors import GraphError
 from ggjit.graph import dims
-from ggjit.graph.bundles import Bundle, Result
+from ggjit.graph.building import new_tensor, new_tensors, with_inputs
 from ggjit.graph.dims import Expr, Size
 from ggjit.graph.dtypes import BYTES, Array, as_dtype
 from ggjit.graph.leaves import Constant, Source
+from ggjit.graph.node import TensorType
 from ggjit.graph.op import CUSTOM_OPS, OPS, CustomName
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
@@ -87,15 +88,15 @@ def _read_size(size: messages.Size) -> Size:
     return dims.as_size(sum(factor * dims.product(map(variable, monomial)) for factor, monomial in size.terms))
 
 
-def write_form(tensor: Tensor | Result) -> messages.Form:
+def write_form(tensor: Tensor) -> messages.Form:
     return messages.Form([*map(_write_size, tensor.shape)], tensor.dtype.name)
 
 
-def read_form(form: messages.Form) -> Result:
+def read_form(form: messages.Form) -> TensorType:
     shape = tuple(map(_read_size, form.shape))
     if any(dims.upper(size) < 0 for size in shape):
         raise GraphError(f"{shape} is not a shape")
-    return Result(shape, BYTES if form.dtype == BYTES.name else as_dtype(form.dtype))
+    return TensorType(shape, BYTES if form.dtype == BYTES.name else as_dtype(form.dtype))
 
 
 def leaf_kind(tensor: Tensor) -> str:
@@ -113,7 +114,7 @@ class Writer:
         for node in nodes:
             if node.is_leaf or node.is_view:
                 self.operand(node)
-            else:
+            elif node not in self.numbers:
                 self._add_node(node)
 
     def operand(self, tensor: Tensor) -> int:
@@ -123,47 +124,57 @@ class Writer:
             base = base.inputs[0]
         if base not in self.numbers:
             values = messages.Payload.of(base.source.memory) if self._values and isinstance(base, Constant) else None
-            self._add(base, leaf_kind(base), values=values)
+            self._add([base], leaf_kind(base), values=values)
         for view in reversed(views):
             self._add_node(view)
         return self.numbers[tensor]
 
     def _add_node(self, node: Tensor) -> None:
         self._add(
-            node,
+            node.results,
             as_text(node.op.address if isinstance(node.op, CustomName) else node.op),
             inputs=tuple(map(self.operand, node.inputs)),
             after=tuple(self.numbers[earlier] for earlier in node.after if earlier in self.numbers),
             attrs={name: write_attribute(value) for name, value in node.attrs.items()},
-            results=[*map(write_form, node.results)] if isinstance(node, Bundle) else None,
         )
 
-    def _add(self, tensor: Tensor, op: str, **fields: Any) -> None:
-        name = as_text(tensor.name) if tensor.name and self._names else None
-        self.numbers[tensor] = len(self.nodes)
-        self.nodes.append(messages.Node(op, write_form(tensor), name, **fields))
+    def _add(self, results: Sequence[Tensor], op: str, **fields: Any) -> None:
+        name = as_text(results[0].name) if results[0].name and self._names else None
+        for result in results:
+            self.numbers[result] = len(self.numbers)
+        self.nodes.append(messages.Node(op, [*map(write_form, results)], name, **fields))
 
 
 def read(nodes: Sequence[messages.Node]) -> list[Tensor]:
+    """The results of all the nodes, by their numbers."""
     tensors: list[Tensor] = []
-    for number, node in enumerate(nodes):
+    for node in nodes:
+        number = len(tensors)
         if node.op not in OPS and node.op not in CUSTOM_OPS:
             raise GraphError(f"the op {node.op!r} is not defined on this rank")
         if any(earlier >= number for earlier in (*node.inputs, *node.after)):
             raise GraphError(f"node {number}, {node.op}, needs a node that does not come before it")
-        form = read_form(node.form)
-        tensor = _tensor(node, form, [tensors[earlier] for earlier in node.inputs], number)
+        if not node.forms:
+            raise GraphError(f"node {number}, {node.op}, has no result")
+        form, *more = map(read_form, node.forms)
+        tensor = _first_result(node, form, more, [tensors[earlier] for earlier in node.inputs], number)
+        if tensor.result_count != len(node.forms):
+            raise GraphError(f"node {number}, {node.op}, cannot have {len(node.forms)} results")
         if tensor.dtype is not form.dtype or len(tensor.layout.shape) != len(form.shape):
             raise GraphError(f"node {number} is {tensor}, but was sent as {form.shape} {form.dtype}")
-        tensor.name, tensor.after = node.name, tuple(tensors[earlier] for earlier in node.after)
-        tensors.append(tensor)
+        if node.after:
+            tensor = with_inputs(tensor, tensor.inputs, [tensors[earlier] for earlier in node.after])
+        tensor.name = node.name
+        tensors += tensor.results
     return tensors
 
 
-def _tensor(node: messages.Node, form: Result, inputs: list[Tensor], number: int) -> Tensor:
+def _first_result(
+    node: messages.Node, form: TensorType, more: Sequence[TensorType], inputs: list[Tensor], number: int
+) -> Tensor:
     attrs = {name: read_attribute(value) for name, value in node.attrs.items()}
     if node.op == "input":
-        return Tensor("input", (), *form, name=str(number))
+        return new_tensor("input", (), *form, name=str(number))
     if node.op == "state":
         return State(*form)
     if node.op == "constant":
@@ -176,6 +187,6 @@ def _tensor(node: messages.Node, form: Result, inputs: list[Tensor], number: int
         if not inputs or not isinstance(inputs[0], State | Write):
             raise GraphError(f"node {number}, {node.op}, has no state to write to")
         return Write(node.op, inputs[0], *inputs[1:], **attrs)
-    if node.results is not None:
-        return Bundle(op.name, inputs, [*map(read_form, node.results)], **attrs)
-    return Tensor(op.name, inputs, *form, **attrs)
+    if more and not op.view:
+        return new_tensors(op.name, inputs, [form, *more], **attrs)[0]
+    return new_tensor(op.name, inputs, *form, **attrs)

@@ -14,21 +14,21 @@ from ggjit.buffers.buffer import Buffer, BufferType
 from ggjit.buffers.packed import PackedWeights
 from ggjit.errors import OutOfMemoryError
 from ggjit.graph.arrays import raw_bytes
-from ggjit.graph.bundles import Result
 from ggjit.graph.dims import key
 from ggjit.graph.dtypes import Array
 from ggjit.graph.layout import Layout
 from ggjit.graph.leaves import Constant, Source
+from ggjit.graph.node import TensorType
 from ggjit.graph.tensor import Tensor
 from ggjit.locks import Lock
 
 if TYPE_CHECKING:
     from ggjit.backends.mpi.device import RemoteDevice
 
-_REMEMBERED_TWINS = 4096
+_REMEMBERED_TENSORS = 4096
 
 
-class Twin(NamedTuple):
+class RemoteTensor(NamedTuple):
     """What stands for a tensor on the other rank, whose buffers may lay tensors out in their own way."""
 
     graph: RemoteJob
@@ -44,10 +44,12 @@ class _Origin(NamedTuple):
 class RemoteWeights(PackedWeights):
     """A constant that the rank's backend added. The rank makes it from the plain bytes, so plans share it."""
 
-    def __init__(self, source: Source, form: Result, layout: Layout, memory: RemoteMemory, twin: Twin) -> None:
+    def __init__(
+        self, source: Source, form: TensorType, layout: Layout, memory: RemoteMemory, remote: RemoteTensor
+    ) -> None:
         Constant.__init__(self, source, *form)
         self.origin, self.buffer_type = _Origin(layout), memory  # type: ignore[assignment]
-        self.remote = twin
+        self.remote = remote
 
 
 class Ledger:
@@ -76,7 +78,7 @@ class RemoteMemory(BufferType):
     def __init__(self, device: RemoteDevice, number: int, name: str) -> None:
         self.device, self.number, self.name = device, number, name
         self.alignment, self.max_size = device.served.alignment, device.served.max_size
-        self._twins: dict[object, Twin] = {}
+        self._known: dict[object, RemoteTensor] = {}
 
     def alloc_buffer(self, size: int) -> RemoteBuffer:
         ledger = self.device.ledger
@@ -91,18 +93,20 @@ class RemoteMemory(BufferType):
         return buffer
 
     def alloc_size(self, tensor: Tensor) -> int:
-        return self.twin(tensor).size
+        return self.remote(tensor).size
 
-    def twin(self, tensor: Tensor) -> Twin:
+    def remote(self, tensor: Tensor) -> RemoteTensor:
         if isinstance(tensor, RemoteWeights):
             return tensor.remote
         kind = graphs.leaf_kind(tensor)
-        if not (twin := self._twins.get(likeness := (kind, tensor.dtype.name, key(tensor.shape)))):
-            if len(self._twins) >= _REMEMBERED_TWINS:
-                self._twins.clear()
-            graph = self.device.run(messages.Load([messages.Node(kind, graphs.write_form(tensor), None)]))
-            twin = self._twins[likeness] = Twin(graph, 0, self.device.run(messages.Measure(), graph).answer(int))
-        return twin
+        if not (remote := self._known.get(likeness := (kind, tensor.dtype.name, key(tensor.shape)))):
+            if len(self._known) >= _REMEMBERED_TENSORS:
+                self._known.clear()
+            graph = self.device.run(messages.Load([messages.Node(kind, [graphs.write_form(tensor)], None)]))
+            remote = self._known[likeness] = RemoteTensor(
+                graph, 0, self.device.run(messages.Measure(), graph).answer(int)
+            )
+        return remote
 
 
 class RemoteBuffer(Buffer):
@@ -138,12 +142,12 @@ class RemoteBuffer(Buffer):
 
     def set_tensor_job(self, tensor: Tensor, data: Array, offset: int, after: Iterable[RemoteJob]) -> RemoteJob:
         self.span(offset, 0)
-        graph, number, _ = self.type.twin(tensor)
+        graph, number, _ = self.type.remote(tensor)
         return self._device.run(messages.Write(offset, _payload(data), number), self.job, graph, after=after)
 
     def get_tensor_job(self, tensor: Tensor, size: int, offset: int, after: Iterable[RemoteJob]) -> RemoteJob:
         self.span(offset, 0)
-        graph, number, _ = self.type.twin(tensor)
+        graph, number, _ = self.type.remote(tensor)
         return self._device.run(messages.Read(offset, size, number), self.job, graph, after=after)
 
     def copy_job(

@@ -18,7 +18,7 @@ from ggjit.buffers.host import allocate
 from ggjit.errors import DeviceError, OutOfMemoryError
 from ggjit.graph.dtypes import Array
 
-VERSION = 1
+VERSION = 2
 """Goes up with any change to this module."""
 
 _INLINE_BYTES = 1 << 16
@@ -85,14 +85,15 @@ class Form(Record):
 
 
 class Node(Record):
+    """The results of a graph's nodes are numbered in order, and `inputs` and `after` hold such numbers."""
+
     op: str
-    form: Form
+    forms: list[Form]
+    """One for each result."""
     name: str | None
     inputs: Counts = ()
     after: Counts = ()
     attrs: dict[str, Attribute] = {}
-    results: list[Form] | None = None
-    """Those of an op that has several."""
     values: Payload | None = None
     """A constant's, if they were asked for."""
 

@@ -8,6 +8,7 @@ from math import inf
 import numpy as np
 
 from ggjit.errors import ArgumentError, DTypeError, GraphError, ShapeError, as_flag
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, Data, N, bools, floats, ints
 from ggjit.graph.dims import Expr, Shape, Size, exact_quotient, is_integer, product, same, upper
 from ggjit.graph.dtypes import Array, as_dtype, promote
@@ -132,7 +133,7 @@ def attention(
         if mask.dtype.kind == "int":
             raise DTypeError(f"attention: a mask is bool (True attends) or float (added), not {mask.dtype}")
         require_broadcasts("attention", "a mask", mask.shape, (*shape[:-1], k.shape[-2]))
-    return Tensor(
+    return new_tensor(
         "attention",
         inputs,
         shape,
@@ -157,7 +158,7 @@ def spelled_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: floa
         return spelled_attention(q[None], k[None], v[None], mask, scale, fill)[0]
     node = attention(q, k, v, mask=mask, scale=scale)
     attrs = {**node.attrs, "spelled_in": promote(q.dtype, k.dtype).name, "fill": fill}
-    return Tensor("attention", node.inputs, node.shape, node.dtype, **attrs)
+    return new_tensor("attention", node.inputs, node.shape, node.dtype, **attrs)
 
 
 def _reads_state(x: Tensor) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ggjit.errors import ArgumentError, ShapeError
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, weights
 from ggjit.graph.dims import Size, dims_in, is_integer, product, same
 from ggjit.graph.dtypes import Array, promote
@@ -78,7 +79,7 @@ def im2col(
     attrs = window_attrs("im2col", taps, stride, padding, dilation)
     batch, channels, *sizes = images.shape
     shape = batch, channels * product(taps), product(output_sizes(tuple(sizes), slides(taps, attrs)))
-    return batched_like(checked(Tensor("im2col", [images], shape, images.dtype, kernel_size=taps, **attrs)), x)
+    return batched_like(checked(new_tensor("im2col", [images], shape, images.dtype, kernel_size=taps, **attrs)), x)
 
 
 def _convolve(x: Array, weight: Array, groups: int, **window: Any) -> Array:
@@ -109,7 +110,7 @@ def _convolution(
     attrs = window_attrs(name, taps, *window)
     shape = images.shape[0], weight.shape[0], *output_sizes(images.shape[2:], slides(taps, attrs))
     dtype = promote(images.dtype, weight.dtype)
-    result = checked(Tensor(name, (images, weight), shape, dtype, **attrs, groups=int(groups)))
+    result = checked(new_tensor(name, (images, weight), shape, dtype, **attrs, groups=int(groups)))
     if bias is not None:
         bias = as_floats(bias)
         if not same(bias.shape, weight.shape[:1]):

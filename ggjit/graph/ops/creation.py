@@ -8,6 +8,7 @@ import numpy as np
 
 from ggjit.errors import ArgumentError, DTypeError
 from ggjit.graph.arrays import convert, default_dtype
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N
 from ggjit.graph.dims import Expr, Size, as_size, bounds, is_size, positive_part, steps_over, upper
 from ggjit.graph.dtypes import FLOAT32, INT64, DTypeLike, dtype_or_default, plain_dtype
@@ -31,7 +32,7 @@ def full(shape: ShapeLike, fill_value: float | Size, *, dtype: DTypeLike | None 
     converted = convert("full", extremes, target)
     value = fill_value if isinstance(fill_value, Expr) else converted.item()
     shape = as_shape("full", shape)
-    return Tensor("full", (), shape, target, shape=shape, value=value)
+    return new_tensor("full", (), shape, target, shape=shape, value=value)
 
 
 def zeros(shape: ShapeLike, *, dtype: DTypeLike | None = "float32") -> Tensor:
@@ -71,4 +72,4 @@ def arange(
         step = step if upper(count) > 1 else 1
         ends = [*bounds(as_size(start)), *bounds(as_size(start + step * (count - 1)))]
         convert("arange", convert("arange", [*ends, int(step)], INT64)[:-1], target)
-    return Tensor("arange", (), (count,), target, start=start, step=step, count=count)
+    return new_tensor("arange", (), (count,), target, start=start, step=step, count=count)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from ggjit.errors import DTypeError
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case
 from ggjit.graph.dtypes import DType, floating
 from ggjit.graph.op import op, per_element
@@ -48,7 +49,7 @@ numbers = only("int", "float")
 def apply(name: str, *values: TensorLike, rule: Rule, result: DType | None = None, **attrs: Any) -> Tensor:
     operands = unify(*values, rule=lambda dtype: rule(name, dtype))
     shape = broadcast(name, *(operand.shape for operand in operands))
-    return Tensor(name, operands, shape, result or operands[0].dtype, **attrs)
+    return new_tensor(name, operands, shape, result or operands[0].dtype, **attrs)
 
 
 def unary(name: str, evaluate: Any, rule: Rule, cases: Sequence[Case], flops: int = 1, **more: Any) -> Unary:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ggjit.errors import ShapeError
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats
 from ggjit.graph.dims import Size, product
 from ggjit.graph.dtypes import FLOAT32, Array, promote
@@ -53,4 +54,4 @@ def fwht(x: TensorLike, /) -> Tensor:
     if not isinstance(size, int) or size.bit_count() != 1:
         raise ShapeError(f"fwht: the last axis of shape {x.shape} must be a fixed power of two")
     wide = x.astype(promote(x.dtype, FLOAT32))
-    return Tensor("fwht", [wide], x.shape, wide.dtype).astype(x.dtype)
+    return new_tensor("fwht", [wide], x.shape, wide.dtype).astype(x.dtype)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ggjit.errors import ShapeError
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints, weights
 from ggjit.graph.dims import Size, dims_in, same, simplest
 from ggjit.graph.dtypes import QUANTIZED, promote
@@ -49,7 +50,7 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
     axis = as_axis("take", 0 if axis is None else axis, x.shape)
     if axis == x.ndim - 1 or not x.layout.has_whole_blocks(x.dtype.block_size):
         x = plain(x)
-    return Tensor("take", (x, indices), replaced(x.shape, axis, *indices.shape), promote(x.dtype), axis=axis)
+    return new_tensor("take", (x, indices), replaced(x.shape, axis, *indices.shape), promote(x.dtype), axis=axis)
 
 
 @op(
@@ -80,7 +81,7 @@ def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0) -> Tensor:
         groups = [parts[start : start + step] for start in range(0, len(parts), step)]
         return concat([concat(group, axis) for group in groups], axis)
     total = simplest(total, [*dims, *(size for part in parts if part.is_view for size in part.inputs[0].shape)])
-    return Tensor("concat", parts, replaced(first, axis, total), parts[0].dtype, axis=axis)
+    return new_tensor("concat", parts, replaced(first, axis, total), parts[0].dtype, axis=axis)
 
 
 def stack(arrays: Sequence[TensorLike], /, axis: int = 0) -> Tensor:

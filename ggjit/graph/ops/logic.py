@@ -7,6 +7,7 @@ from math import nan
 import numpy as np
 
 from ggjit.errors import DTypeError
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints
 from ggjit.graph.dtypes import BOOL
 from ggjit.graph.op import op
@@ -53,4 +54,4 @@ def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
         raise DTypeError(f"where: the condition must be bool, not {condition.dtype}")
     x1, x2 = unify(x1, x2)
     shape = broadcast("where", condition.shape, x1.shape, x2.shape)
-    return Tensor("where", (condition, x1, x2), shape, x1.dtype)
+    return new_tensor("where", (condition, x1, x2), shape, x1.dtype)

@@ -7,6 +7,7 @@ from math import nan
 import numpy as np
 
 from ggjit.errors import DTypeError, ShapeError
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, ints, weights
 from ggjit.graph.dims import Size, product
 from ggjit.graph.dtypes import QUANTIZED, DType, promote
@@ -65,7 +66,7 @@ def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
         return squeeze(matmul(expand_dims(a, 0), b), -2)
     batch = broadcast("matmul", a.shape[:-2], b.shape[:-2], operands=operands)
     a, b, dtype = _operands("matmul", a, b, b.mT)
-    return Tensor("matmul", (a, b), (*batch, a.shape[-2], b.shape[-1]), dtype)
+    return new_tensor("matmul", (a, b), (*batch, a.shape[-2], b.shape[-1]), dtype)
 
 
 @op(
@@ -91,7 +92,7 @@ def linear(x: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor
         raise ShapeError(f"linear: {operands}: x must be (..., in) and the weight (out, in)")
     require_same("linear", f"{operands}, which is (out, in)", "the inner sizes", x.shape[-1], weight.shape[-1])
     x, weight, dtype = _operands("linear", x, weight, weight)
-    result = Tensor("linear", (x, weight), (*x.shape[:-1], weight.shape[0]), dtype)
+    result = new_tensor("linear", (x, weight), (*x.shape[:-1], weight.shape[0]), dtype)
     if bias is None:
         return result
     require_broadcasts("linear", f"for {operands}, a bias", as_tensor(bias).shape, result.shape)

@@ -7,6 +7,7 @@ from math import inf, nan
 import numpy as np
 
 from ggjit.errors import ArgumentError, ShapeError
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, weights
 from ggjit.graph.dtypes import FLOAT32, Array, promote
 from ggjit.graph.op import op, per_element
@@ -39,7 +40,7 @@ def _softmax(x: Array, axis: int) -> Array:
 def softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
     """exp(x) / sum(exp(x)) along an axis. A row that is all −inf gives zeros."""
     x = as_floats(x)
-    return Tensor("softmax", [x], x.shape, x.dtype, axis=as_axis("softmax", axis, x.shape))
+    return new_tensor("softmax", [x], x.shape, x.dtype, axis=as_axis("softmax", axis, x.shape))
 
 
 def _norm(name: str, x: TensorLike, eps: float, *parameters: TensorLike) -> Tensor:
@@ -53,7 +54,7 @@ def _norm(name: str, x: TensorLike, eps: float, *parameters: TensorLike) -> Tens
     for row in rows:
         require_broadcasts(name, f"for {x.shape}, a weight or bias", row.shape, x.shape[-1:])
     inputs = [x, *(broadcast_to(row, x.shape[-1:]) for row in rows)]
-    return Tensor(name, inputs, x.shape, promote(*(tensor.dtype for tensor in inputs)), eps=float(eps))
+    return new_tensor(name, inputs, x.shape, promote(*(tensor.dtype for tensor in inputs)), eps=float(eps))
 
 
 def _rms_norm(x: Array, weight: Array | float = 1, *, eps: float) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ggjit.errors import ArgumentError, ShapeError
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints
 from ggjit.graph.dims import Size, as_size, is_size, lower, maximum, positive_part, same, upper
 from ggjit.graph.dtypes import Array
@@ -104,4 +105,4 @@ def pad(x: TensorLike, /, pad: Sequence[Size | Sequence[Size]], mode: str = "con
     if same(shape, x.shape):
         return plain(x)
     value = full((), value, dtype=x.dtype).attrs["value"]
-    return checked(Tensor("pad", [x], shape, x.dtype, widths=widths, mode=_MODES.get(mode, mode), value=value))
+    return checked(new_tensor("pad", [x], shape, x.dtype, widths=widths, mode=_MODES.get(mode, mode), value=value))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ggjit.errors import ArgumentError, as_flag
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats
 from ggjit.graph.dims import Size, product
 from ggjit.graph.dtypes import FLOAT32, Array, promote
@@ -46,7 +47,7 @@ def _pool(
     attrs = window_attrs(name, taps, taps if stride is None else stride, *window)
     attrs |= {flag: as_flag(name, flag, value) for flag, value in flags.items()}
     shape = *images.shape[:2], *output_sizes(images.shape[2:], slides(taps, attrs), attrs["ceil_mode"])
-    return batched_like(checked(Tensor(name, [images], shape, images.dtype, kernel_size=taps, **attrs)), x)
+    return batched_like(checked(new_tensor(name, [images], shape, images.dtype, kernel_size=taps, **attrs)), x)
 
 
 def _flops(node: Tensor) -> Size:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ggjit.errors import ShapeError, as_flag
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints
 from ggjit.graph.dims import Size, product
 from ggjit.graph.dtypes import BOOL, INT64, Array, DType, DTypeLike, floating, plain_dtype
@@ -41,7 +42,7 @@ def _not_empty(node: Tensor) -> Iterator[Guard]:
 def _node(name: str, x: Tensor, axis: Axes, keepdims: bool, dtype: DType) -> Tensor:
     axes, keepdims = tuple(sorted(as_axes(name, axis, x.shape))), as_flag(name, "keepdims", keepdims)
     shape = tuple(1 if a in axes else size for a, size in enumerate(x.shape) if keepdims or a not in axes)
-    return checked(Tensor(name, [x], shape, dtype, axis=axes, keepdims=keepdims))
+    return checked(new_tensor(name, [x], shape, dtype, axis=axes, keepdims=keepdims))
 
 
 def _define(build: Callable[..., Tensor], name: str, details: str = "", **definition: Any) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ggjit.errors import ArgumentError, ShapeError, as_flag
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats
 from ggjit.graph.dims import Shape, Size, maximum
 from ggjit.graph.dtypes import FLOAT32, Array, promote
@@ -64,7 +65,7 @@ def _guards(node: Tensor) -> Iterator[Guard]:
 def resample(x: Tensor, size: Shape, mode: str, coordinates: Sequence[Coordinates]) -> Tensor:
     """The `interpolate` node of a float tensor with four axes, for any coordinates; "nearest" or "bilinear"."""
     attrs = {"size": size, "mode": mode, "coordinates": tuple(coordinates)}
-    return checked(Tensor("interpolate", [x], (*x.shape[:2], *size), x.dtype, **attrs))
+    return checked(new_tensor("interpolate", [x], (*x.shape[:2], *size), x.dtype, **attrs))
 
 
 def as_fraction(factor: float) -> Fraction:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ggjit.errors import ArgumentError, ShapeError, as_flag
 from ggjit.graph.arrays import allocating, convert
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, ints
 from ggjit.graph.dims import Expr
 from ggjit.graph.dtypes import FLOAT64, Array
@@ -71,4 +72,4 @@ def rope(
         raise ShapeError(f"rope: {x.shape} has room for {dim // 2} frequencies, not shape {table.shape}")
     positions = token_positions("rope", arange(x.shape[-2]) if positions is None else positions, x.shape)
     attrs = {"frequencies": tuple(table.tolist()), "interleaved": as_flag("rope", "interleaved", interleaved)}
-    return Tensor("rope", (x, positions), x.shape, x.dtype, **attrs)
+    return new_tensor("rope", (x, positions), x.shape, x.dtype, **attrs)

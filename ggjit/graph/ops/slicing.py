@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ggjit.errors import BoundsError, ShapeError
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, weights
 from ggjit.graph.dims import Size, as_size, is_size, lower, maximum, minimum, positive_part, same, steps_over, upper
 from ggjit.graph.layout import Layout
@@ -111,5 +112,5 @@ def getitem(x: TensorLike, index: Any) -> Tensor:
 
     if not all(same(picked, (0, size, 1)) for picked, size in zip(ranges, tensor.shape, strict=True)):
         lengths = tuple(length for _, length, _ in ranges)
-        tensor = Tensor("slice", [tensor], lengths, tensor.dtype, ranges=tuple(ranges))
+        tensor = new_tensor("slice", [tensor], lengths, tensor.dtype, ranges=tuple(ranges))
     return reshape(tensor, shape)

@@ -11,11 +11,12 @@ from math import inf, nan
 import numpy as np
 
 from ggjit.errors import ShapeError, as_flag
-from ggjit.graph.bundles import Bundle, Result
+from ggjit.graph.building import new_tensor, new_tensors
 from ggjit.graph.cases import Case, N, floats, ints
 from ggjit.graph.custom import computed_as
 from ggjit.graph.dims import Size, as_size, is_size, lower, product, upper
 from ggjit.graph.dtypes import INT64, Array, DTypeLike, plain_dtype
+from ggjit.graph.node import TensorType
 from ggjit.graph.op import Guard, checked, op
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.ops.unary import astype
@@ -58,7 +59,7 @@ def argsort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stabl
     """The int64 indices that sort `x` along an axis. NaN is the largest value, and ties always keep their order."""
     as_flag("argsort", "stable", stable)
     rows, descending = _rows("argsort", plain(x), axis), as_flag("argsort", "descending", descending)
-    return _swapped("argsort", Tensor("argsort", [rows], rows.shape, INT64, descending=descending), axis)
+    return _swapped("argsort", new_tensor("argsort", [rows], rows.shape, INT64, descending=descending), axis)
 
 
 def _top(x: Array, k: int, largest: bool) -> tuple[Array, Array]:
@@ -93,9 +94,9 @@ def top_k(x: TensorLike, /, k: Size, *, axis: int = -1, largest: bool = True) ->
     x, largest = plain(x), as_flag("top_k", "largest", largest)
     rows = _rows("top_k", x, axis)
     shape = (*rows.shape[:-1], k)
-    node = Bundle("top_k", [rows], [Result(shape, rows.dtype), Result(shape, INT64)], k=k, largest=largest)
-    checked(node)
-    values, indices = node.unpacked()
+    types = TensorType(shape, rows.dtype), TensorType(shape, INT64)
+    values, indices = new_tensors("top_k", [rows], types, k=k, largest=largest)
+    checked(values)
     return _swapped("top_k", values.astype(x.dtype), axis), _swapped("top_k", indices, axis)
 
 
@@ -119,5 +120,5 @@ def cumsum(x: TensorLike, /, axis: int | None = None, *, dtype: DTypeLike | None
     if axis is None and x.ndim > 1:
         raise ShapeError(f"cumsum: shape {x.shape} has several axes; say which, with axis=")
     rows = _rows("cumsum", x, axis := 0 if axis is None else axis)
-    sums = Tensor("cumsum", [rows], rows.shape, rows.dtype if x.dtype.kind == "float" else INT64)
+    sums = new_tensor("cumsum", [rows], rows.shape, rows.dtype if x.dtype.kind == "float" else INT64)
     return _swapped("cumsum", sums.astype(x.dtype) if x.dtype.kind == "float" else sums, axis)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ggjit.errors import ArgumentError
 from ggjit.graph.arrays import as_array
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints, weights
 from ggjit.graph.dims import Expr
 from ggjit.graph.dtypes import FLOAT32, QUANTIZED, Array, DTypeLike, as_dtype, plain_dtype
@@ -131,10 +132,10 @@ def astype(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
     if x.dtype.is_quantized and not x.layout.has_whole_blocks(x.dtype.block_size):
         # Blocks decode only whole: dequantise what the view looks at, then take the view of that.
         return _view_like(x, astype(x.base, target))
-    return Tensor("astype", [x], x.shape, target, dtype=target.name)
+    return new_tensor("astype", [x], x.shape, target, dtype=target.name)
 
 
 def _view_like(view: Tensor, base: Tensor) -> Tensor:
     if not view.is_view:
         return base
-    return Tensor(view.op, [_view_like(view.inputs[0], base)], view.shape, base.dtype, **view.attrs)
+    return new_tensor(view.op, [_view_like(view.inputs[0], base)], view.shape, base.dtype, **view.attrs)

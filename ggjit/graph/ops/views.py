@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ggjit.errors import ShapeError
+from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints
 from ggjit.graph.dims import Shape, exact_quotient, product, same
 from ggjit.graph.layout import Layout
@@ -24,7 +25,7 @@ from ggjit.graph.tensor import Tensor
 def copy(x: TensorLike, /) -> Tensor:
     """The same values, dense and in memory of their own."""
     x = plain(x)
-    return Tensor("copy", [x], x.shape, x.dtype)
+    return new_tensor("copy", [x], x.shape, x.dtype)
 
 
 def _infer(x: Tensor, shape: Shape) -> Shape:
@@ -53,7 +54,7 @@ def reshape(x: TensorLike, /, shape: ShapeLike) -> Tensor:
         return tensor
     if tensor.layout.reshaped(shape) is None:
         tensor = copy(tensor)
-    return Tensor("reshape", [tensor], shape, tensor.dtype, shape=shape)
+    return new_tensor("reshape", [tensor], shape, tensor.dtype, shape=shape)
 
 
 @op(
@@ -69,7 +70,7 @@ def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
         raise ShapeError(f"permute_dims: the axes {axes} are not an order of those of shape {tensor.shape}")
     if order == tuple(range(tensor.ndim)):
         return tensor
-    return Tensor("permute_dims", [tensor], tuple(tensor.shape[a] for a in order), tensor.dtype, axes=order)
+    return new_tensor("permute_dims", [tensor], tuple(tensor.shape[a] for a in order), tensor.dtype, axes=order)
 
 
 @op(view=Layout.broadcast_to, cases=[Case(floats(5, 1), (N, 5, 7))], flops=per_element(0))
@@ -79,7 +80,7 @@ def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
     require_broadcasts("broadcast_to", "a tensor", tensor.shape, shape)
     if same(shape, tensor.shape):
         return tensor
-    return Tensor("broadcast_to", [tensor], shape, tensor.dtype, shape=shape)
+    return new_tensor("broadcast_to", [tensor], shape, tensor.dtype, shape=shape)
 
 
 def expand_dims(x: TensorLike, /, axis: int = 0) -> Tensor:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ggjit.errors import DeviceError, Error, ShapeError
-from ggjit.graph.bundles import Bundle, Result, results_of
 from ggjit.graph.custom import computed_as
 from ggjit.graph.dims import Shape, Size, is_size, product, upper
 from ggjit.graph.functions import ArrayFunction, Calls
@@ -33,12 +32,8 @@ def _operands(match: Match) -> list[Tensor]:
     return operands
 
 
-def _arrays(match: Match) -> list[Result]:
-    return [*(Result(operand.shape, operand.dtype) for operand in _operands(match)), *results_of(match.root)]
-
-
 def _calls(function: ArrayFunction, match: Match) -> Calls:
-    outputs = [result.shape for result in results_of(match.root)]
+    outputs = [result.shape for result in match.root.results]
     return function.calls(match.root.op, [operand.shape for operand in _operands(match)], outputs)
 
 
@@ -47,7 +42,7 @@ def _attributes(function: ArrayFunction, match: Match) -> dict[str, Any]:
 
 
 def can_call(function: ArrayFunction, match: Match) -> Support:
-    for _, dtype in _arrays(match):
+    for dtype in (x.dtype for x in (*_operands(match), *match.root.results)):
         if dtype.is_quantized or computed_as(dtype) is not dtype:
             return no(f"numba has no {dtype}")
     for name in function.attributes:
@@ -94,7 +89,7 @@ def _type(value: Any) -> Any:
 
 
 class Call(Launch):
-    """Calls `code` on the parts of some operands and of `out`, with `values` for its attributes.
+    """Calls `code` on the parts of some operands and of the results of `node`, with `values` for its attributes.
 
     With `pieces`, each part gets that many calls, which threads share, and the first attribute is the call's number.
     `flops` are those of one call.
@@ -104,23 +99,20 @@ class Call(Launch):
         self,
         code: NativeFunction,
         op: str,
-        out: Tensor,
+        node: Tensor,
         operands: Sequence[Tensor],
         calls: Calls,
         values: Sequence[Any],
         flops: Size,
         pieces: Size | None = None,
     ) -> None:
-        results = results_of(out)
-        starts = out.starts if isinstance(out, Bundle) else [0]
-        super().__init__(call_function, out, operands, results, starts, calls, values, flops, pieces)
+        super().__init__(call_function, node.results, operands, calls, values, flops, pieces)
         self._code, self._op = code, op
-        layouts = [*(operand.layout for operand in operands), *(Layout.dense(each.shape) for each in results)]
         self._types: list[Any] = []
-        for number, dtype in enumerate([*(x.dtype for x in operands), *(each.dtype for each in results)]):
-            shape, strides, _ = _seen(layouts[number], calls.batch, calls.parts[number])
+        for number, tensor in enumerate((*operands, *node.results)):
+            shape, strides, _ = _seen(tensor.layout, calls.batch, calls.parts[number])
             part = Layout(shape[len(calls.batch) :], strides[len(calls.batch) :])
-            self._types.append(ArrayType(dtype.name, len(part.shape), part.is_dense, number < len(operands)))
+            self._types.append(ArrayType(tensor.dtype.name, len(part.shape), part.is_dense, number < len(operands)))
         self._types += map(_type, values if pieces is None else (0, *values))
 
     def key(self, isa: Isa) -> str:
@@ -138,19 +130,15 @@ class Call(Launch):
 
 def call_function(
     k: KernelBuilder,
-    out: View,
+    results: Sequence[View],
     inputs: Sequence[View],
-    results: Sequence[Result],
-    starts: Sequence[Size],
     calls: Calls,
     attributes: tuple[Any, ...],
     flops: Size,
     pieces: Size | None,
 ) -> None:
-    views = list(inputs)
-    for (shape, dtype), start in zip(results, starts, strict=True):
-        views.append(View(k, out.pointer.offset(k.size(start)), dtype, shape, Layout.dense(shape).strides))
-    views = [x.laid_out(_seen(x.layout, calls.batch, part)) for x, part in zip(views, calls.parts, strict=True)]
+    parts = zip((*inputs, *results), calls.parts, strict=True)
+    views = [x.laid_out(_seen(x.layout, calls.batch, part)) for x, part in parts]
     returned, exception = k.stack_cell(I64), k.stack_cell(I64)
     for *index, piece in k.parallel(*calls.batch, 1 if pieces is None else pieces, flops=flops):
         arrays = [word for view in views for word in _array_words(k, view.at(*index))]

@@ -1,6 +1,6 @@
 """Keeps the channels of each pixel together, in the images that pass from one layer to the next.
 
-The nodes stay (batch, channels, ...). Kernels are chosen for twins of them, which have other strides over the same
+The nodes stay (batch, channels, ...). Kernels are chosen for copies of them, which have other strides over the same
 memory. What leaves the split stays dense; so does what a user's function reads or writes, and what is flattened.
 """
 
@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from ggjit.graph.building import with_inputs, with_layouts
 from ggjit.graph.dims import same
+from ggjit.graph.graph import computed
 from ggjit.graph.layout import Layout
 from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import CONVOLUTIONS
@@ -41,31 +43,32 @@ def _needs_dense_base(tensor: Tensor) -> bool:
     return layout is None
 
 
-def twins_of(nodes: Sequence[Tensor], leaving: Iterable[Tensor]) -> dict[Tensor, Tensor]:
+def relaid_copies(nodes: Sequence[Tensor], leaving: Iterable[Tensor]) -> dict[Tensor, Tensor]:
     """For each node that gets the layout, or depends on one that does, the node to choose kernels for."""
     if not any(node.op in CONVOLUTIONS for node in nodes):
         return {}
     dense = {x.base for x in leaving}
     dense.update(x.base for node in nodes if is_claimed(node) for x in (node, *node.inputs))
     dense.update(x.base for node in nodes for x in node.inputs if x.base.ndim > 2 and _needs_dense_base(x))
-    twins: dict[Tensor, Tensor] = {}
+    copies: dict[Tensor, Tensor] = {}
     by_pixel: set[Tensor] = set()
 
-    def twin_of(tensor: Tensor) -> Tensor:
+    def copy_of(tensor: Tensor) -> Tensor:
         for view in _views_to(tensor):
-            if view not in twins and view.inputs[0] in twins:
-                twins[view] = view.with_inputs([twins[view.inputs[0]]])
-        return twins.get(tensor, tensor)
+            if view not in copies and view.inputs[0] in copies:
+                copies[view] = with_inputs(view, [copies[view.inputs[0]]])
+        return copies.get(tensor, tensor)
 
     def passes_it_on(x: Tensor, node: Tensor) -> bool:
-        return x.base in by_pixel and x.ndim == node.ndim > 2 and same(twin_of(x).layout.strides[1], 1)
+        return x.base in by_pixel and x.ndim == node.ndim > 2 and same(copy_of(x).layout.strides[1], 1)
 
-    for node in (node for node in nodes if not (node.is_leaf or node.is_view)):
+    for node in computed(nodes):
         is_elementwise = node.definition.elementwise and not node.definition.writes_state
         follows = (is_elementwise or node.op in _FOLLOWERS) and any(passes_it_on(x, node) for x in node.inputs)
         if (follows or node.op in CONVOLUTIONS) and node not in dense:
             by_pixel.add(node)
-        if node in by_pixel or any(x.base in twins for x in node.inputs + node.after):
-            inputs, after = ([*map(twin_of, each)] for each in (node.inputs, node.after))
-            twins[node] = node.with_layout(inputs, after, _channels_last(node) if node in by_pixel else node.layout)
-    return twins
+        if node in by_pixel or any(x.base in copies for x in node.inputs + node.after):
+            inputs, after = ([*map(copy_of, each)] for each in (node.inputs, node.after))
+            layouts = [_channels_last(x) if x in by_pixel else x.layout for x in node.results]
+            copies.update(zip(node.results, with_layouts(node, inputs, after, layouts), strict=True))
+    return copies

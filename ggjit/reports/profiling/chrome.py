@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ggjit.backends.timing import Trace
 from ggjit.reports.repeats import scope_of
-from ggjit.reports.wording import node_text, printable, type_text
+from ggjit.reports.wording import node_text, printable, results_text
 
 
 class _TraceEvent(NamedTuple):
@@ -46,11 +46,11 @@ def _compute(trace: Trace) -> Iterator[_TraceEvent]:
             if step := span.step:
                 name = ", ".join(map(node_text, step.nodes))
                 details |= {"step": numbers[step], "kernel": step.kernel, "launch": span.name}
-                details |= {"scope": "/".join(scope_of(step.nodes)), "result": type_text(step.nodes[-1])}
+                details |= {"scope": "/".join(scope_of(step.nodes)), "result": results_text(step.nodes[-1])}
             yield _TraceEvent(split.device.name, f"thread {span.thread}", name, span.start, span.end, details)
 
 
 def _copies(trace: Trace) -> Iterator[_TraceEvent]:
     for copy, start, end in trace.copies:
         route = f"{copy.source} → {copy.target}"
-        yield _TraceEvent("copies", route, node_text(copy.tensor), start, end, {"tensor": type_text(copy.tensor)})
+        yield _TraceEvent("copies", route, node_text(copy.tensor), start, end, {"tensor": results_text(copy.tensor)})

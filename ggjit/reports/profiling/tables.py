@@ -21,7 +21,7 @@ def _step(timed: StepTime) -> str:
     nodes = timed.step.nodes
     main = next(node for node in nodes if node.op == timed.op)
     operands = " ".join(shape_text(operand.shape) for operand in main.inputs[:2])
-    return f"{_kernel(timed)}: {shortened(', '.join(node.op for node in nodes), 48)} on {operands}"
+    return f"{_kernel(timed)}: {shortened(', '.join(node.op for node in nodes if not node.number), 48)} on {operands}"
 
 
 def _scope(timed: StepTime) -> str:

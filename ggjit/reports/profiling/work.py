@@ -24,7 +24,7 @@ class Work(NamedTuple):
 def work_of(step: Step, trace: Trace) -> Work:
     flops: dict[Tensor, float] = {}
     traffic: dict[Tensor, float] = {}
-    for node in step.nodes:
+    for node in (node for node in step.nodes if not node.number):
         flops[node], touched = _node_work(node, trace)
         traffic |= touched
     passed_on = set(step.nodes[:-1]) - set(step.outputs)
@@ -39,7 +39,7 @@ def _node_work(node: Tensor, trace: Trace) -> tuple[float, dict[Tensor, float]]:
         return min(int(evaluate(product(each.shape), trace.sizes)) for each in (tensor, tensor.base))
 
     flops = float(evaluate(node.flops, trace.sizes))
-    touched: dict[Tensor, float] = {tensor: elements(tensor) for tensor in (*node.inputs, node)}
+    touched: dict[Tensor, float] = {tensor: elements(tensor) for tensor in (*node.inputs, *node.results)}
     if node.op == "take":
         touched[node.inputs[0]] = min(touched[node.inputs[0]], touched[node])
     elif node.op == "set_rows":

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ggjit.graph.bundles import results_of
 from ggjit.graph.dims import upper
 from ggjit.graph.dtypes import INT64, Array
 from ggjit.graph.functions import ArrayFunction
@@ -181,7 +180,7 @@ def merge_pieces(match: Match, selection: Selection) -> list[Call]:
 
     def call(python: Callable[..., None], out: Tensor, operands: list[Tensor], *values: Any) -> Call:
         code = selection.share(python, lambda: NativeFunction(ArrayFunction(root.op, python, rows=True), BARE))
-        shapes = [operand.shape for operand in operands], [result.shape for result in results_of(out)]
+        shapes = [operand.shape for operand in operands], [result.shape for result in out.results]
         calls = code.function.calls(root.op, *shapes)
         return Call(code, root.op, out, operands, calls, (PIECE, *values), 100 * PIECE, ceil_div(size, PIECE))
 
