@@ -49,7 +49,7 @@ def test_copies_of_inputs_and_outputs_are_drawn():
 def test_layers_fold_although_each_has_splits_of_its_own():
     plan = with_products_elsewhere(32)
     found = texts(drawn(plan))
-    assert ("× 30" in found, found.count("cpu → gpu")) == (True, 3)  # each add joins the next layer's softmax
+    assert ("× 30" in found, found.count("cpu → gpu")) == (True, 1)  # each add joins the next layer's softmax
     assert "layer.1–30 ×30:" in plan.explain()
 
 

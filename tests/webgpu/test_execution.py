@@ -45,7 +45,7 @@ def test_a_short_split_is_one_submission_with_bind_groups_that_are_made_once(gpu
     for call, rows in enumerate((9, 9, 9, 9, 1, 9)):
         value = np.random.default_rng(call).standard_normal((rows, 8), np.float32)
         counts = counted(gpu, lambda value=value: plan(x=value))
-        assert (counts["dispatches"], counts["submissions"], counts["downloaded"]) == (3, 2, value.nbytes)
+        assert (counts["dispatches"], counts["submissions"], counts["downloaded"]) == (1, 2, value.nbytes)
         assert error(plan(x=value), gg.softmax(gg.rms_norm(gg.constant(value, "float32") + 1)).numpy()) < 1e-10
 
 
@@ -194,9 +194,9 @@ def test_a_graph_runs_by_hand_with_no_scheduler(gpu):
 
 
 def test_each_step_is_timed_and_shows_its_code(gpu):
-    plan = gg.compile(gg.softmax(gg.rms_norm(gg.input("x", (ROWS, 8)) + 1)), devices=[gpu])
+    plan = gg.compile(gg.softmax(gg.rms_norm(gg.input("x", (ROWS, 8)) + 1), 0), devices=[gpu])
     steps = plan.profile({"x": np.ones((4, 8))}).steps
-    assert [list(step.launches) for step in steps] == [["map_elements"], ["norm_rows"], ["softmax_rows"]]
+    assert [list(step.launches) for step in steps] == [["loop"], ["loop"]]
     assert all(step.seconds > 0 and "@compute" in step.step.code() for step in steps)
 
 

@@ -90,6 +90,6 @@ def test_rope_goes_straight_into_a_cache(either_gpu, interleaved):
         )
         rotated = gg.rope(x, positions, interleaved=interleaved, frequencies=2.0 ** -np.arange(8))
         plan = gg.compile(gg.set_rows(gg.state((3, 6, 20)), at, rotated), devices=[device])
-        results.append((plan.steps[0].kernel, plan(**inputs)))
-    (kernel, got), (_, want) = results
-    assert kernel.startswith("rope_set_rows") and error(got, want) < 1e-10
+        results.append(([node.op for node in plan.steps[0].nodes], plan(**inputs)))
+    (ops, got), (_, want) = results
+    assert ops == ["rope", "set_rows"] and error(got, want) < 1e-10
