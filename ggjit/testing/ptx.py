@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.target import Target
 from ggjit.kernels.registry import candidates
 from ggjit.kernels.selection import Selection
+from ggjit.loops.assemble import Group
 from ggjit.testing import conformance
 
 _SHARED, _OWN = "ggjit.kernels.gpu.ops", "ggjit.kernels.cuda.ops"
@@ -50,6 +52,7 @@ def _of_cases(target: Target, ops: Collection[str] | None) -> Iterator[tuple[str
                 is_own = kernel.generate.__module__.startswith(_OWN)
                 blocks = [x.dtype.name for x in node.inputs if x.dtype.is_quantized]
                 label = "-".join([node.op, *(blocks if is_own else ["quantized"] * bool(blocks))])
+                match = replace(match, group=Group([node], [node])) if kernel.limits else match
                 yield from _named(kernel.generate(match, Selection([node], [node], "cuda", target)), label)
 
 

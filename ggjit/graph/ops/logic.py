@@ -17,7 +17,7 @@ from ggjit.graph.shapes import broadcast
 from ggjit.graph.tensor import Tensor
 
 _BOOLS = [Case(bools(3, 37), bools(37))]
-_BITS = [*_BOOLS, Case(ints(37), ints(37))]
+_BITS = [Case(ints(37), ints(37)), *_BOOLS]
 _COMPARED = [
     Case(floats(N, 37, special=(nan, 1)), floats(37, special=(1,))),
     Case(ints(67, low=-2, high=3), ints(67, low=-2, high=3)),
@@ -39,7 +39,7 @@ logical_not = unary("logical_not", np.logical_not, only("bool"), [Case(bools(37)
 bitwise_and = binary("bitwise_and", np.bitwise_and, only("bool", "int"), _BITS)
 bitwise_or = binary("bitwise_or", np.bitwise_or, only("bool", "int"), _BITS)
 bitwise_xor = binary("bitwise_xor", np.bitwise_xor, only("bool", "int"), _BITS)
-bitwise_invert = unary("bitwise_invert", np.invert, only("bool", "int"), [Case(bools(37)), Case(ints(37))])
+bitwise_invert = unary("bitwise_invert", np.invert, only("bool", "int"), [Case(ints(37)), Case(bools(37))])
 
 
 @op(
