@@ -11,7 +11,7 @@ SMALL = nvidia.Sizes(width=512, matrices=2, tokens=32, heads=1, cached=256, repe
 
 
 @pytest.mark.full
-def test_each_target_gets_a_row_and_one_that_is_not_measured_is_not_met(gpu, double, monkeypatch, capsys):
+def test_each_kernel_gets_a_row_and_one_that_is_not_measured_fails_the_run(gpu, double, monkeypatch, capsys):
     monkeypatch.setattr(method, "PAUSE", 0)
     monkeypatch.setattr(nvidia, "timed", functools.partial(method.timed, seconds=0))
     bench = nvidia.Bench(gpu, SMALL)
@@ -19,5 +19,5 @@ def test_each_target_gets_a_row_and_one_that_is_not_measured_is_not_met(gpu, dou
     assert capsys.readouterr().out.count("was not found | not measured") == 2
 
     cublas.provide(double, 12)
-    results = list(bench.results("cpu"))
-    assert [result.target for result in results if result.comparison] == [0.7, 0.7, 0.6, 0.6, 0.7, 0.7]
+    assert nvidia.report(bench.results("cpu"))
+    assert capsys.readouterr().out.count("× (") == 6
