@@ -53,7 +53,7 @@ def works() -> Iterator[Work]:
     yield Work("40 small layers", layers, {"x": normal(1, 48)})
 
 
-def report(work: Work, threads: int, machine: limits.Limits) -> str:
+def report(work: Work, threads: int, machine: limits.PeakRates) -> str:
     tensors = {name: gg.input(name, array.shape) for name, array in work.inputs.items()}
     plan = gg.compile(work.function(gg, **tensors), devices=["cpu"], threads=threads)
     got, want = plan(**work.inputs), work.function(np, **work.inputs)

@@ -17,7 +17,7 @@ from benchmarks import models
 from benchmarks.accuracy import mean_kl
 from benchmarks.method import compare, print_headings, print_row
 from benchmarks.peer import Peer
-from ggjit.backends.cpu.limits import Gauge, Limits
+from ggjit.backends.cpu.limits import Gauge, PeakRates
 from ggjit.models import load
 
 PROMPT, DEEP = 512, 4096
@@ -57,7 +57,7 @@ class Side:
 
     def __init__(self, engine: Any, work: Work, gauge: Gauge | None = None) -> None:
         self.engine, self.work, self.gauge = engine, work, gauge
-        self.readings: list[Limits] = []
+        self.readings: list[PeakRates] = []
 
     def __call__(self) -> float:
         if not self.work.goes_on:
@@ -81,7 +81,7 @@ def report(path: Path, arguments: argparse.Namespace, gauge: Gauge) -> None:
         if not (apart := mean_kl(*(np.stack(side.logits) for side in sides))) < AGREEMENT:
             raise SystemExit(f"{path.name}, {work.name}: the engines disagree, with a KL divergence of {apart:.3g}")
         tokens, piece = sum(map(len, work.calls)), min(len(work.calls[0]), PROMPT)
-        machine = Limits.median(sides[0].readings)
+        machine = PeakRates.median(sides[0].readings)
         share = machine.share(model.plan.steps, {"tokens": piece, "rows": 1}, result.ours * piece / tokens)
         speeds = (f"{tokens / seconds:,.1f}" for seconds in (result.ours, result.peer))
         print_row(models.label(path), work.name, result, *speeds, share)

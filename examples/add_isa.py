@@ -7,10 +7,10 @@ import ggjit as gg
 from ggjit.kernels.cpu.isa.generic import Isa, Tile
 
 
-class Wide(Isa):
+class EightLanes(Isa):
     """The portable primitives on eight lanes. A real ISA also overrides those that it has an instruction for."""
 
-    name = "wide"
+    name = "eight_lanes"
     rank = -1  # below every other, so it is used only on request
     lanes = 8
     features = ()  # LLVM's names for what the CPU must have
@@ -18,7 +18,7 @@ class Wide(Isa):
 
 
 with tempfile.TemporaryDirectory() as folder:  # the code cache notices edits to ggjit's own files only
-    os.environ.update(GGJIT_ISA="wide", GGJIT_CACHE_DIR=folder)
+    os.environ.update(GGJIT_ISA="eight_lanes", GGJIT_CACHE_DIR=folder)
     print(gg.device("cpu").description)
     report = gg.testing.check_device("cpu", ops=["rms_norm", "exp"])
     print(report)

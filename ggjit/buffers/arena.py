@@ -19,7 +19,7 @@ _CLOSE_ENOUGH = 1.02  # times the peak of live bytes
 _RETRIES = 8
 
 
-class Block(NamedTuple):
+class ArenaBlock(NamedTuple):
     """Bytes that are needed from step `first` to step `last`, both included."""
 
     size: int
@@ -27,26 +27,26 @@ class Block(NamedTuple):
     last: int
 
 
-def plan_arena(blocks: Sequence[Block], alignment: int, piece: int = sys.maxsize) -> tuple[list[int], int]:
+def plan_arena(blocks: Sequence[ArenaBlock], alignment: int, piece: int = sys.maxsize) -> tuple[list[int], int]:
     """An offset for each block, and the size of the arena. No block crosses a multiple of `piece`."""
-    blocks = [Block(aligned(size, alignment), first, last) for size, first, last in blocks]
+    blocks = [ArenaBlock(aligned(size, alignment), first, last) for size, first, last in blocks]
     by_time = sorted(range(len(blocks)), key=lambda index: blocks[index].first)
     neighbours = _neighbours(blocks, by_time)
     offsets = _place_in_time(blocks, by_time, piece) if neighbours is None else _tightest(blocks, neighbours, piece)
     return offsets, _extent(blocks, offsets)
 
 
-def _extent(blocks: Sequence[Block], offsets: Sequence[int]) -> int:
+def _extent(blocks: Sequence[ArenaBlock], offsets: Sequence[int]) -> int:
     return max((offset + block.size for offset, block in zip(offsets, blocks, strict=True)), default=0)
 
 
-def _peak(blocks: Sequence[Block]) -> int:
+def _peak(blocks: Sequence[ArenaBlock]) -> int:
     """The most bytes that are live at once, which no arena can be smaller than."""
     changes = [(b.first, b.size) for b in blocks] + [(b.last + 1, -b.size) for b in blocks]
     return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
 
 
-def _tightest(blocks: Sequence[Block], neighbours: Sequence[Sequence[int]], piece: int) -> list[int]:
+def _tightest(blocks: Sequence[ArenaBlock], neighbours: Sequence[Sequence[int]], piece: int) -> list[int]:
     """Places the largest first. While that wastes space, tries again with the blocks that stuck out moved up."""
     order = sorted(range(len(blocks)), key=lambda index: (-blocks[index].size, blocks[index].first))
     enough = _peak(blocks) * _CLOSE_ENOUGH
@@ -62,7 +62,7 @@ def _tightest(blocks: Sequence[Block], neighbours: Sequence[Sequence[int]], piec
     return best
 
 
-def _neighbours(blocks: Sequence[Block], by_time: Sequence[int]) -> list[list[int]] | None:
+def _neighbours(blocks: Sequence[ArenaBlock], by_time: Sequence[int]) -> list[list[int]] | None:
     """For each block, those that are live with it; or None if there are too many."""
     neighbours: list[list[int]] = [[] for _ in blocks]
     live: list[int] = []
@@ -83,7 +83,7 @@ def _in_one_piece(offset: int, size: int, piece: int) -> int:
 
 
 def _place_in_order(
-    blocks: Sequence[Block], neighbours: Sequence[Sequence[int]], order: Sequence[int], piece: int
+    blocks: Sequence[ArenaBlock], neighbours: Sequence[Sequence[int]], order: Sequence[int], piece: int
 ) -> list[int]:
     """Each goes in the lowest gap that its neighbours leave."""
     offsets = [-1] * len(blocks)
@@ -97,7 +97,7 @@ def _place_in_order(
     return offsets
 
 
-def _place_in_time(blocks: Sequence[Block], by_time: Sequence[int], piece: int) -> list[int]:
+def _place_in_time(blocks: Sequence[ArenaBlock], by_time: Sequence[int], piece: int) -> list[int]:
     """Each block takes the place of a dead one of its size, or else new bytes at the end."""
     offsets, end = [0] * len(blocks), 0
     places: dict[int, list[tuple[int, int]]] = {}  # by size, a heap of (last step, offset)

@@ -8,8 +8,8 @@ from typing import Annotated
 import numpy as np
 from typer import Option
 
-from ggjit.cli.measuring import AnyModelName, Call, Dims, is_onnx, onnx_call
-from ggjit.cli.options import Devices, Quantize, Revision, Threads, load_model
+from ggjit.cli.measuring import AnyModelName, Dims, MeasuredCall, is_onnx, onnx_call
+from ggjit.cli.options import DevicesOption, Quantize, Revision, Threads, load_model
 from ggjit.cli.terminal import note, print_table
 from ggjit.models.batch import MAX_TOKENS
 from ggjit.models.model import Model
@@ -26,12 +26,12 @@ def bench(
     repeats: Annotated[int, Option(min=1, help="Timed runs of each, after one to warm up.")] = 5,
     dims: Dims = None,
     quantize: Quantize = None,
-    devices: Devices = None,
+    devices: DevicesOption = None,
     threads: Threads = None,
     revision: Revision = None,
 ) -> None:
     """Measure a model's speed. That is tokens/s for a prompt and for decoding, or an ONNX model's time for a call."""
-    from ggjit.backends.cpu.limits import Gauge, Limits  # loads LLVM, which --help has no need of
+    from ggjit.backends.cpu.limits import Gauge, PeakRates  # loads LLVM, which --help has no need of
 
     if is_onnx(
         name, dims, prompt_tokens=prompt_tokens, decode_tokens=decode_tokens, quantize=quantize, revision=revision
@@ -52,12 +52,12 @@ def bench(
         speeds, readings = zip(*runs, strict=True)
         spread = f"{min(speeds):,.1f} to {max(speeds):,.1f}"
         speed, piece = statistics.median(speeds), min(len(calls[0]), MAX_TOKENS)
-        share = Limits.median(readings).share(model.plan.steps, {"tokens": piece, "rows": 1}, piece / speed)
+        share = PeakRates.median(readings).share(model.plan.steps, {"tokens": piece, "rows": 1}, piece / speed)
         rows.append((phase, str(count), f"{speed:,.1f}", spread, share))
     print_table(("phase", "tokens", "tokens/s", "range", "share of the CPU's limit"), rows)
 
 
-def _time_calls(call: Call, repeats: int) -> None:
+def _time_calls(call: MeasuredCall, repeats: int) -> None:
     def milliseconds() -> float:
         """The mean over a run of calls that is long enough to time."""
         start, count = time.perf_counter(), 0

@@ -7,17 +7,19 @@ import typer
 
 import ggjit as gg
 from ggjit.backends.registry import automatic_devices
-from ggjit.cli.options import Devices
+from ggjit.cli.options import DevicesOption
 from ggjit.cli.terminal import note
 
 Ops = Annotated[list[str] | None, typer.Option("--op", metavar="NAME", help="Only this op; repeat for several.")]
-Folder = Annotated[
+FolderOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Write every CUDA kernel's PTX there instead. It needs no GPU.")
 ]
 Architecture = Annotated[str | None, typer.Option(metavar="NAME", help="For --emit-ptx: sm_75, sm_80 or sm_90.")]
 
 
-def check(devices: Devices = None, ops: Ops = None, emit_ptx: Folder = None, arch: Architecture = None) -> None:
+def check(
+    devices: DevicesOption = None, ops: Ops = None, emit_ptx: FolderOption = None, arch: Architecture = None
+) -> None:
     """Compare each device with NumPy on every op's cases. Fails if a case does, or if a device runs none."""
     if (emit_ptx is None) != (arch is None) or (arch and devices):
         raise gg.ArgumentError("--emit-ptx and --arch go together, and without --device")

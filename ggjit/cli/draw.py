@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Option
 
 import ggjit as gg
-from ggjit.cli.measuring import AnyModelName, Dims, Profiled, Tokens, call_of
-from ggjit.cli.options import Context, Devices, Quantize, Revision, Threads
+from ggjit.cli.measuring import AnyModelName, Dims, Profiled, TokensOption, call_of
+from ggjit.cli.options import ContextOption, DevicesOption, Quantize, Revision, Threads
 from ggjit.cli.terminal import note
 
 
@@ -16,10 +16,10 @@ def draw(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A .html, .svg, .png or .dot file.")],
     profile: Profiled = False,
     dims: Dims = None,
-    tokens: Tokens = None,
-    context: Context = None,
+    tokens: TokensOption = None,
+    context: ContextOption = None,
     quantize: Quantize = None,
-    devices: Devices = None,
+    devices: DevicesOption = None,
     threads: Threads = None,
     revision: Revision = None,
 ) -> None:

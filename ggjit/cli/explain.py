@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from ggjit.cli.measuring import AnyModelName, Dims, Profiled, Tokens, call_of
-from ggjit.cli.options import Context, Devices, Quantize, Revision, Threads
+from ggjit.cli.measuring import AnyModelName, Dims, Profiled, TokensOption, call_of
+from ggjit.cli.options import ContextOption, DevicesOption, Quantize, Revision, Threads
 from ggjit.cli.terminal import note
 from ggjit.errors import ArgumentError
 
@@ -17,10 +17,10 @@ def explain(
     trace: Annotated[Path | None, Option(metavar="FILE", help="Profile, and write a Chrome trace.")] = None,
     json: Annotated[bool, Option("--json", help="Print every step as JSON.")] = False,
     dims: Dims = None,
-    tokens: Tokens = None,
-    context: Context = None,
+    tokens: TokensOption = None,
+    context: ContextOption = None,
     quantize: Quantize = None,
-    devices: Devices = None,
+    devices: DevicesOption = None,
     threads: Threads = None,
     revision: Revision = None,
 ) -> None:

@@ -24,7 +24,7 @@ AnyModelName = Annotated[
     ),
 ]
 Profiled = Annotated[bool, Option("--profile", help="Run the model, and time each step.")]
-Tokens = Annotated[
+TokensOption = Annotated[
     int | None, Option(min=1, help="Tokens in the call: 1 for decoding; by default, the most that it takes.")
 ]
 Dims = Annotated[
@@ -33,7 +33,7 @@ Dims = Annotated[
 _CALLS = 3  # the first one pages memory in
 
 
-class Call(NamedTuple):
+class MeasuredCall(NamedTuple):
     plan: Plan
     shown: Plan | VariantReport
     inputs: Mapping[str, Any]
@@ -56,7 +56,7 @@ def is_onnx(name: str, dims: list[str] | None, **language_options: object) -> bo
     return True
 
 
-def onnx_call(name: str, dims: list[str] | None, devices: list[str] | None, threads: int | None) -> Call:
+def onnx_call(name: str, dims: list[str] | None, devices: list[str] | None, threads: int | None) -> MeasuredCall:
     """With each size at its bound. Floats are random, and integers are 1, which serves as an index and as a mask."""
     bounds = {}
     for text in dims or ():
@@ -69,7 +69,7 @@ def onnx_call(name: str, dims: list[str] | None, devices: list[str] | None, thre
         shape = tuple(map(upper, tensor.shape))
         values = random.standard_normal(shape, np.float32) if tensor.dtype.kind == "float" else np.ones(shape, bool)
         inputs[label] = values.astype(tensor.dtype.dtype, copy=False)
-    return Call(plan, plan, inputs)
+    return MeasuredCall(plan, plan, inputs)
 
 
 def call_of(
@@ -81,7 +81,7 @@ def call_of(
     devices: list[str] | None,
     threads: int | None,
     revision: str | None,
-) -> Call:
+) -> MeasuredCall:
     """For a language model: some tokens from an empty cache, and one row of logits."""
     if is_onnx(name, dims, tokens=tokens, context=context, quantize=quantize, revision=revision):
         return onnx_call(name, dims, devices, threads)
@@ -91,4 +91,4 @@ def call_of(
         raise ArgumentError(f"--tokens is {tokens}, but one call of this model takes at most {most}")
     ids = np.random.default_rng(0).integers(model.vocabulary, size=count)
     shown = model.plan if tokens is None else model.plan.variant({"tokens": count, "rows": 1})
-    return Call(model.plan, shown, {"tokens": ids, "positions": np.arange(count), "rows": [count - 1]})
+    return MeasuredCall(model.plan, shown, {"tokens": ids, "positions": np.arange(count), "rows": [count - 1]})

@@ -31,7 +31,7 @@ ModelName = Annotated[
         help="A GGUF file, a checkpoint's folder, or a hub repository: owner/name or owner/name:Q4_K_M.",
     ),
 ]
-Context = Annotated[
+ContextOption = Annotated[
     int | None, typer.Option(help="Tokens that the cache holds; by default the model's own, up to 4096.")
 ]
 Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit of a hub repository; by default main.")]
@@ -39,7 +39,7 @@ Quantize = Annotated[
     str | None, typer.Option(metavar="DTYPE", help=f"Quantise float matrices: {', '.join(ENCODABLE)}.")
 ]
 Threads = Annotated[int | None, typer.Option(help="CPU threads; by default one per core.")]
-Devices = Annotated[
+DevicesOption = Annotated[
     list[str] | None,
     typer.Option(
         "--device", metavar="NAME", callback=_join_ranks, help="One that `ggjit devices` lists; repeat for several."

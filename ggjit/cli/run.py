@@ -27,9 +27,9 @@ def run(
     top_p: options.TopP = Sampler.top_p,
     min_p: options.MinP = Sampler.min_p,
     seed: options.Seed = None,
-    context: options.Context = None,
+    context: options.ContextOption = None,
     quantize: options.Quantize = None,
-    devices: options.Devices = None,
+    devices: options.DevicesOption = None,
     threads: options.Threads = None,
     revision: options.Revision = None,
 ) -> None:

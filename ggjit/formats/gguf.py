@@ -30,7 +30,7 @@ TYPE_NAMES = {
 }  # fmt: skip
 
 
-class _Description(NamedTuple):
+class _TensorInfo(NamedTuple):
     type_name: str
     shape: tuple[int, ...]
     offset: int  # within the data
@@ -106,7 +106,7 @@ def _read_metadata(path: Path, reader: ValueReader, count: int) -> dict[str, Any
     return metadata
 
 
-def _read_descriptions(path: Path, reader: ValueReader, count: int, alignment: int) -> dict[str, _Description]:
+def _read_descriptions(path: Path, reader: ValueReader, count: int, alignment: int) -> dict[str, _TensorInfo]:
     descriptions = {}
     for _ in range(count):
         name, rank = reader.string(), reader.uint32()
@@ -121,7 +121,7 @@ def _read_descriptions(path: Path, reader: ValueReader, count: int, alignment: i
                 f"{path}: tensor {name!r} has the offset {offset:,}, which is no multiple of {alignment}: "
                 "the file is damaged"
             )
-        descriptions[name] = _Description(TYPE_NAMES.get(code, f"GGUF type {code}"), shape, offset)
+        descriptions[name] = _TensorInfo(TYPE_NAMES.get(code, f"GGUF type {code}"), shape, offset)
     return descriptions
 
 

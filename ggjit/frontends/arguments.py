@@ -126,8 +126,8 @@ class Arguments:
         if (items := trees.children(value)) is None or not any(map(is_array, trees.leaves(value))):
             return value
         items = {label: self._replaced(f"{path}.{label}", item, supply) for label, item in items.items()}
-        self._copies.append((path, twin := trees.rebuilt(value, items), items))
-        return twin
+        self._copies.append((path, rebuilt := trees.rebuilt(value, items), items))
+        return rebuilt
 
     def require_unchanged(self) -> None:
         """Raises if the function changed a container that `with_tensors` copied, as the caller would not see that."""

@@ -24,7 +24,7 @@ _UNIMPORTANT = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL", "COPY")
 _ADDS_ONLY = re.compile(r"(\.append|\.extend|(constant (BINARY_SUBSCR|\[\]) )?constant \+=) ")
 
 
-class Read(NamedTuple):
+class NameRead(NamedTuple):
     place: Literal["global", "cell", "attribute", "module"]
     name: str
     adds_only: bool = False
@@ -34,7 +34,7 @@ class Read(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def reads(code: CodeType) -> frozenset[Read]:
+def reads(code: CodeType) -> frozenset[NameRead]:
     """What the code reads, with the functions and classes that it defines. A string may name an attribute."""
     instructions = [each for each in dis.get_instructions(code) if each.opname not in _UNIMPORTANT]
     words = list(map(_word, instructions))
@@ -42,13 +42,13 @@ def reads(code: CodeType) -> frozenset[Read]:
     for position, instruction in enumerate(instructions):
         if place := _PLACES.get(instruction.opname):
             rest = " ".join(words[position + 1 : position + 5]) + " "
-            found.add(Read(place, instruction.argval, bool(_ADDS_ONLY.match(rest)), rest.startswith("CALL ")))
+            found.add(NameRead(place, instruction.argval, bool(_ADDS_ONLY.match(rest)), rest.startswith("CALL ")))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             found |= reads(constant)
         for text in constant if isinstance(constant, tuple) else [constant]:
             if isinstance(text, str) and text.isidentifier():
-                found.add(Read("attribute", text))
+                found.add(NameRead("attribute", text))
     return frozenset(found)
 
 

@@ -68,7 +68,7 @@ class Captures:
     """A snapshot of all that can be reached from some roots."""
 
     def __init__(self, roots: Iterable[object]) -> None:
-        search = _Search(roots)
+        search = _CaptureSearch(roots)
         self._checks = [*search.checks, *search.array_checks]
         self.array_bytes = search.array_bytes
         """The size of the copies of arrays that it holds."""
@@ -81,7 +81,7 @@ class Captures:
         return all(map(operator.call, self._checks))
 
 
-class _Search:
+class _CaptureSearch:
     def __init__(self, roots: Iterable[object]) -> None:
         self.checks: list[snapshots.Check] = []
         self.array_checks: list[snapshots.Check] = []

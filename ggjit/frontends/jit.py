@@ -10,7 +10,7 @@ from typing import Any, overload
 from ggjit.errors import ArgumentError, require_type
 from ggjit.frontends import trees
 from ggjit.frontends.arguments import Arguments, fingerprint, needs_input
-from ggjit.frontends.tracing import Function, Trace, recording, trace
+from ggjit.frontends.tracing import Function, TracedPlan, recording, trace
 from ggjit.graph.graph import Graph, as_tensors
 from ggjit.graph.leaves import constant
 from ggjit.graph.scopes import current_pin
@@ -67,7 +67,7 @@ def _jitted(function: Function, compile_graph: Callable[[Graph], Plan]) -> Funct
     require_type("jit", "what it traces", function, Callable, "a function")
 
     @functools.lru_cache(_REMEMBERED_CALLS)
-    def traces_for(arguments: Hashable, pin: Hashable) -> list[Trace]:
+    def traces_for(arguments: Hashable, pin: Hashable) -> list[TracedPlan]:
         """Newest first. They differ in their captures."""
         return []
 

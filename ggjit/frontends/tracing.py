@@ -22,7 +22,7 @@ Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Trace:
+class TracedPlan:
     """A function's plan for one kind of call. It is right for as long as the captures are unchanged."""
 
     plan: Plan
@@ -50,7 +50,7 @@ def recording() -> Iterator[Effects]:
         current_effects.reset(token)
 
 
-def trace(function: Function, arguments: Arguments, compile: Callable[[Graph], Plan]) -> Trace:
+def trace(function: Function, arguments: Arguments, compile: Callable[[Graph], Plan]) -> TracedPlan:
     inputs = [input(name, array.shape, dtype_of(array)) for name, array in arguments.arrays.items()]
     positional, named = arguments.with_tensors(inputs)
     captures, before = Captures([function, *positional, *named.values()]), randomness.global_states()
@@ -68,7 +68,7 @@ def trace(function: Function, arguments: Arguments, compile: Callable[[Graph], P
     is_reusable = not (drawn or effects.has_direct_access or captures.is_volatile) and captures.are_unchanged()
     result = trees.mapped(returned, _as_output)
     outputs = [leaf for leaf in trees.leaves(result) if isinstance(leaf, Tensor)]
-    return Trace(compile(Graph(outputs, inputs=inputs, updates=effects.writes)), result, captures, is_reusable)
+    return TracedPlan(compile(Graph(outputs, inputs=inputs, updates=effects.writes)), result, captures, is_reusable)
 
 
 def _as_output(leaf: Any) -> Any:

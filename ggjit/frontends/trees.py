@@ -33,13 +33,13 @@ def rebuilt(container: Any, items: dict[Any, Any]) -> Any:
     """A container like this one, with other children. A dataclass's `__post_init__` does not run again."""
     if isinstance(container, tuple):
         return getattr(container, "_make", type(container))(items.values())
-    twin = copy.copy(container)
+    copied = copy.copy(container)
     for label, item in items.items():
-        if isinstance(twin, list | dict):
-            twin[label] = item
+        if isinstance(copied, list | dict):
+            copied[label] = item
         else:
-            object.__setattr__(twin, label, item)
-    return twin
+            object.__setattr__(copied, label, item)
+    return copied
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -32,7 +32,7 @@ def without_pad(node: Tensor) -> Tensor:
     return standing_for(new_tensor(node.op, (x, node.inputs[1]), node.shape, node.dtype, **attrs), node)
 
 
-class _Layer(NamedTuple):
+class _FoldedConvolution(NamedTuple):
     convolution: Tensor
     weights: Array
     bias: Array
@@ -64,13 +64,13 @@ class BatchNorms:
 
     def __init__(self, uses: Uses, constant_values: Callable[[Tensor], Array | None]) -> None:
         self._uses, self._values = uses, constant_values
-        self._layers: dict[Tensor, _Layer] = {}  # by the old node whose value each gives
+        self._layers: dict[Tensor, _FoldedConvolution] = {}  # by the old node whose value each gives
 
     def fold(self, old: Tensor, node: Tensor) -> Tensor:
         """Takes each node in order, as it was and on its new inputs."""
         if node.op in CONVOLUTIONS and node.inputs[1].dtype is node.dtype is FLOAT32:
             if (weights := self._values(node.inputs[1])) is not None:
-                self._layers[old] = _Layer(node, weights, np.zeros((len(weights), *[1] * (node.ndim - 2))))
+                self._layers[old] = _FoldedConvolution(node, weights, np.zeros((len(weights), *[1] * (node.ndim - 2))))
         elif node.op in _ARITHMETIC and node.dtype is FLOAT32:
             for side in (0, 1) if node.op in ("add", "multiply") else (0,):
                 operand, values = old.inputs[side], node.inputs[1 - side]
@@ -78,7 +78,7 @@ class BatchNorms:
                     return self._absorb(old, node, self._layers.pop(operand), values)
         return node
 
-    def _absorb(self, old: Tensor, node: Tensor, layer: _Layer, operand: Tensor) -> Tensor:
+    def _absorb(self, old: Tensor, node: Tensor, layer: _FoldedConvolution, operand: Tensor) -> Tensor:
         (convolution, weights, bias), apply = layer, _ARITHMETIC[node.op]
         if not same(node.shape, convolution.shape) or (values := self._values(operand)) is None:
             return node
@@ -95,7 +95,7 @@ class BatchNorms:
         if scales:
             folded = standing_for(constant(weights, FLOAT32), convolution.inputs[1])
             convolution = with_inputs(convolution, [convolution.inputs[0], folded])
-        self._layers[old] = _Layer(convolution, weights, bias)
+        self._layers[old] = _FoldedConvolution(convolution, weights, bias)
         if not scales and any(x is convolution for x in node.inputs):  # a plain bias
             return node
         return standing_for(convolution + constant(bias, FLOAT32), node)

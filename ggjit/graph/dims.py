@@ -33,7 +33,7 @@ _LONGEST_SPELLING = 200  # characters of a `//` or `max`; one that is nested in 
 
 
 @dataclass(frozen=True, order=True)
-class _Variable:
+class _SizeVariable:
     key: str
     text: str = field(compare=False)
     low: int = field(compare=False)
@@ -41,7 +41,7 @@ class _Variable:
     operands: tuple[Size, ...] = field(compare=False, default=())  # none: a Dim; one: max(a, 0); two: a // b
 
 
-_Terms: TypeAlias = dict[tuple[_Variable, ...], int]
+_Terms: TypeAlias = dict[tuple[_SizeVariable, ...], int]
 
 
 def _arithmetic(op: str, function: Callable[[Size, Size], Size] | None = None) -> tuple[Any, Any]:
@@ -100,7 +100,7 @@ def _multiply(a: Size, b: Size) -> Size:
         return b
     if isinstance(b, int) and b == 1:
         return a
-    product: Counter[tuple[_Variable, ...]] = Counter()
+    product: Counter[tuple[_SizeVariable, ...]] = Counter()
     for left, left_factor in _terms(a).items():
         for right, right_factor in _terms(b).items():
             product[tuple(sorted(left + right))] += left_factor * right_factor
@@ -122,7 +122,7 @@ def _floor_divide(a: Size, b: Size) -> Size:
         common = math.gcd(b, *_terms(rest).values())  # (2 * T + 1) // 4 is T // 2
         rest, constant, b = _normal({m: f // common for m, f in _terms(rest).items()}), constant // common, b // common
         match list(_terms(rest).items()):
-            case [((_Variable(operands=(inner, int(divisor))),), 1)]:  # T // 2 // 2 is T // 4
+            case [((_SizeVariable(operands=(inner, int(divisor))),), 1)]:  # T // 2 // 2 is T // 4
                 return whole + (inner + constant * divisor) // (divisor * b)
         a = rest + constant
     corners = [x // y for x in bounds(a) for y in bounds(b)]
@@ -135,7 +135,7 @@ def _derived(name: str, text: str, low: int, high: int, *operands: Size) -> Size
         name = f"({hashlib.sha256(name.encode()).hexdigest()})"
     if len(text) > _LONGEST_SPELLING:
         text = f"{text[: _LONGEST_SPELLING // 2]} … {text[-_LONGEST_SPELLING // 2 :]}"
-    return low if low == high else Expr({(_Variable(name, text, low, high, operands),): 1})
+    return low if low == high else Expr({(_SizeVariable(name, text, low, high, operands),): 1})
 
 
 def _grouped(size: Size) -> str:
@@ -182,7 +182,7 @@ class Expr:
         return hash(self.key)
 
     def __repr__(self) -> str:
-        def term(monomial: tuple[_Variable, ...], factor: int) -> str:
+        def term(monomial: tuple[_SizeVariable, ...], factor: int) -> str:
             names = [variable.text for variable in monomial]
             return " * ".join(names if names and abs(factor) == 1 else [str(abs(factor)), *names])
 
@@ -190,9 +190,9 @@ class Expr:
         return text[2:] if text[0] == "+" else "-" + text[2:]
 
     @cached_property
-    def variables(self) -> tuple[_Variable, ...]:
+    def variables(self) -> tuple[_SizeVariable, ...]:
         """Every variable within it, each after those within its own operands."""
-        found: dict[_Variable, None] = {}
+        found: dict[_SizeVariable, None] = {}
         for variable in dict.fromkeys(itertools.chain(*self.polynomial)):
             for operand in variable.operands:
                 found |= dict.fromkeys(_variables_in(operand))
@@ -221,7 +221,7 @@ class Expr:
         return max(low, tighter[0]), min(high, tighter[1])
 
 
-def _variables_in(size: Size) -> tuple[_Variable, ...]:
+def _variables_in(size: Size) -> tuple[_SizeVariable, ...]:
     return size.variables if isinstance(size, Expr) else ()
 
 
@@ -238,7 +238,7 @@ def _interval(size: Size) -> tuple[int, int]:
 
 def _independent_parts(size: Expr) -> list[Size]:
     """Sizes that add up to this one, no two of which share a Dim."""
-    groups: list[tuple[set[_Variable], _Terms]] = []
+    groups: list[tuple[set[_SizeVariable], _Terms]] = []
     for monomial, factor in size.polynomial.items():
         variables, terms = set(_variables_in(_normal({monomial: 1}))), {monomial: factor}
         for group in [group for group in groups if group[0] & variables]:
@@ -250,7 +250,7 @@ def _independent_parts(size: Expr) -> list[Size]:
 
 def _period(size: Expr, dim: Dim) -> int | None:
     """A number on whose residue classes a size is piecewise linear in a Dim, if there is one."""
-    periods: dict[_Variable, int] = {}  # of the variables that depend on the Dim
+    periods: dict[_SizeVariable, int] = {}  # of the variables that depend on the Dim
 
     def of(part: Size) -> int | None:
         rows = [[periods[v] for v in monomial if v in periods] for monomial in _terms(part)]
@@ -327,7 +327,7 @@ class Dim(Expr):
         if not (is_integer(min) and is_integer(max)) or not 0 <= min <= max < 1 << 62:
             raise ShapeError(f"Dim {name!r}: min={min!r} and max={max!r} must be integers, 0 <= min <= max")
         self.name, self.min, self.max = name, int(min), int(max)
-        super().__init__({(_Variable(f"{name!r}[{min},{max}]", name, self.min, self.max),): 1})
+        super().__init__({(_SizeVariable(f"{name!r}[{min},{max}]", name, self.min, self.max),): 1})
 
 
 def is_size(value: object) -> bool:
@@ -405,7 +405,7 @@ def positive_part(size: Size) -> Size:
 def _clamped(size: Size) -> Size | None:
     """The `a` of a size that is just max(a, 0)."""
     match list(_terms(size).items()):
-        case [((_Variable(operands=(inner,)),), 1)]:
+        case [((_SizeVariable(operands=(inner,)),), 1)]:
             return inner
     return None
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ggjit.graph.functions import ArrayFunction
     from ggjit.graph.tensor import Tensor
 
-Builder = TypeVar("Builder", bound=Callable[..., Any])
+BuildFunction = TypeVar("BuildFunction", bound=Callable[..., Any])
 
 
 class Guard(NamedTuple):
@@ -116,10 +116,10 @@ CUSTOM_OPS: weakref.WeakValueDictionary[str, Op] = weakref.WeakValueDictionary()
 """The users' ops that are still in use, oldest first, by address."""
 
 
-def op(*, name: str = "", **definition: Any) -> Callable[[Builder], Builder]:
+def op(*, name: str = "", **definition: Any) -> Callable[[BuildFunction], BuildFunction]:
     """Defines the op that the decorated function builds, under that function's name."""
 
-    def define(build: Builder) -> Builder:
+    def define(build: BuildFunction) -> BuildFunction:
         OPS[name or build.__name__] = Op(name or build.__name__, build, **definition)
         return build
 

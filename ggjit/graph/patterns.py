@@ -61,7 +61,7 @@ class Pattern(Protocol):
 
 
 @dataclass(frozen=True)
-class Chain:
+class ChainPattern:
     """Ops in a row, each read by the next alone."""
 
     ops: tuple[str, ...]
@@ -76,7 +76,7 @@ class Chain:
         if len(self.ops) == 1:
             return (root,)
         for operand in root.inputs:
-            if uses.is_private_to(operand, {root}) and (earlier := Chain(self.ops[:-1]).match(operand, uses)):
+            if uses.is_private_to(operand, {root}) and (earlier := ChainPattern(self.ops[:-1]).match(operand, uses)):
                 return (*earlier, root)
         return None
 

@@ -22,17 +22,17 @@ from ggjit.graph.ops.unary import GELU_TANH_CUBIC, GELU_TANH_SCALE, gelu, silu
 from ggjit.graph.rewrites import constant_values, rewrite, simplify
 from ggjit.graph.tensor import Tensor
 
-Replacement = Callable[..., Tensor | None]
+FusedBuilder = Callable[..., Tensor | None]
 """Given what fills a form's holes, by name, it builds the fused op or declines."""
 
 _LARGEST_HEAD = 256  # beyond this, matrix products serve as well, and not every device has the kernel
 _HIGHEST_FLOOR = -1e4  # of the scores that exporters give to masked keys
 _SCALE_RANGE = 2.0**10  # a factor further from 1 stays where it is: moved, it could make a product overflow
-_RULES: list[tuple[Form, Replacement]] = []
+_RULES: list[tuple[Form, FusedBuilder]] = []
 
 
-def _replaces(form: Form) -> Callable[[Replacement], Replacement]:
-    def register(replacement: Replacement) -> Replacement:
+def _replaces(form: Form) -> Callable[[FusedBuilder], FusedBuilder]:
+    def register(replacement: FusedBuilder) -> FusedBuilder:
         _RULES.append((form, replacement))
         return replacement
 

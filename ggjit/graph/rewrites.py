@@ -17,7 +17,7 @@ from ggjit.graph.graph import computed, ordered
 from ggjit.graph.leaves import Constant, Source
 from ggjit.graph.ops.normalization import rms_norm
 from ggjit.graph.ops.views import copy
-from ggjit.graph.patterns import Chain, Uses
+from ggjit.graph.patterns import ChainPattern, Uses
 from ggjit.graph.scopes import current_pin, current_scope, on
 from ggjit.graph.state import Write
 from ggjit.graph.tensor import Tensor
@@ -29,10 +29,10 @@ _MERGED_BYTES = 64  # constants this small, mostly numbers, are merged with thei
 
 Replacement: TypeAlias = Tensor | Sequence[Tensor]
 """What takes a node's place: a tensor for each of its results, or the first result of another such node."""
-Rule: TypeAlias = Callable[[Tensor, Tensor], Replacement]
+RewriteRule: TypeAlias = Callable[[Tensor, Tensor], Replacement]
 
 
-def rewrite(roots: Sequence[Tensor], rule: Rule, given: Sequence[Tensor] = ()) -> list[Tensor]:
+def rewrite(roots: Sequence[Tensor], rule: RewriteRule, given: Sequence[Tensor] = ()) -> list[Tensor]:
     """Rebuilds a graph from its leaves, or from `given`, up. Whatever no root needs is left behind.
 
     `rule(old, node)` is called once for each node, with its first result as it was and on its new inputs.
@@ -41,7 +41,7 @@ def rewrite(roots: Sequence[Tensor], rule: Rule, given: Sequence[Tensor] = ()) -
 
 
 def _rewrite_nodes(
-    nodes: Sequence[Tensor], roots: Sequence[Tensor], rule: Rule, given: Sequence[Tensor] = ()
+    nodes: Sequence[Tensor], roots: Sequence[Tensor], rule: RewriteRule, given: Sequence[Tensor] = ()
 ) -> list[Tensor]:
     """Does the work of `rewrite`, for a caller that has put the nodes in order already."""
     new = {tensor: tensor for tensor in given}
@@ -141,7 +141,7 @@ def _cheaper(old: Tensor, node: Tensor, uses: Uses) -> Tensor:
         return without_pad(node)
     if node.op == "pow" and not node.inputs[1].ndim and constant_values(node.inputs[1]) == 2:
         return node.inputs[0] * node.inputs[0]
-    if old.op == "multiply" and (match := Chain(("rms_norm", "multiply")).match(old, uses)):
+    if old.op == "multiply" and (match := ChainPattern(("rms_norm", "multiply")).match(old, uses)):
         norm, weight = node.inputs if old.inputs[0] is match[0] else reversed(node.inputs)
         bare = norm.op == "rms_norm" and len(norm.inputs) == 1
         if bare and norm.dtype == "float32" and same(weight.shape, norm.shape[-1:]):  # a narrow one is rounded

@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias, TypeVar
 
 from ggjit.errors import ArgumentError
 
-Value = TypeVar("Value")
+Held = TypeVar("Held")
 
 
 class Named(Protocol):
@@ -25,7 +25,7 @@ current_pin: ContextVar[Pin] = ContextVar("pin", default=None)
 
 
 @contextmanager
-def _holding(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+def _holding(variable: ContextVar[Held], value: Held) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield

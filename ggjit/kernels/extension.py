@@ -11,7 +11,7 @@ from ggjit.errors import ArgumentError, Error, require_type
 from ggjit.graph.dims import same
 from ggjit.graph.functions import ArrayFunction, Rows
 from ggjit.graph.lookup import OpLike, find_op
-from ggjit.graph.patterns import Chain, Uses
+from ggjit.graph.patterns import ChainPattern, Uses
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import GENERATING_BACKENDS, YES, Kernel, Match, Misfit, Support, add_kernel, no
 
@@ -30,7 +30,7 @@ class KernelRegistration(Registration):
 
 
 @dataclass(frozen=True)
-class _Pipeline(Chain):
+class _FirstOperandChain(ChainPattern):
     """Each op is read by the next alone, as its first operand, so a kernel knows what its arguments are."""
 
     def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...] | None:
@@ -184,7 +184,14 @@ def register_kernel(
         label = str(name or getattr(python, "__name__", type(python).__name__))
         conditions = has_hardware, applies, declared
         kernel = Kernel(
-            label, backend, priority, _Pipeline(names), generate, *conditions, python, claims if callee else None
+            label,
+            backend,
+            priority,
+            _FirstOperandChain(names),
+            generate,
+            *conditions,
+            python,
+            claims if callee else None,
         )
         added = add_kernel(kernel)
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ggjit.discovery import Registration
 from ggjit.graph.dims import same
 from ggjit.graph.op import CustomName
-from ggjit.graph.patterns import AnyCustomOp, Chain, Pattern, Uses
+from ggjit.graph.patterns import AnyCustomOp, ChainPattern, Pattern, Uses
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.assemble import Group
 from ggjit.loops.fuse import Limits
@@ -170,7 +170,7 @@ def register_kernel(
 
     def register(generate: Generator) -> Generator:
         for pattern in patterns:
-            pattern = Chain((pattern,)) if isinstance(pattern, str) else pattern
+            pattern = ChainPattern((pattern,)) if isinstance(pattern, str) else pattern
             add_kernel(Kernel(name, backend, priority, pattern, generate, requires, supports, attrs, **fusion))
         return generate
 

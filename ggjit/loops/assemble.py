@@ -11,7 +11,7 @@ from ggjit.graph.dims import key
 from ggjit.graph.dtypes import DType
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.expressions import Apply, Expression
-from ggjit.loops.ir import Buffer, Index, Load, Loop, Store, rewrite
+from ggjit.loops.ir import Indices, Load, Loop, MemRef, Store, rewrite
 from ggjit.loops.lowering import Signatures, Template
 from ggjit.loops.verify import verify
 
@@ -71,16 +71,16 @@ class Group:
             made = _derived[identity] = make(self.loop(), *options)
         return cast(Made, made)
 
-    def _source(self, node: Tensor, load: Load) -> tuple[Tensor, Index]:
+    def _source(self, node: Tensor, load: Load) -> tuple[Tensor, Indices]:
         """The member or the buffer's tensor that a node's lowering reads, and where."""
         x = node.inputs[load.buffer.number]
         if x.base in self._inside:
             return x.base, self._signatures.index_in_base(x, load.operands)
         return x, load.operands
 
-    def _templates(self) -> dict[Tensor, dict[Index, Template]]:
+    def _templates(self) -> dict[Tensor, dict[Indices, Template]]:
         """Each node's lowering at each index that it is needed at."""
-        needed: dict[Tensor, dict[Index, None]] = defaultdict(dict)
+        needed: dict[Tensor, dict[Indices, None]] = defaultdict(dict)
         needed.update({node: {self._signatures[node].index: None} for node in self.stored})
         templates = {}
         for node in reversed(self.nodes):
@@ -91,10 +91,10 @@ class Group:
         return templates
 
     def loop(self) -> Loop:
-        buffers = {x: Buffer(number, x.dtype, x.shape, x.layout.strides) for number, x in enumerate(self.tensors)}
+        buffers = {x: MemRef(number, x.dtype, x.shape, x.layout.strides) for number, x in enumerate(self.tensors)}
         targets = dict(zip(self.stored, buffers.values(), strict=False))
         templates, stores = self._templates(), {}
-        values: dict[tuple[Tensor, Index], Expression] = {}
+        values: dict[tuple[Tensor, Indices], Expression] = {}
         for node in self.nodes:
             for index, template in templates[node].items():
                 sources = {read.load: self._source(node, read.load) for read in template.reads}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ggjit.graph.dims import Shape, Size, lower, product, upper
 from ggjit.graph.dtypes import DType
 from ggjit.loops.expressions import Apply, Axis, Branch, Expression, constant, terms
-from ggjit.loops.ir import Buffer, Load, Loop, Reduce, Store, fresh_axes, ravel, rewrite, walk
+from ggjit.loops.ir import Load, Loop, MemRef, Reduce, Store, fresh_axes, ravel, rewrite, walk
 from ggjit.loops.passes import eagerly, reductions_in, shared_work
 from ggjit.loops.simplify import stride_along, with_axes
 
@@ -20,7 +20,7 @@ class Temporary(NamedTuple):
     dtype: DType
 
 
-class _Division:
+class _Divider:
     def __init__(self, loop: Loop) -> None:
         self.rest = loop
         self.earlier: list[Loop] = []
@@ -35,7 +35,7 @@ class _Division:
             axes = sorted(value.free, key=lambda axis: (axis not in first, -widths[axis], axis.digest))
             sizes = [axis.size for axis in axes]
             self.temporaries.append(Temporary((product(sizes),), value.dtype))
-            buffer = Buffer(-len(self.temporaries), value.dtype, (1,), (1,))
+            buffer = MemRef(-len(self.temporaries), value.dtype, (1,), (1,))
             stores.append(Store(buffer(ravel(axes, sizes)), value, tuple(axes)))
         self.earlier += [Loop(tuple(stores))] if stores else []
         return [store.target for store in stores]
@@ -69,7 +69,7 @@ def in_pieces(loop: Loop, piece: Callable[[Reduce], int | None]) -> tuple[list[L
     """Cuts each reduction for which `piece` gives a count of elements, so that many threads can share it."""
     if not any(map(piece, reductions_in(loop.roots))):
         return [loop], []
-    division = _Division(loop)
+    division = _Divider(loop)
     division.finish_plain_stores()
     while reductions := reductions_in(division.rest.roots):
         ready = [node for node in reductions if not reductions_in([node.body])]

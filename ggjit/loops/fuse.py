@@ -14,7 +14,7 @@ from ggjit.graph.dims import same
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.assemble import Group
 from ggjit.loops.expressions import Axis
-from ggjit.loops.ir import Index, most_turns
+from ggjit.loops.ir import Indices, most_turns
 from ggjit.loops.lowering import Signatures
 
 # Costs are in flops for one element.
@@ -99,7 +99,7 @@ class _Draft:
         self.signatures, self.position = signatures, position
         self.nodes: list[Tensor] = []
         self.stored = [root]
-        self.visits: dict[Tensor, dict[Index, _Visit]] = {}
+        self.visits: dict[Tensor, dict[Indices, _Visit]] = {}
         """Of the nodes outside it that it reads."""
         self.operands: dict[Tensor, None] = {}
         own = signatures[root]
@@ -110,7 +110,7 @@ class _Draft:
         self.length, self.waste = 0, 0.0
         self.add(root, {own.index: _Visit(own.size, False)})
 
-    def add(self, node: Tensor, visits: Mapping[Index, _Visit]) -> None:
+    def add(self, node: Tensor, visits: Mapping[Indices, _Visit]) -> None:
         self.nodes.append(node)
         self.length += self.length_of(node) * len(visits)
         self.operands = self.operands_with(node)

@@ -16,7 +16,7 @@ from ggjit.graph.dims import Dim, Shape, Size, dims_in, product, same, upper
 from ggjit.graph.dtypes import FLOAT32, DType
 from ggjit.loops.expressions import Axis, Expression, constant, terms
 
-Index: TypeAlias = tuple[Expression, ...]
+Indices: TypeAlias = tuple[Expression, ...]
 
 
 def register_dtype(dtype: DType) -> DType:
@@ -24,7 +24,7 @@ def register_dtype(dtype: DType) -> DType:
     return FLOAT32 if dtype.is_quantized or (dtype.kind == "float" and dtype.block_bytes == 2) else dtype
 
 
-class Buffer(NamedTuple):
+class MemRef(NamedTuple):
     """A tensor in memory, as a loop knows it. The element at `index` lies at `sum(index * strides)`."""
 
     number: int
@@ -48,8 +48,8 @@ class Load(Expression):
     """The element of a buffer at the index that the operands spell."""
 
     @property
-    def buffer(self) -> Buffer:
-        buffer: Buffer = self.detail[0]
+    def buffer(self) -> MemRef:
+        buffer: MemRef = self.detail[0]
         return buffer
 
 
@@ -200,7 +200,7 @@ def most_turns(axes: Iterable[Axis]) -> int:
     return total
 
 
-def fresh_axes(sizes: Shape, beside: Iterable[Expression] = ()) -> Index:
+def fresh_axes(sizes: Shape, beside: Iterable[Expression] = ()) -> Indices:
     """An axis for each size, or the index 0 for a size of 1. They differ from the axes that `beside` depends on.
 
     Each gets the lowest number that is free, so two sweeps over one row use one axis and share their expressions.
@@ -225,7 +225,7 @@ def ravel(index: Sequence[Expression], sizes: Sequence[Size]) -> Expression:
     return position
 
 
-def unravel(position: Expression, sizes: Sequence[Size]) -> Index:
+def unravel(position: Expression, sizes: Sequence[Size]) -> Indices:
     """The index of the element at that position."""
     quotients = [position // product(sizes[axis + 1 :]) for axis in range(len(sizes))]
     index = (q - before * size for q, before, size in zip(quotients, [constant(0), *quotients], sizes, strict=False))

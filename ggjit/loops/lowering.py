@@ -11,13 +11,13 @@ from ggjit.graph.dtypes import DType
 from ggjit.graph.op import OPS
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.expressions import INDEX, Apply, Axis, Branch, Expression, constant
-from ggjit.loops.ir import Buffer, Index, Load, Reduce, Scan, fresh_axes, most_turns, register_dtype, rewrite, walk
+from ggjit.loops.ir import Indices, Load, MemRef, Reduce, Scan, fresh_axes, most_turns, register_dtype, rewrite, walk
 
 
 class Element(NamedTuple):
     """The element of a result that a lowering is asked for."""
 
-    index: Index  # type: ignore[assignment]
+    index: Indices  # type: ignore[assignment]
     shape: Shape
     dtype: DType
 
@@ -32,14 +32,14 @@ class Operand(NamedTuple):
     def __call__(self, *index: Expression) -> Expression:
         """Its element at an index, with NumPy's broadcasting."""
         own = zip(index[len(index) - len(self.shape) :], self.shape, strict=True)
-        buffer = Buffer(self.position, self.dtype, self.shape, ())
+        buffer = MemRef(self.position, self.dtype, self.shape, ())
         return buffer(*(constant(0) if same(size, 1) else each for each, size in own))
 
 
 class Scatter(NamedTuple):
     """What a lowering gives if it chooses the element to write, and leaves the others as they are."""
 
-    index: Index  # type: ignore[assignment]
+    index: Indices  # type: ignore[assignment]
     value: Expression
 
 
@@ -94,7 +94,7 @@ class Template(NamedTuple):
     """A node's lowering at one index. The number of each buffer is the position of an operand."""
 
     value: Expression
-    target: Index
+    target: Indices
     gathered: dict[Expression, Expression]
     """What each `Gathered` stands for."""
     reads: tuple[Read, ...]
@@ -109,7 +109,7 @@ class Signature:
         self._op, self._dtype, self._attrs = node.op, node.dtype, node.attrs
         self._shape = _DOMAINS[node.op](node) if node.op in _DOMAINS else node.shape
         self._operands = [Operand(position, x.dtype, x.shape) for position, x in enumerate(node.inputs)]
-        self._templates: dict[Index, Template] = {}
+        self._templates: dict[Indices, Template] = {}
         self.index = fresh_axes(self._shape)
         """Where the node is computed when it reaches memory."""
         self.axes = tuple(axis for axis in self.index if isinstance(axis, Axis))
@@ -122,14 +122,14 @@ class Signature:
     def reduces(self) -> bool:
         return bool(self.at(self.index).rows)
 
-    def at(self, index: Index) -> Template:
+    def at(self, index: Indices) -> Template:
         if (template := self._templates.get(index)) is None:
             if len(self._templates) >= _MOST_TEMPLATES:
                 self._templates.clear()
             template = self._templates[index] = self._lowered(index)
         return template
 
-    def _lowered(self, index: Index) -> Template:
+    def _lowered(self, index: Indices) -> Template:
         result = LOWERINGS[self._op](Element(index, self._shape, self._dtype), *self._operands, **self._attrs)
         target, value = result if isinstance(result, Scatter) else (index, result)
         if not (isinstance(value, Load) and value.buffer.dtype is self._dtype):
@@ -192,7 +192,7 @@ class Signatures(dict[Tensor, Signature]):
         self[node] = signature = signature_of(node)
         return signature
 
-    def index_in_base(self, view: Tensor, index: Index) -> Index:
+    def index_in_base(self, view: Tensor, index: Indices) -> Indices:
         """Where an element of a view is in the node that it looks at."""
         while view.is_view:
             index, view = self[view].at(index).value.operands, view.inputs[0]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ggjit.graph.dims import Size, same, upper
 from ggjit.loops.expressions import INDEX, Affine, Apply, Axis, Branch, Const, Expression
-from ggjit.loops.ir import Buffer, Load, Lookup, Loop, Reduce, Scan, walk
+from ggjit.loops.ir import Load, Lookup, Loop, MemRef, Reduce, Scan, walk
 from ggjit.loops.passes import Pass, eagerly, passes, rows_of
 
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%"}
@@ -63,7 +63,7 @@ class _Printer:
             return None
         number = -len(self._buffers) - 1
         self._buffers[number] = self._name("row")
-        return Buffer(number, value.dtype, tuple(axis.size for axis in axes), ())(*axes)
+        return MemRef(number, value.dtype, tuple(axis.size for axis in axes), ())(*axes)
 
     def loop(self, loop: Loop) -> None:
         rows = rows_of(loop)

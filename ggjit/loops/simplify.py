@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 
 from ggjit.graph.dims import exact_quotient, same, upper
 from ggjit.loops.expressions import INDEX, Affine, Apply, Axis, Expression, combination, constant, terms
-from ggjit.loops.ir import Buffer, Load, Loop, Reduce, Store, fresh_axes, walk
+from ggjit.loops.ir import Load, Loop, MemRef, Reduce, Store, fresh_axes, walk
 
 
-def flat_buffer(buffer: Buffer) -> Buffer:
+def flat_buffer(buffer: MemRef) -> MemRef:
     """The same memory, indexed by offset."""
     return buffer._replace(shape=(1,), strides=(1,))
 

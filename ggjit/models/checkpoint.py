@@ -10,7 +10,7 @@ from ggjit.graph import leaves
 from ggjit.graph.dtypes import Array, DType, as_dtype
 from ggjit.graph.leaves import Constant
 from ggjit.models import architectures
-from ggjit.models.source import Source
+from ggjit.models.source import ModelFiles
 
 ENCODABLE = ("q8_0", "q5_1", "q5_0", "q4_1", "q4_0")  # the dtypes that `gg.quantize` can make
 
@@ -34,7 +34,7 @@ class _Deferred(leaves.Source):
 class Checkpoint:
     """Checks each weight's shape as it is taken, and remembers which were, so that none goes unnoticed."""
 
-    def __init__(self, source: Source, quantize: str | None) -> None:
+    def __init__(self, source: ModelFiles, quantize: str | None) -> None:
         self._target = _quantized_dtype(quantize)
         self._source = source
         self._used: set[str] = set()

@@ -10,7 +10,7 @@ from ggjit.models.arguments import check_integer
 from ggjit.models.batch import Batch
 from ggjit.models.checkpoint import Checkpoint
 from ggjit.models.model import Model
-from ggjit.models.source import Source
+from ggjit.models.source import ModelFiles
 from ggjit.models.tokenizer import Tokenizer
 from ggjit.models.tokenizer_bytes import ByteLevelTokenizer
 from ggjit.models.tokenizer_json import JsonTokenizer
@@ -43,7 +43,7 @@ def load(
         check_integer("context", context, minimum=1)
 
     def read(location: Location) -> Model:
-        source = Source(location)
+        source = ModelFiles(location)
         checkpoint = Checkpoint(source, quantize)
         tokenizer = _find_tokenizer(source)
         length = int(context or min(checkpoint.size("context_length", DEFAULT_CONTEXT), DEFAULT_CONTEXT))
@@ -67,13 +67,13 @@ def _read_tokenizer(location: Location) -> Tokenizer:
     name = location.file_name or "tokenizer.json"
     if name.lower().endswith(".json") and not name.endswith(".index.json") and (found := location.folder.fetch(name)):
         return JsonTokenizer(found, location.folder)
-    tokenizer = _find_tokenizer(Source(location))
+    tokenizer = _find_tokenizer(ModelFiles(location))
     if tokenizer is None:
         raise location.lacks("there is no tokenizer.json, and no vocabulary in the model")
     return tokenizer
 
 
-def _find_tokenizer(source: Source) -> Tokenizer | None:
+def _find_tokenizer(source: ModelFiles) -> Tokenizer | None:
     if not source.is_gguf:
         path = source.location.folder.fetch("tokenizer.json")
         return JsonTokenizer(path, source.location.folder) if path else None

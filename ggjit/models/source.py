@@ -12,7 +12,7 @@ from ggjit.models.settings import Settings
 
 
 @dataclass
-class Source:
+class ModelFiles:
     """Either a GGUF file, or a transformers checkpoint: safetensors beside a config.json."""
 
     location: Location

@@ -15,7 +15,7 @@ from ggjit.graph.scopes import on
 from ggjit.graph.tensor import Tensor, set_evaluator
 from ggjit.runtime.collector import fewer_collections
 from ggjit.runtime.plan import Plan
-from ggjit.runtime.signature import Signature
+from ggjit.runtime.signature import InputSignature
 from ggjit.scheduler.devices import Devices
 from ggjit.scheduler.options import Callback, CompileOptions
 from ggjit.scheduler.scheduling import schedule
@@ -52,7 +52,7 @@ def compile(
 def build_plan(graph: Graph, options: CompileOptions) -> Plan:
     backends = BackendOpener(options.backend_params)
     with on(None), fewer_collections(), contextlib.closing(backends):  # a pin is not for the nodes that compiling adds
-        signature = Signature(graph)
+        signature = InputSignature(graph)
         scheduled = schedule(graph, options, backends)
         plan = Plan(scheduled, signature, options, backends)
     if settings.debug() >= settings.Debug.PLACEMENT:

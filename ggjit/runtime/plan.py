@@ -22,7 +22,7 @@ from ggjit.reports.wording import counted
 from ggjit.runtime import watching
 from ggjit.runtime.allocation import allocate_lasting
 from ggjit.runtime.execution import Around, BoundSplit, ExecutionContext, Runner
-from ggjit.runtime.signature import CallShapes, Signature
+from ggjit.runtime.signature import CallShapes, InputSignature
 from ggjit.scheduler.options import CompileOptions
 from ggjit.scheduler.scheduling import Schedule
 from ggjit.scheduler.variant import Variant
@@ -42,7 +42,7 @@ class Plan:
     """
 
     def __init__(
-        self, schedule: Schedule, signature: Signature, options: CompileOptions, backends: BackendOpener
+        self, schedule: Schedule, signature: InputSignature, options: CompileOptions, backends: BackendOpener
     ) -> None:
         self.graph = schedule.graph.original
         self._schedule, self._signature, self._options = schedule, signature, options

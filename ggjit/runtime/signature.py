@@ -65,7 +65,7 @@ class _IndexCheck(NamedTuple):
     stop: Size
 
 
-class Signature:
+class InputSignature:
     def __init__(self, graph: Graph) -> None:
         self.names = tuple(graph.inputs)
         self._inputs = tuple(graph.inputs.values())

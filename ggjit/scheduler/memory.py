@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ggjit.backends.split import Step
-from ggjit.buffers.arena import Block, plan_arena
+from ggjit.buffers.arena import ArenaBlock, plan_arena
 from ggjit.buffers.buffer import BufferType
 from ggjit.errors import OutOfMemoryError
 from ggjit.graph.tensor import Tensor
@@ -19,7 +19,7 @@ from ggjit.scheduler.routing import MemoryCell, Routing, Transfer
 class Arena:
     """The intermediate tensors of one buffer type. The tensors of one block overwrite each other in turn."""
 
-    blocks: list[Block]
+    blocks: list[ArenaBlock]
     block_of: dict[Tensor, int]
     offsets: list[int]
     size: int
@@ -100,9 +100,9 @@ def _lifetimes(routing: Routing, reuse: bool) -> _Lifetimes:
 
 def _blocks(
     cells: Sequence[MemoryCell], buffer_type: BufferType, lifetimes: _Lifetimes
-) -> tuple[list[Block], dict[MemoryCell, int]]:
+) -> tuple[list[ArenaBlock], dict[MemoryCell, int]]:
     """The blocks of one arena, and each cell's number among them. A result computed in place extends its input's."""
-    blocks: list[Block] = []
+    blocks: list[ArenaBlock] = []
     block_of: dict[MemoryCell, int] = {}
     most = piece_size(buffer_type)
     for cell in cells:
@@ -114,11 +114,11 @@ def _blocks(
         for donor in lifetimes.donors.get(cell, ()):
             if donor in block_of and (block := blocks[block_of[donor]]).last == first and block.size >= size:
                 block_of[cell] = block_of[donor]
-                blocks[block_of[cell]] = Block(block.size, block.first, last)
+                blocks[block_of[cell]] = ArenaBlock(block.size, block.first, last)
                 break
         else:
             block_of[cell] = len(blocks)
-            blocks.append(Block(size, first, last))
+            blocks.append(ArenaBlock(size, first, last))
     return blocks, block_of
 
 

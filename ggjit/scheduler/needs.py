@@ -18,7 +18,7 @@ from ggjit.scheduler.memory import MemoryPlan
 from ggjit.scheduler.routing import MemoryCell
 
 
-class _Item(NamedTuple):
+class _Allocation(NamedTuple):
     """One arena, output, state or constant."""
 
     buffer_type: BufferType
@@ -36,8 +36,8 @@ class MemoryNeeds:
     """Variants share one arena of each buffer type, and each call that is in flight has its own arenas."""
 
     def __init__(self, plans: Sequence[MemoryPlan]) -> None:
-        self._lasting: dict[Hashable, _Item] = {}
-        self._per_call: dict[Hashable, _Item] = {}
+        self._lasting: dict[Hashable, _Allocation] = {}
+        self._per_call: dict[Hashable, _Allocation] = {}
         self.arena_sizes: dict[BufferType, int] = {}
         for plan in plans:
             for buffer_type, arena in plan.arenas.items():
@@ -50,21 +50,21 @@ class MemoryNeeds:
     def _count(self, cell: MemoryCell) -> None:
         tensor, buffer_type = cell.tensor, cell.buffer_type
         if cell.kind == "arena":
-            self._per_call[buffer_type] = _Item(buffer_type, _pool(cell), self.arena_sizes[buffer_type])
+            self._per_call[buffer_type] = _Allocation(buffer_type, _pool(cell), self.arena_sizes[buffer_type])
         elif isinstance(tensor, State):
             is_new = tensor.storage is None or buffer_type.is_host
-            self._lasting[cell.tensor] = _Item(buffer_type, _pool(cell), buffer_type.alloc_size(tensor), is_new)
+            self._lasting[cell.tensor] = _Allocation(buffer_type, _pool(cell), buffer_type.alloc_size(tensor), is_new)
         elif isinstance(tensor, Constant) and cell.kind == "weights":
             key, size = weights.key(tensor, buffer_type), buffer_type.alloc_size(tensor)
             is_new = _pool(cell) is HOST or not weights.is_held(key)
-            self._lasting[key] = _Item(buffer_type, _pool(cell), aligned(size, buffer_type.alignment), is_new)
+            self._lasting[key] = _Allocation(buffer_type, _pool(cell), aligned(size, buffer_type.alignment), is_new)
         elif isinstance(tensor, Constant):
             held_in = buffer_over(tensor.source).type
-            self._lasting[tensor.source] = _Item(held_in, HOST, tensor.source.memory.size, held_in is not MAPPED)
+            self._lasting[tensor.source] = _Allocation(held_in, HOST, tensor.source.memory.size, held_in is not MAPPED)
         elif tensor.op != "input":
-            self._per_call[tensor] = _Item(HOST, HOST, tensor.max_bytes)
+            self._per_call[tensor] = _Allocation(HOST, HOST, tensor.max_bytes)
 
-    def _items(self, in_flight: int) -> list[_Item]:
+    def _items(self, in_flight: int) -> list[_Allocation]:
         return [*self._per_call.values()] * in_flight + [*self._lasting.values()]
 
     def by_name(self, in_flight: int) -> dict[str, int]:

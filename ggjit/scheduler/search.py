@@ -64,14 +64,14 @@ _Beam: TypeAlias = dict[_Summary, tuple[int, Any]]
 def search(problem: PlacementProblem) -> dict[Tensor, Device]:
     if all(len(choice.devices) == 1 for choice in problem.choices.values()):
         return {node: choice.devices[0] for node, choice in problem.choices.items()}
-    return _Search(problem).run()
+    return _PlacementSearch(problem).run()
 
 
 def _ticks(seconds: float) -> int:
     return round(seconds * _TICKS_PER_SECOND)
 
 
-class _Search:
+class _PlacementSearch:
     """Holders are numbered: the devices, then the host, then any other memory that a state lives in."""
 
     def __init__(self, problem: PlacementProblem) -> None:

@@ -23,7 +23,7 @@ from ggjit.scheduler.reasons import record_estimates, record_reason
 from ggjit.scheduler.rewriting import RewrittenGraph
 from ggjit.scheduler.routing import Computation, MemoryCell, Routing, Transfer, route
 
-Staging = Mapping[Device, int]
+PrefetchBytes = Mapping[Device, int]
 """By device, the bytes of weights that a split may upload in each call, while the split before it runs."""
 
 
@@ -81,7 +81,11 @@ class Variant:
 
 
 def build_variant(
-    placer: Placer, placement: Placement, staging: Staging | None, options: CompileOptions, backends: BackendOpener
+    placer: Placer,
+    placement: Placement,
+    staging: PrefetchBytes | None,
+    options: CompileOptions,
+    backends: BackendOpener,
 ) -> Variant:
     """Carries a placement through the later stages. With no `staging`, weights are uploaded only when they are due."""
     graph, sizes = placer.graph, placement.estimates.sizes
@@ -96,7 +100,7 @@ def build_variant(
 
 
 def _cut(
-    runs: list[splitting.Run], placer: Placer, placement: Placement, staging: Staging | None
+    runs: list[splitting.Run], placer: Placer, placement: Placement, staging: PrefetchBytes | None
 ) -> list[splitting.Run]:
     """Cuts runs into pieces whose weights can be uploaded together."""
 

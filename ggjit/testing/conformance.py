@@ -81,7 +81,7 @@ def _draw(data: Data, shape: tuple[int, ...], random: np.random.Generator) -> Ar
         return values.astype(dtype.dtype)
 
 
-class _Subject:
+class _TrialGraph:
     """The graph of one trial."""
 
     def __init__(self, trial: Trial) -> None:
@@ -160,7 +160,7 @@ class _Guarded:
 
 
 def computed_nodes(trial: Trial) -> list[Tensor]:
-    return _Subject(trial).computed
+    return _TrialGraph(trial).computed
 
 
 def refusal(trial: Trial, device: Device) -> str:
@@ -171,7 +171,7 @@ def refusal(trial: Trial, device: Device) -> str:
 
 def run(trial: Trial, device: Device, threads: int | None = None) -> list[str] | None:
     """The kernels that passed the trial, or None if the device does not support it. Raises if it fails."""
-    subject = _Subject(trial)
+    subject = _TrialGraph(trial)
     graph, nodes = subject.graph, subject.computed
     if not all(map(device.supports_op, nodes)):
         return None

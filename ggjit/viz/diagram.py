@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ggjit.reports.wording import counted, size_text, sizes_text, time_text
 from ggjit.viz.cards import Card, cards_of, copy_card, label
-from ggjit.viz.groups import Group, Item, nest
+from ggjit.viz.groups import CardOrBox, ScopeBox, nest
 from ggjit.viz.subject import Subject
 
 _MOST_UNFOLDED = 40
@@ -36,27 +36,27 @@ class Diagram:
         self.root = nest(self.cards[:], len(self.cards) > _MOST_UNFOLDED if fold is None else fold)
         devices = sorted({split.device.name for split in subject.splits}, key=lambda name: (name != "cpu", name))
         self.colours = {name: _PALETTE[number % len(_PALETTE)] for number, name in enumerate(devices)}
-        self.paths: dict[Card, tuple[Group, ...]] = {}
+        self.paths: dict[Card, tuple[ScopeBox, ...]] = {}
         """For each card that is drawn, the groups around it, from the root inward."""
         self._place(self.root, ())
         self.edges = list(dict.fromkeys(self._edges()))
 
-    def _place(self, group: Group, path: tuple[Group, ...]) -> None:
+    def _place(self, group: ScopeBox, path: tuple[ScopeBox, ...]) -> None:
         for item in group.items:
-            if isinstance(item, Group):
+            if isinstance(item, ScopeBox):
                 self._place(item, (*path, group))
             else:
                 self.paths[item] = (*path, group)
 
     def _edges(self) -> Iterator[Edge]:
         """Links into and out of a repeat join the cards that stand for its own. A copy gets a card on the way."""
-        twins, folds = self._twins()
+        drawn_as, folds = self._representatives()
         copies: dict[tuple[Card, str], Card] = {}
         for card in self.cards[:]:
             for source, copy in card.links:
                 if any(folds[source].get(group, own) is not own for group, own in folds[card].items()):
                     continue  # from one repeat to another
-                start, target = twins[source], twins[card]
+                start, target = drawn_as[source], drawn_as[card]
                 if copy is not None:
                     if (start, copy.target) not in copies:
                         copies[start, copy.target] = self._between(copy_card(copy), start, target)
@@ -64,20 +64,20 @@ class Diagram:
                     start = copies[start, copy.target]
                 yield Edge(start, target)
 
-    def _twins(self) -> tuple[dict[Card, Card], dict[Card, dict[Group, Group]]]:
+    def _representatives(self) -> tuple[dict[Card, Card], dict[Card, dict[ScopeBox, ScopeBox]]]:
         """For each card: the one that is drawn for it; and in each folded group, the instance that holds it."""
-        twins = {card: card for card in self.cards}
-        folds: dict[Card, dict[Group, Group]] = {card: {} for card in self.cards}
+        drawn_as = {card: card for card in self.cards}
+        folds: dict[Card, dict[ScopeBox, ScopeBox]] = {card: {} for card in self.cards}
         for group in (group for group in self.root.walk() if group.repeats):
             firsts = {
                 card: (first, instance)
                 for instance in group.instances
                 for card, first in zip(instance.cards, group.cards, strict=True)
             }
-            for card, twin in twins.items():
-                if twin in firsts:
-                    twins[card], folds[card][group] = firsts[twin]
-        return twins, folds
+            for card, drawn in drawn_as.items():
+                if drawn in firsts:
+                    drawn_as[card], folds[card][group] = firsts[drawn]
+        return drawn_as, folds
 
     def _between(self, card: Card, source: Card, target: Card) -> Card:
         self.paths[card] = path = shared_path(self.paths[source], self.paths[target])
@@ -85,7 +85,7 @@ class Diagram:
         self.cards.append(card)
         return card
 
-    def visible(self, card: Card) -> Item:
+    def visible(self, card: Card) -> CardOrBox:
         """The card, or the closed scope that hides it."""
         return next((group for group in self.paths[card] if not group.is_open), card)
 
@@ -111,5 +111,5 @@ class Diagram:
         return " · ".join([*parts, f"{size_text(sum(self.subject.memory.values()))} of memory"])
 
 
-def shared_path(a: tuple[Group, ...], b: tuple[Group, ...]) -> tuple[Group, ...]:
+def shared_path(a: tuple[ScopeBox, ...], b: tuple[ScopeBox, ...]) -> tuple[ScopeBox, ...]:
     return tuple(group for group, other in zip(a, b, strict=False) if group is other)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from ggjit.reports.wording import time_text
 from ggjit.viz.cards import Card, CardRow, label
 from ggjit.viz.diagram import Diagram, Share
-from ggjit.viz.groups import Group, Item
+from ggjit.viz.groups import CardOrBox, ScopeBox
 
 _INK, _MUTED, _LINE, _FRAME, _PAPER = "#1f2933", "#5f6b7a", "#8793a1", "#c9d1da", "#f6f8fa"
 _FONT = 'fontname="Helvetica,Arial,sans-serif"'
@@ -28,7 +28,7 @@ class _DotWriter:
     def __init__(self, diagram: Diagram) -> None:
         self._diagram = diagram
         self._numbers = itertools.count()
-        self._names: dict[Item, str] = defaultdict(lambda: f"n{next(self._numbers)}")
+        self._names: dict[CardOrBox, str] = defaultdict(lambda: f"n{next(self._numbers)}")
 
     def lines(self) -> Iterator[str]:
         diagram = self._diagram
@@ -47,7 +47,7 @@ class _DotWriter:
         swatch = _text("■", self._diagram.colours[share.device], 13) if share.device is not None else ""
         return _cell(swatch) + _cell(_text(f" {share.text}" if swatch else share.text))
 
-    def _contents(self, group: Group) -> Iterator[str]:
+    def _contents(self, group: ScopeBox) -> Iterator[str]:
         outlines = group.outlines()
         outlined = {item for items in outlines.values() for item in items}
         for split, items in outlines.items():
@@ -62,7 +62,7 @@ class _DotWriter:
         yield from (f"  {line}" for line in contents)
         yield "}"
 
-    def _items(self, items: Iterable[Item]) -> Iterator[str]:
+    def _items(self, items: Iterable[CardOrBox]) -> Iterator[str]:
         for item in items:
             if isinstance(item, Card):
                 yield f"{self._names[item]} [{self._card(item)}]"
@@ -72,7 +72,7 @@ class _DotWriter:
             else:
                 yield f"{self._names[item]} [{self._closed(item)}]"
 
-    def _closed(self, group: Group) -> str:
+    def _closed(self, group: ScopeBox) -> str:
         shares = map(self._share, self._diagram.shares(group.all_cards))
         rows = _table([_cell(_title(group), 'colspan="2"'), *shares])
         return f'label=<{rows}> color="{_FRAME}" fillcolor="{_PAPER}" penwidth=1.5 margin="0.25,0.12"'
@@ -93,12 +93,12 @@ class _DotWriter:
         return f'label=<{_table(rows)}> color="{colour}" fillcolor="{_mixed(colour, 255, 0.9)}" penwidth=1.3'
 
 
-def _title(group: Group) -> str:
+def _title(group: ScopeBox) -> str:
     count = _text(f"  × {len(group.instances)}", _MUTED, 13, bold=True) if group.repeats else ""
     return _text(label(group.title), size=13, bold=True) + count
 
 
-def _total(group: Group) -> str:
+def _total(group: ScopeBox) -> str:
     seconds = sum(card.seconds or 0 for card in group.all_cards)
     return _text(f"   {time_text(seconds)} in all", _MUTED) if seconds else ""
 

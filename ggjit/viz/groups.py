@@ -16,14 +16,14 @@ _MOST_SHOWN = 200
 
 
 @dataclass(eq=False)
-class Group:
+class ScopeBox:
     """A scope. If it has `repeats`, it stands for them too."""
 
     name: str
     cards: list[Card]
     """All that it holds, at any depth. The cards of its repeats correspond to these, one by one."""
-    items: list[Item]
-    repeats: list[Group] = field(default_factory=list)
+    items: list[CardOrBox]
+    repeats: list[ScopeBox] = field(default_factory=list)
     is_open: bool = True
 
     @property
@@ -31,7 +31,7 @@ class Group:
         return range_text(self.name, self.repeats[-1].name) if self.repeats else self.name
 
     @property
-    def instances(self) -> list[Group]:
+    def instances(self) -> list[ScopeBox]:
         return [self, *self.repeats]
 
     @property
@@ -39,10 +39,10 @@ class Group:
         return [card for instance in self.instances for card in instance.cards]
 
     @property
-    def children(self) -> list[Group]:
-        return [item for item in self.items if isinstance(item, Group)]
+    def children(self) -> list[ScopeBox]:
+        return [item for item in self.items if isinstance(item, ScopeBox)]
 
-    def walk(self) -> Iterator[Group]:
+    def walk(self) -> Iterator[ScopeBox]:
         """Itself and the groups within, each before its own children."""
         yield self
         for child in self.children:
@@ -51,48 +51,48 @@ class Group:
     @property
     def shown(self) -> int:
         """The number of cards and closed boxes that it is drawn with."""
-        return sum(item.shown if isinstance(item, Group) and item.is_open else 1 for item in self.items)
+        return sum(item.shown if isinstance(item, ScopeBox) and item.is_open else 1 for item in self.items)
 
-    def outlines(self) -> dict[int, list[Item]]:
+    def outlines(self) -> dict[int, list[CardOrBox]]:
         """If it spans several splits, its items that lie wholly in each."""
-        members: dict[int, list[Item]] = defaultdict(list)
+        members: dict[int, list[CardOrBox]] = defaultdict(list)
         if len(_splits(self.cards)) > 1:
             for item in self.items:
-                if len(splits := _splits(item.all_cards if isinstance(item, Group) else [item])) == 1:
+                if len(splits := _splits(item.all_cards if isinstance(item, ScopeBox) else [item])) == 1:
                     members[splits.pop()].append(item)
         return members
 
 
-Item: TypeAlias = Card | Group
+CardOrBox: TypeAlias = Card | ScopeBox
 
 
 def _splits(cards: Sequence[Card]) -> set[int]:
     return {card.split for card in cards if card.split is not None}
 
 
-def nest(cards: list[Card], fold: bool) -> Group:
+def nest(cards: list[Card], fold: bool) -> ScopeBox:
     root = _group("", cards, 0, fold)
     if fold:
         _close_some(root)
     return root
 
 
-def _group(name: str, cards: list[Card], depth: int, fold: bool) -> Group:
+def _group(name: str, cards: list[Card], depth: int, fold: bool) -> ScopeBox:
     parts: dict[Card | str, list[Card]] = defaultdict(list)
     for card in cards:
         parts[card.scope[depth] if len(card.scope) > depth else card].append(card)
     items = [key if isinstance(key, Card) else _group(key, part, depth + 1, fold) for key, part in parts.items()]
-    return Group(name, cards, list(_folded(items)) if fold else items)
+    return ScopeBox(name, cards, list(_folded(items)) if fold else items)
 
 
-def _folded(items: Sequence[Item]) -> Iterator[Item]:
+def _folded(items: Sequence[CardOrBox]) -> Iterator[CardOrBox]:
     for _, (first, *repeats) in itertools.groupby(items, _likeness):
-        if isinstance(first, Group):
-            first.repeats = [repeat for repeat in repeats if isinstance(repeat, Group)]
+        if isinstance(first, ScopeBox):
+            first.repeats = [repeat for repeat in repeats if isinstance(repeat, ScopeBox)]
         yield first
 
 
-def _likeness(item: Item) -> Hashable:
+def _likeness(item: CardOrBox) -> Hashable:
     """The same for scopes that do the same work in the same places, linked in the same way."""
     if isinstance(item, Card):
         return item
@@ -108,15 +108,15 @@ def _likeness(item: Item) -> Hashable:
     )
 
 
-def _close_some(root: Group) -> None:
+def _close_some(root: ScopeBox) -> None:
     """Of scopes that differ only in a number, the one that stands for most stays open. Then the deepest close."""
     for group in root.walk():
-        kin: dict[str, list[Group]] = defaultdict(list)
+        by_stem: dict[str, list[ScopeBox]] = defaultdict(list)
         for child in group.children:
-            kin[stem(child.name)].append(child)
-        for family in kin.values():
-            typical = max(family, key=lambda child: len(child.repeats))
-            for child in family:
+            by_stem[stem(child.name)].append(child)
+        for alike in by_stem.values():
+            typical = max(alike, key=lambda child: len(child.repeats))
+            for child in alike:
                 child.is_open = child is typical
     levels = [root.children]
     while levels[-1]:

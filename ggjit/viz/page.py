@@ -14,7 +14,7 @@ from ggjit.reports.wording import node_text, printable, shortened, sizes_text, t
 from ggjit.scheduler.variant import Variant
 from ggjit.viz.cards import Card, label
 from ggjit.viz.diagram import Diagram
-from ggjit.viz.groups import Group, Item
+from ggjit.viz.groups import CardOrBox, ScopeBox
 from ggjit.viz.page_layout import End, PageLayout, Point, Port, lay_out
 
 _SCRIPTS = ("elements", "scopes", "geometry", "scene", "viewport", "details", "arena", "main")
@@ -37,12 +37,12 @@ class _Page:
 
     def __init__(self, diagram: Diagram) -> None:
         self._diagram, self._subject = diagram, diagram.subject
-        self._items: list[Item] = [*diagram.cards, *diagram.root.walk()]
+        self._items: list[CardOrBox] = [*diagram.cards, *diagram.root.walk()]
         self._numbers = {item: number for number, item in enumerate(self._items)}
         self._sizes = {item: self._size(item) for item in self._items}
         for group in reversed(list(diagram.root.walk())):  # a card has room for those of each repeat
-            for twins in zip(*(instance.cards for instance in group.instances), strict=True):
-                self._sizes[twins[0]] = max(self._sizes[twin] for twin in twins)
+            for repeats in zip(*(instance.cards for instance in group.instances), strict=True):
+                self._sizes[repeats[0]] = max(self._sizes[repeat] for repeat in repeats)
         self._layouts = lay_out(diagram, self._sizes)
 
     def data(self) -> Record:
@@ -57,9 +57,9 @@ class _Page:
             "arenas": _arenas(variant) if variant else [],
         }
 
-    def _size(self, item: Item) -> Point:
+    def _size(self, item: CardOrBox) -> Point:
         """Wide enough for most fonts. The page cuts off what does not fit."""
-        if isinstance(item, Group):
+        if isinstance(item, ScopeBox):
             lines = [share.text for share in self._diagram.shares(item.all_cards)]
             width = max([_width(label(item.title), 14) + 60, *(_width(line, 12) for line in lines)])
             return max(width + 56, 200), 46 + _ROW_HEIGHT * len(lines)
@@ -83,7 +83,7 @@ class _Page:
             "nodes": [_node(node) for node in card.nodes],
         }
 
-    def _group(self, group: Group) -> Record:
+    def _group(self, group: ScopeBox) -> Record:
         layout = self._layouts[group]
         return {
             "kind": "scope",

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ggjit.viz import graphviz
 from ggjit.viz.cards import Card
 from ggjit.viz.diagram import Diagram, shared_path
-from ggjit.viz.groups import Group, Item
+from ggjit.viz.groups import CardOrBox, ScopeBox
 
 
 class Port(NamedTuple):
@@ -22,7 +22,7 @@ class Port(NamedTuple):
     value: Card
 
 
-End: TypeAlias = Item | Port
+End: TypeAlias = CardOrBox | Port
 Point: TypeAlias = tuple[float, float]
 
 
@@ -43,20 +43,20 @@ class PageLayout(NamedTuple):
     """The control points of a chain of cubic Bézier curves."""
 
 
-def lay_out(diagram: Diagram, sizes: Mapping[Item, Point]) -> dict[Group, PageLayout]:
+def lay_out(diagram: Diagram, sizes: Mapping[CardOrBox, Point]) -> dict[ScopeBox, PageLayout]:
     wires = _wires(diagram)
-    scopes = {group: _Scope(group, list(wires[group]), sizes) for group in diagram.root.walk()}
+    scopes = {group: _ScopeGraph(group, list(wires[group]), sizes) for group in diagram.root.walk()}
     sources = list(dict.fromkeys(scope.source for scope in scopes.values()))
     results = dict(zip(sources, graphviz.render(sources, "json0"), strict=True))
     return {group: scope.read(json.loads(results[scope.source])) for group, scope in scopes.items()}
 
 
-def _wires(diagram: Diagram) -> dict[Group, dict[Wire, None]]:
-    wires: dict[Group, dict[Wire, None]] = defaultdict(dict)
+def _wires(diagram: Diagram) -> dict[ScopeBox, dict[Wire, None]]:
+    wires: dict[ScopeBox, dict[Wire, None]] = defaultdict(dict)
     for source, target in diagram.edges:
         shared = shared_path(diagram.paths[source], diagram.paths[target])
-        tail: Item = source
-        head: Item = target
+        tail: CardOrBox = source
+        head: CardOrBox = target
         for group in reversed(diagram.paths[source][len(shared) :]):
             wires[group][Wire(tail, Port("out", source), source)], tail = None, group
         for group in reversed(diagram.paths[target][len(shared) :]):
@@ -65,15 +65,15 @@ def _wires(diagram: Diagram) -> dict[Group, dict[Wire, None]]:
     return wires
 
 
-class _Scope:
+class _ScopeGraph:
     """Graphviz sees only numbers and sizes, so scopes of one form share a layout."""
 
-    def __init__(self, group: Group, wires: list[Wire], sizes: Mapping[Item, Point]) -> None:
+    def __init__(self, group: ScopeBox, wires: list[Wire], sizes: Mapping[CardOrBox, Point]) -> None:
         self._ends: list[End] = list(dict.fromkeys([*group.items, *(end for w in wires for end in w[:2])]))
         self._wires = wires
         self.source = "\n".join(self._lines(group, sizes))
 
-    def _lines(self, group: Group, sizes: Mapping[Item, Point]) -> Iterator[str]:
+    def _lines(self, group: ScopeBox, sizes: Mapping[CardOrBox, Point]) -> Iterator[str]:
         numbers = {end: number for number, end in enumerate(self._ends)}
         yield 'digraph { nodesep=0.4 ranksep=0.42 node [shape=box fixedsize=true label=""] edge [dir=none]'
         for end, number in numbers.items():

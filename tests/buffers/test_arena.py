@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ggjit as gg
-from ggjit.buffers.arena import Block, plan_arena
+from ggjit.buffers.arena import ArenaBlock, plan_arena
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -11,7 +11,7 @@ def test_blocks_that_live_together_never_overlap(seed, longest):
     random = np.random.default_rng(seed)
     firsts, sizes = random.integers(0, 300, 400), random.integers(0, 12, 400) * 50
     lasts = firsts + random.integers(0, longest, 400)
-    offsets, total = plan_arena([Block(*map(int, row)) for row in zip(sizes, firsts, lasts, strict=True)], 64)
+    offsets, total = plan_arena([ArenaBlock(*map(int, row)) for row in zip(sizes, firsts, lasts, strict=True)], 64)
     starts = np.array(offsets)
     together = (firsts[:, None] <= lasts) & (firsts <= lasts[:, None])
     overlap = np.maximum(starts[:, None], starts) < np.minimum((starts + sizes)[:, None], starts + sizes)
@@ -42,6 +42,6 @@ def test_a_tensor_that_is_read_through_a_view_is_not_overwritten_in_place():
 
 @pytest.mark.parametrize("longest", [4, 400], ids=["short-lived", "crowded"])
 def test_no_block_lies_across_two_buffers(longest):
-    blocks = [Block(64 * (1 + number % 7), number, number + longest) for number in range(400)]
+    blocks = [ArenaBlock(64 * (1 + number % 7), number, number + longest) for number in range(400)]
     offsets, _ = plan_arena(blocks, 64, piece=512)
     assert all(offset % 512 + block.size <= 512 for offset, block in zip(offsets, blocks, strict=True))

@@ -11,7 +11,7 @@ from ggjit.backends.split import Split, Step
 from ggjit.buffers.bindings import Slot
 from ggjit.graph.arrays import raw_bytes
 from ggjit.kernels.cuda import instructions
-from ggjit.kernels.cuda.instructions import Tile
+from ggjit.kernels.cuda.instructions import SharedTile
 from ggjit.kernels.gpu.ir import F32, I32, U32
 from ggjit.kernels.gpu.launch import Launch
 
@@ -183,7 +183,7 @@ def test_fragments_lie_as_cutlass_has_them(double, name, slices, generator, elem
 
 
 def loads_matrices(k, out, x):
-    tile = Tile(k, 16, 8)
+    tile = SharedTile(k, 16, 8)
     tile.words.store(tile.at(k.thread // 2, k.thread % 2 * 4), [word.to(U32) for word in x.load(k.thread * 4, 4)])
     k.barrier()
     words = [*tile.left(0, 0), *(word for each in (*tile.rights(0, 0), *tile.transposed_rights(0, 0)) for word in each)]

@@ -16,7 +16,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from ggjit.kernels.cpu.calls import Call
+from ggjit.kernels.cpu.calls import FunctionCall
 from ggjit.kernels.cpu.isa import all_isas
 from ggjit.kernels.jit import llvm
 from ggjit.testing import conformance
@@ -30,7 +30,7 @@ def cross_compile(guest, trials):
     with as_if_on(guest.triple):
         for trial in trials:
             for launch in launches_of(trial_steps(trial, isa)):
-                if not (is_foreign and isinstance(launch, Call)):  # numba writes IR for its own machine
+                if not (is_foreign and isinstance(launch, FunctionCall)):  # numba writes IR for its own machine
                     launch.load(isa)
 
 

@@ -156,8 +156,8 @@ def test_quantised_constants_hold_ggufs_blocks(dtype):
 @pytest.mark.parametrize("dtype", ["bfloat16", "q4_0"])
 def test_a_constant_survives_pickling(dtype):
     weights = gg.constant(np.arange(64.0).reshape(2, 32), dtype).named("w")
-    for twin in (pickle.loads(pickle.dumps(weights)), copy.deepcopy(weights)):
-        assert repr(twin) == repr(weights) and np.array_equal(twin.numpy(), weights.numpy())
+    for copied in (pickle.loads(pickle.dumps(weights)), copy.deepcopy(weights)):
+        assert repr(copied) == repr(weights) and np.array_equal(copied.numpy(), weights.numpy())
 
 
 def test_pickling_any_other_tensor_is_a_clear_error():

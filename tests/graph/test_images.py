@@ -64,7 +64,7 @@ def test_fwht_multiplies_by_sylvesters_matrix(size):
 
 @pytest.mark.parametrize("trial", [t for t in conformance.trials() if t.op in OPS and not t.strided], ids=str)
 def test_decomposition_matches_the_definition(trial):
-    subject = conformance._Subject(trial)
+    subject = conformance._TrialGraph(trial)
     parts = gg.Graph(rewrites.decompose(subject.graph.results, lambda node: node.op not in OPS))
     assert not any(node.op in OPS for node in parts.nodes)
     for sizes in ({"n": 1}, {"n": 6}):

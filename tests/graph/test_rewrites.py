@@ -41,7 +41,7 @@ def test_dead_nodes_are_left_out_and_the_users_graph_is_unchanged():
 
 @pytest.mark.parametrize("trial", [t for t in conformance.trials() if OPS[t.op].decompose and not t.strided], ids=str)
 def test_a_decomposition_means_the_same_as_its_op(trial):
-    subject = conformance._Subject(trial)
+    subject = conformance._TrialGraph(trial)
     parts = gg.Graph(rewrites.decompose(subject.graph.results, lambda node: node.op != trial.op))
     assert trial.op not in [node.op for node in parts.nodes]
     leaves = subject.leaves({"n": 5})

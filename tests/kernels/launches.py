@@ -34,7 +34,7 @@ def steps_of(graph, isa, precision="default"):
 
 
 def trial_steps(trial, isa):
-    return steps_of(conformance._Subject(trial).graph, isa, trial.precision)
+    return steps_of(conformance._TrialGraph(trial).graph, isa, trial.precision)
 
 
 def launches_of(steps):

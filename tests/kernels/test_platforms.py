@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ggjit.backends.cpu import loop
-from ggjit.kernels.cpu.calls import Call
+from ggjit.kernels.cpu.calls import FunctionCall
 from ggjit.kernels.cpu.isa import all_isas
 from ggjit.kernels.jit import llvm, native
 from ggjit.kernels.jit.snapshot import Snapshot
@@ -72,7 +72,7 @@ def test_every_kernel_needs_just_what_the_loader_gives(triple, name):
     conversions = [number for number, trial in enumerate(TRIALS) if trial.op == "astype" and not trial.strided]
     for number in {*a_trial_for_each_kernel(isa), *conversions}:
         for launch in launches_of(trial_steps(TRIALS[number], isa)):
-            given = {native.ENTRY} if isinstance(launch, Call) else {each.name for each in launch.routines}
+            given = {native.ENTRY} if isinstance(launch, FunctionCall) else {each.name for each in launch.routines}
             routines |= {repr(each): each for each in launch.routines}
             if symbols := unresolved(launch.source(isa), isa.machine, triple) ^ given:
                 found[str(TRIALS[number])] = symbols

@@ -3,11 +3,11 @@ import pytest
 import ggjit as gg
 from ggjit.graph.dtypes import FLOAT32, INT32
 from ggjit.loops.expressions import Apply, Axis, apply
-from ggjit.loops.ir import Buffer, Given, Loop, Store
+from ggjit.loops.ir import Given, Loop, MemRef, Store
 from ggjit.loops.verify import verify
 
 ROW, OTHER = Axis.of(4), Axis.of(4, 1)
-OUT, X, COUNTS = (Buffer(number, dtype, (4,), (1,)) for number, dtype in enumerate((FLOAT32, FLOAT32, INT32)))
+OUT, X, COUNTS = (MemRef(number, dtype, (4,), (1,)) for number, dtype in enumerate((FLOAT32, FLOAT32, INT32)))
 
 
 def loop(value):

@@ -203,7 +203,7 @@ def test_a_bad_option_is_the_ranks_error():
 def test_a_task_that_does_not_fit_what_it_is_given_fails_alone():
     device = gg.device("mpi:1")
     buffer = device.buffer_type.alloc_buffer(4)
-    for task in (messages.Compute({}), messages.Store(0), messages.Read(2, 3)):
+    for task in (messages.Compute({}), messages.StoreBytes(0), messages.ReadBuffer(2, 3)):
         with pytest.raises(gg.Error, match="rank 1 on"):
             device.run(task, buffer.job).wait()
     assert buffer.get().tolist() == [0] * 4
@@ -254,9 +254,9 @@ def test_a_model_is_divided_by_layers_and_its_calls_send_only_inputs_and_sizes(t
     model.reset()
     got = np.concatenate([model.logits([1, 40, 77], all=True), model.logits([5], all=True)])
     assert error(got, llama.logits([1, 40, 77, 5]).astype(np.float32)) < 1e-5
-    tasks = [item.task for item in sent if isinstance(item, messages.Run)]
-    assert {type(task).__name__ for task in tasks} <= {"Write", "Compute", "Read", "Store"}
-    assert sum(task.data.size for task in tasks if isinstance(task, messages.Write)) == 4 * 4 * 4
+    tasks = [item.task for item in sent if isinstance(item, messages.RunTask)]
+    assert {type(task).__name__ for task in tasks} <= {"WriteBuffer", "Compute", "ReadBuffer", "StoreBytes"}
+    assert sum(task.data.size for task in tasks if isinstance(task, messages.WriteBuffer)) == 4 * 4 * 4
 
 
 def test_two_ranks_work_on_a_long_prompt_at_the_same_time(tiny):

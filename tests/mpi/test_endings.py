@@ -142,7 +142,7 @@ import resource
 from ggjit.backends.mpi import service
 
 def limited(self, task, used, perform=service.Service.perform):
-    if type(task).__name__ == "Clear":
+    if type(task).__name__ == "ClearBuffer":
         used_now = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used_now + (60 << 20), -1))
     return perform(self, task, used)

@@ -16,7 +16,7 @@ T, B = gg.Dim("T", max=50), gg.Dim("B", min=1, max=4)
 
 
 def message_of(nodes):
-    return messages.encode([messages.Run(0, messages.Load(nodes), (), ())])[0]
+    return messages.encode([messages.RunTask(0, messages.LoadGraph(nodes), (), ())])[0]
 
 
 def travelled(nodes):
@@ -41,7 +41,7 @@ def test_every_case_of_every_op_arrives_as_it_left():
     seen = set()
     for trial in conformance.trials():
         if trial.strided:
-            assert_travels(graph := conformance._Subject(trial).graph)
+            assert_travels(graph := conformance._TrialGraph(trial).graph)
             seen.update(node.op for node in graph.nodes)
     assert seen >= {name for name, op in OPS.items() if op.cases and (op.evaluate or op.view)}
 
@@ -67,7 +67,7 @@ def test_an_attribute_that_is_not_plain_data_is_refused(value):
         graphs.write_attribute((1, value))
 
 
-FLOATS = [messages.Form([2], "float32")]
+FLOATS = [messages.TensorForm([2], "float32")]
 INPUT = messages.Node("input", FLOATS, None)
 
 
@@ -77,9 +77,9 @@ INPUT = messages.Node("input", FLOATS, None)
         (messages.Node("os.system", FLOATS, None, (0,)), "not defined on this rank"),
         (messages.Node("exp", FLOATS, None, (1,)), "does not come before"),
         (messages.Node("exp", FLOATS, None, (-1,)), "malformed"),
-        (messages.Node("exp", [messages.Form([-2], "float32")], None, (0,)), "not a shape"),
-        (messages.Node("exp", [messages.Form([2], "object")], None, (0,)), "unknown dtype"),
-        (messages.Node("exp", [messages.Form([2.0], "float32")], None, (0,)), "malformed"),
+        (messages.Node("exp", [messages.TensorForm([-2], "float32")], None, (0,)), "not a shape"),
+        (messages.Node("exp", [messages.TensorForm([2], "object")], None, (0,)), "unknown dtype"),
+        (messages.Node("exp", [messages.TensorForm([2.0], "float32")], None, (0,)), "malformed"),
         (messages.Node("exp", [], None, (0,)), "has no result"),
         (messages.Node("state", FLOATS * 2, None), "cannot have 2 results"),
         (messages.Node("assign", FLOATS, None, (0, 0)), "no state to write to"),

@@ -41,10 +41,10 @@ WARP = adapter("Microsoft Basic Render Driver", "D3D12", "IntegratedGPU", 0x1414
 
 
 def test_each_gpu_is_listed_once_and_the_best_is_first():
-    twin = adapter("GeForce", "Vulkan", "DiscreteGPU", 0x10DE)
+    duplicate = adapter("GeForce", "Vulkan", "DiscreteGPU", 0x10DE)
     others = [adapter("GeForce", api, "DiscreteGPU", 0x10DE) for api in ("D3D12", "OpenGL")]
     weak = adapter("Old", "Vulkan", "DiscreteGPU", 1, LIMITS | {"max-compute-invocations-per-workgroup": 128})
-    assert ranked([WARP, SOFTWARE, *others, INTEL, CARD, weak, twin]) == [CARD, twin, INTEL, SOFTWARE, WARP]
+    assert ranked([WARP, SOFTWARE, *others, INTEL, CARD, weak, duplicate]) == [CARD, duplicate, INTEL, SOFTWARE, WARP]
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_with_no_optional_feature(plain_gpu, trial):
 def test_the_kernels_for_apple_silicon_translate_to_metal(gpu_with, trial, monkeypatch):
     monkeypatch.setattr("ggjit.backends.webgpu.lanes.are_in_order", lambda connection, subgroup: True)
     device = gpu_with(family="apple", subgroup=32, int8_dot=False)
-    subject = conformance._Subject(trial)
+    subject = conformance._TrialGraph(trial)
     if not all(map(device.supports_op, subject.computed)):
         return check(trial, device)
     split = Split(device, subject.computed, subject.computed)

@@ -29,7 +29,7 @@ _RATES = "gflops", "int8_gops", "read_gbs"
 
 
 @dataclass(frozen=True)
-class Limits:
+class PeakRates:
     cpu: str
     threads: int
     gflops: float
@@ -42,9 +42,9 @@ class Limits:
         return f"{self.cpu}, {self.threads} threads: {rates}"
 
     @staticmethod
-    def median(readings: Sequence[Limits]) -> Limits:
+    def median(readings: Sequence[PeakRates]) -> PeakRates:
         rates = (statistics.median(getattr(each, name) for each in readings) for name in _RATES)
-        return Limits(readings[0].cpu, readings[0].threads, *rates)
+        return PeakRates(readings[0].cpu, readings[0].threads, *rates)
 
     def share(self, steps: Iterable[Step], sizes: Sizes, seconds: float) -> str:
         """How near a call's matrix products came to the limit that binds them, if it took so long."""
@@ -112,11 +112,11 @@ class Gauge:
         program.resize({})
         return program
 
-    def read(self) -> Limits:
+    def read(self) -> PeakRates:
         """Each rate is a median, as the rates that it is compared with are. Reads use their best number of streams."""
         isa = self._cpu.isa
         gigaops = 2 * isa.lanes * _UNITS * _TURNS * _CHAINS / 1e9
-        return Limits(
+        return PeakRates(
             self._cpu.description,
             self._threads,
             gigaops / _seconds(self._floats),
@@ -129,5 +129,5 @@ def _seconds(program: Program) -> float:
     return statistics.median(timeit.repeat(program.run, repeat=7, number=1))
 
 
-def measure(threads: int | None = None) -> Limits:
+def measure(threads: int | None = None) -> PeakRates:
     return Gauge(threads).read()

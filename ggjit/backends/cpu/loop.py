@@ -21,7 +21,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ggjit.backends.cpu.records import SEAT_WORDS, Job, Phase, Row, Seat, Stamp, Team
+from ggjit.backends.cpu.records import SEAT_WORDS, Job, Phase, Seat, Stamp, TableRow, Team
 from ggjit.kernels.jit import cache, llvm
 from ggjit.kernels.jit.builder import Builder, Variable
 from ggjit.kernels.jit.values import I32, I64, POINTER, VOID, Index, Value
@@ -79,7 +79,7 @@ class _LoopBuilder(Builder):
         return _SharedWords(self, self.team.word(thread * SEAT_WORDS + Team.SEATS))
 
     def row(self, job: _SharedWords, number: Value) -> _SharedWords:
-        return _SharedWords(self, _pointer(job[Job.TABLE]).offset(number * len(Row), I64))
+        return _SharedWords(self, _pointer(job[Job.TABLE]).offset(number * len(TableRow), I64))
 
     def invoke(self, name: str, *integers: Index) -> Value:
         return self.call(name, I64, self.parameters[0], *map(self.index, integers))
@@ -108,12 +108,12 @@ def _measure(b: _LoopBuilder) -> None:
     job, total = _SharedWords(b, b.parameters[0]), Variable(b.index(0))
     for number in b.range(job[Job.ROWS]):
         row = b.row(job, number)
-        arguments = _pointer(row[Row.ARGUMENTS]), _pointer(job[Job.SLOTS])
-        b.call_address(row[Row.MEASURE], VOID, *arguments, row.word(Row.UNITS))
-        units, each = row[Row.UNITS], row[Row.UNIT_PICOSECONDS].at_least(1)
+        arguments = _pointer(row[TableRow.ARGUMENTS]), _pointer(job[Job.SLOTS])
+        b.call_address(row[TableRow.MEASURE], VOID, *arguments, row.word(TableRow.UNITS))
+        units, each = row[TableRow.UNITS], row[TableRow.UNIT_PICOSECONDS].at_least(1)
         shared = (1000 * _CHUNK / each).at_most(units / 2).at_least((units >> 30) + 1)
-        row[Row.CHUNK_UNITS] = size = (units * each < 1000 * _SERIAL).select(units.at_least(1), shared)
-        row[Row.CHUNKS] = (units + size - 1) / size
+        row[TableRow.CHUNK_UNITS] = size = (units * each < 1000 * _SERIAL).select(units.at_least(1), shared)
+        row[TableRow.CHUNKS] = (units + size - 1) / size
         total.value += units * each
     b.ret(total.value)
 
@@ -173,10 +173,10 @@ def _execute(b: _LoopBuilder, thread: Value, number: Value, chunk: Value) -> Non
     with b.when(team[Team.CANCELLED] == 0):
         job, scratch = _SharedWords(b, team[Team.JOB]), _pointer(b.seat(thread)[Seat.SCRATCH])
         row = b.row(job, number)
-        begin = chunk * row[Row.CHUNK_UNITS]
-        end = (begin + row[Row.CHUNK_UNITS]).at_most(row[Row.UNITS])
-        arguments = _pointer(row[Row.ARGUMENTS]), _pointer(job[Job.SLOTS]), begin, end, scratch
-        failed = b.call_address(row[Row.KERNEL], I32, *arguments) != 0
+        begin = chunk * row[TableRow.CHUNK_UNITS]
+        end = (begin + row[TableRow.CHUNK_UNITS]).at_most(row[TableRow.UNITS])
+        arguments = _pointer(row[TableRow.ARGUMENTS]), _pointer(job[Job.SLOTS]), begin, end, scratch
+        failed = b.call_address(row[TableRow.KERNEL], I32, *arguments) != 0
         with b.when(failed, likely=False), b.when(team.exchange(Team.CANCELLED, 1) == 0):
             team[Team.FAILURE] = number + 1
             for word in range(3):
@@ -199,7 +199,7 @@ def _advance(b: _LoopBuilder, thread: Value, first: Value, deadline: Value) -> N
     unclocked = Variable(b.index(0))
     for number in b.range(first, job[Job.ROWS]):
         row = b.row(job, number)
-        chunks = (team[Team.CANCELLED] == 0).select(row[Row.CHUNKS], 0)
+        chunks = (team[Team.CANCELLED] == 0).select(row[TableRow.CHUNKS], 0)
         with b.when(chunks > 1):
             team[Team.ROW], team[Team.UNFINISHED] = number, chunks
             for each in b.range(threads):
@@ -211,7 +211,7 @@ def _advance(b: _LoopBuilder, thread: Value, first: Value, deadline: Value) -> N
             _stamp(b, thread, number, Stamp.START)
             b.invoke("execute", thread, number, 0)
             _stamp(b, thread, number, Stamp.END)
-            unclocked.value += row[Row.UNITS] * row[Row.UNIT_PICOSECONDS]
+            unclocked.value += row[TableRow.UNITS] * row[TableRow.UNIT_PICOSECONDS]
         with b.when(unclocked.value > 1000 * _SPIN):
             unclocked.value = 0
             with b.when(b.now() > deadline):

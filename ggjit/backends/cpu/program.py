@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ggjit.backends.cpu import loop, pool
-from ggjit.backends.cpu.records import Job, Row, Stamp
+from ggjit.backends.cpu.records import Job, Stamp, TableRow
 from ggjit.backends.split import Step
 from ggjit.backends.timing import Span
 from ggjit.buffers.bindings import Bindings, Slot
@@ -40,9 +40,9 @@ class Program:
                     self._launches.append((step, launch))
 
         self._argument_blocks = np.array(arguments, np.int64)
-        self._table = np.zeros((len(rows), len(Row)), np.int64)
-        self._table[:, [Row.KERNEL, Row.MEASURE, Row.ARGUMENTS]] = np.reshape(rows, (-1, 3))
-        self._table[:, Row.ARGUMENTS] += address_of(self._argument_blocks)
+        self._table = np.zeros((len(rows), len(TableRow)), np.int64)
+        self._table[:, [TableRow.KERNEL, TableRow.MEASURE, TableRow.ARGUMENTS]] = np.reshape(rows, (-1, 3))
+        self._table[:, TableRow.ARGUMENTS] += address_of(self._argument_blocks)
         addresses = (0 if isinstance(owner, str) else owner.address for owner in self._slot_numbers)
         self._slots = (ctypes.c_int64 * len(self._slot_numbers))(*addresses)
         self._dims = [(n, owner) for owner, n in self._slot_numbers.items() if isinstance(owner, str)]

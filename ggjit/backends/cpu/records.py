@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 
-class Row(IntEnum):
+class TableRow(IntEnum):
     """One launch in a program's table. `measure` fills in the last four fields."""
 
     KERNEL = 0

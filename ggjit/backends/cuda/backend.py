@@ -12,7 +12,7 @@ import numpy as np
 from ggjit.backends.cuda.context import Context, Resource
 from ggjit.backends.cuda.cublas import Cublas
 from ggjit.backends.cuda.memory import DeviceBuffer
-from ggjit.backends.cuda.modules import Function
+from ggjit.backends.cuda.modules import LoadedKernel
 from ggjit.backends.cuda.plan import CudaPlan
 from ggjit.backends.event import Event
 from ggjit.backends.gpu.backend import GpuBackend
@@ -83,7 +83,7 @@ class CudaBackend(GpuBackend):
     def cublas(self) -> Cublas:
         return Cublas(self.context, self.stream, self.device.buffer_type)
 
-    def prepare(self, launch: Launch) -> Function | None:
+    def prepare(self, launch: Launch) -> LoadedKernel | None:
         """Loads a launch's kernel, or starts cuBLAS for it."""
         if isinstance(launch, Gemm):
             _ = self.cublas

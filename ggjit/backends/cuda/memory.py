@@ -16,7 +16,7 @@ from ggjit.graph.arrays import raw_bytes
 from ggjit.graph.dtypes import Array
 from ggjit.kernels.gpu.launch import padded
 
-Transfer = tuple[object, ...]
+CopyArguments = tuple[object, ...]
 """The arguments of an asynchronous driver function, but for the stream."""
 
 
@@ -57,7 +57,7 @@ class DeviceBuffer(Buffer):
         else:
             super().copy(source, size, source_offset, offset)
 
-    def transfer(self, source: DeviceBuffer, size: int, source_offset: int, offset: int) -> tuple[str, Transfer]:
+    def transfer(self, source: DeviceBuffer, size: int, source_offset: int, offset: int) -> tuple[str, CopyArguments]:
         """The call that copies from a buffer of this GPU or of another."""
         ours, theirs = self.at(offset, size), source.at(source_offset, size)
         if source.context is self.context:

@@ -16,7 +16,7 @@ _LOG_BYTES = 4096
 _DEFAULT_SHARED_BYTES = 48 << 10
 
 
-class Function:
+class LoadedKernel:
     """A kernel, which stays loaded for as long as this object lives. The driver compiles its PTX, and caches that."""
 
     def __init__(self, context: Context, code: ptx.Code) -> None:
@@ -39,14 +39,15 @@ class Function:
 class Modules:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._loaded: weakref.WeakValueDictionary[str, Function] = weakref.WeakValueDictionary()
-        self._recent: collections.deque[Function] = collections.deque(maxlen=256)  # keeps dropped plans' code loaded
+        self._loaded: weakref.WeakValueDictionary[str, LoadedKernel] = weakref.WeakValueDictionary()
+        self._recent: collections.deque[LoadedKernel] = collections.deque(maxlen=256)
+        """Keeps the code of dropped plans loaded."""
         self._lock = Lock()
 
-    def function(self, launch: Launch, target: Target) -> Function:
+    def function(self, launch: Launch, target: Target) -> LoadedKernel:
         key = launch.key(target)
         with self._lock:
             if (function := self._loaded.get(key)) is None:
-                function = self._loaded[key] = Function(self._context, ptx.compiled(launch, target))
+                function = self._loaded[key] = LoadedKernel(self._context, ptx.compiled(launch, target))
                 self._recent.append(function)
             return function

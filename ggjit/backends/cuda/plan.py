@@ -20,7 +20,7 @@ import numpy as np
 from ggjit.backends.cuda import driver
 from ggjit.backends.cuda.context import Resource
 from ggjit.backends.cuda.memory import DeviceBuffer
-from ggjit.backends.cuda.modules import Function
+from ggjit.backends.cuda.modules import LoadedKernel
 from ggjit.backends.gpu.backend import writes_state
 from ggjit.backends.gpu.memory import Addresses
 from ggjit.backends.split import Step
@@ -38,10 +38,10 @@ if TYPE_CHECKING:
 _GRAPHS_KEPT = 16
 
 
-class Call(NamedTuple):
+class BoundLaunch(NamedTuple):
     step: Step
     launch: Launch
-    function: Function | None
+    function: LoadedKernel | None
     """None for cuBLAS."""
     arguments: list[int]
     grid: int
@@ -65,11 +65,11 @@ class CudaPlan:
             arguments = [self._address(window) for window in launch.windows]
             arguments += [self._sizes.address + record * self._record_bytes, backend.status.address]
             grid, _ = grids.setdefault(f"{type(launch)} {key((launch.grid, launch.when))}", (len(grids), launch))
-            self.calls.append(Call(step, launch, backend.prepare(launch), arguments, grid))
+            self.calls.append(BoundLaunch(step, launch, backend.prepare(launch), arguments, grid))
         self.writes_state = writes_state(steps)
         self.checks_indices = any(call.function and call.function.checks_indices for call in self.calls)
         self._grids = [launch for _, launch in grids.values()]
-        self._graphs: OrderedDict[tuple[int, ...], list[Resource | Call]] = OrderedDict()
+        self._graphs: OrderedDict[tuple[int, ...], list[Resource | BoundLaunch]] = OrderedDict()
         self._blocks: tuple[int, ...] | None = None
         self._unsent: Array | None = None
         if not any(self._records):
@@ -112,14 +112,14 @@ class CudaPlan:
                 self._graphs.popitem(last=False)
         self._graphs.move_to_end(shape)
         for item in self._graphs[shape]:
-            if isinstance(item, Call):
+            if isinstance(item, BoundLaunch):
                 self._launch(item, blocks[item.grid])
             else:
                 self._context.call("cuGraphLaunch", item.handle, stream.handle)
         if self.checks_indices:
             self._backend.status.fetch(stream)
 
-    def issue(self, calls: Iterable[Call], blocks: Sequence[int]) -> None:
+    def issue(self, calls: Iterable[BoundLaunch], blocks: Sequence[int]) -> None:
         """Launches some calls one by one, with no graph."""
         for call in calls:
             if blocks[call.grid]:
@@ -127,7 +127,7 @@ class CudaPlan:
                 if call.function and call.function.checks_indices:
                     self._backend.status.fetch(self._backend.stream)
 
-    def _launch(self, call: Call, blocks: int) -> None:
+    def _launch(self, call: BoundLaunch, blocks: int) -> None:
         _, launch, function, arguments, _ = call
         if function is None:
             assert isinstance(launch, Gemm)
@@ -136,16 +136,16 @@ class CudaPlan:
         stream = self._backend.stream.handle
         self._context.call("cuLaunchKernel", function.handle, *shape, stream, address_of(parameters), 0)
 
-    def _sequence(self, blocks: Sequence[int]) -> list[Resource | Call]:
+    def _sequence(self, blocks: Sequence[int]) -> list[Resource | BoundLaunch]:
         """A graph for each run of our own kernels that have work, and between them the calls to cuBLAS."""
-        sequence: list[Resource | Call] = []
+        sequence: list[Resource | BoundLaunch] = []
         live = (call for call in self.calls if blocks[call.grid])
         for is_cublas, run in itertools.groupby(live, lambda call: call.function is None):
             calls = list(run)
             sequence += calls if is_cublas else [self._graph(calls, blocks)]
         return sequence
 
-    def _graph(self, calls: Iterable[Call], blocks: Sequence[int]) -> Resource:
+    def _graph(self, calls: Iterable[BoundLaunch], blocks: Sequence[int]) -> Resource:
         """An executable graph in which each kernel waits for the one before."""
         context = self._context
         graph = context.own(context.call("cuGraphCreate", 0), "cuGraphDestroy")

@@ -15,14 +15,14 @@ _MOST = 4  # more would make a shader slow to compile, and keep many results ali
 
 def _own(step: Step) -> list[Launch]:
     """The launches that may have siblings. They are the step's last."""
-    return [launch for launch in step.work if launch.kin is not None]
+    return [launch for launch in step.work if launch.merge_key is not None]
 
 
 def _family(step: Step) -> Hashable:
     own = _own(step)
     if not own or own != step.work[-len(own) :] or any(x.after or x.definition.writes_state for x in step.nodes):
         return None
-    return step.kernel, *((launch.kin, launch.threads, key(launch.when), launch.reads[0]) for launch in own)
+    return step.kernel, *((launch.merge_key, launch.threads, key(launch.when), launch.reads[0]) for launch in own)
 
 
 def _may_join(step: Step, siblings: Sequence[Step], target: Target) -> bool:

@@ -19,7 +19,7 @@ from typing import TypeVar
 from ggjit import errors
 from ggjit.backends.mpi import messages
 from ggjit.backends.mpi.link import GRACE_SECONDS, Link, abort
-from ggjit.backends.mpi.messages import Answer, Failure, Fault, Item, Task, Value
+from ggjit.backends.mpi.messages import Answer, AnswerValue, Failure, Fault, Item, RemoteTask
 from ggjit.discovery import describe
 from ggjit.errors import DeviceError
 from ggjit.futures import Future
@@ -38,15 +38,15 @@ class RemoteJob:
     def __init__(self, cluster: Cluster, rank: int, number: int) -> None:
         self.rank, self.number = rank, number
         self._cluster = cluster
-        self._outcome: Future[Value] | None = None
+        self._outcome: Future[AnswerValue] | None = None
 
-    def ask(self, into: Array | None = None) -> Future[Value]:
+    def ask(self, into: Array | None = None) -> Future[AnswerValue]:
         """Has the outcome sent here, once. Bytes that come are put `into` an array."""
         if self._outcome is None:
             self._outcome = self._cluster.request(self, into)
         return self._outcome
 
-    def wait(self) -> Value:
+    def wait(self) -> AnswerValue:
         if not (outcome := self.ask()).done():
             self._cluster.hurry()
         if isinstance(value := outcome.result(), Failure):
@@ -72,18 +72,20 @@ class Cluster:
         """By stream, the last jobs that it was given."""
         self._link, self._process = link, os.getpid()
         self._numbers = itertools.count()
-        self._awaited: dict[int, tuple[Future[Value], Array | None]] = {}
+        self._awaited: dict[int, tuple[Future[AnswerValue], Array | None]] = {}
         self._due = math.inf
         self._fault: Failure | None = None
         self._is_closing = False
         self._thread = threading.Thread(target=self._turn, name="ggjit-mpi", daemon=True)
         self._thread.start()
 
-    def run(self, rank: int, task: Task, *uses: RemoteJob, after: Iterable[RemoteJob] = ()) -> RemoteJob:
+    def run(self, rank: int, task: RemoteTask, *uses: RemoteJob, after: Iterable[RemoteJob] = ()) -> RemoteJob:
         used = [self._brought(job, rank, with_value=True) for job in uses]
         earlier = [self._brought(job, rank, with_value=False) for job in after]
         number = next(self._numbers)
-        self._order(rank, messages.Run(number, task, *(tuple(job.number for job in jobs) for jobs in (used, earlier))))
+        self._order(
+            rank, messages.RunTask(number, task, *(tuple(job.number for job in jobs) for jobs in (used, earlier)))
+        )
         return RemoteJob(self, rank, number)
 
     def _brought(self, job: RemoteJob, rank: int, with_value: bool) -> RemoteJob:
@@ -95,8 +97,8 @@ class Cluster:
         self._order(rank, messages.Hear(number))
         return RemoteJob(self, rank, number)
 
-    def request(self, job: RemoteJob, into: Array | None) -> Future[Value]:
-        ticket, outcome = next(self._numbers), Future[Value]()
+    def request(self, job: RemoteJob, into: Array | None) -> Future[AnswerValue]:
+        ticket, outcome = next(self._numbers), Future[AnswerValue]()
         self._awaited[ticket] = outcome, into
         self._order(job.rank, messages.Tell(job.number, 0, ticket, with_value=True))
         if self._fault:
@@ -167,7 +169,7 @@ class Cluster:
             else:
                 self.fail(item.reason if isinstance(item, Fault) else f"rank {rank} gave rank 0 an order")
 
-    def _settle(self, ticket: int, value: Value) -> None:
+    def _settle(self, ticket: int, value: AnswerValue) -> None:
         outcome, into = self._awaited.pop(ticket, (None, None))
         if outcome is None:
             return

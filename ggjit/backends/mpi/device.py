@@ -32,7 +32,7 @@ class RemoteDevice(Device):
     asynchronous = True
     buffer_type: RemoteMemory
 
-    def __init__(self, cluster: Cluster, rank: int, served: messages.Description, own_threads: int, shares: int):
+    def __init__(self, cluster: Cluster, rank: int, served: messages.DeviceDescription, own_threads: int, shares: int):
         """`shares` ranks draw on the memory that it describes."""
         self.cluster, self.rank, self.served = cluster, rank, served
         self.name, self.type, self.label = f"mpi:{rank}", served.type, f"rank {rank} on {served.machine}"
@@ -52,13 +52,13 @@ class RemoteDevice(Device):
         self.run(task).wait()
         return time.perf_counter() - start
 
-    def run(self, task: messages.Task, *uses: RemoteJob, after: Iterable[RemoteJob] = ()) -> RemoteJob:
+    def run(self, task: messages.RemoteTask, *uses: RemoteJob, after: Iterable[RemoteJob] = ()) -> RemoteJob:
         return self.cluster.run(self.rank, task, *uses, after=after)
 
     def load(self, nodes: Sequence[Tensor], **options: bool) -> tuple[RemoteJob, dict[Tensor, int]]:
         """Sends some nodes, and gives the numbers by which the rank knows them and their operands."""
         writer = graphs.Writer(nodes, **options)
-        return self.run(messages.Load(writer.nodes)), writer.numbers
+        return self.run(messages.LoadGraph(writer.nodes)), writer.numbers
 
     def memory_for(self, packing: messages.Packing) -> RemoteMemory:
         memory = RemoteMemory(self, packing.memory, f"{self.name} {packing.memory_name}")
@@ -78,7 +78,7 @@ class RemoteDevice(Device):
             nodes = graphs.Writer([node], names=False).nodes
             if (verdict := self._verdicts.get(likeness := messages.fingerprint(nodes))) is not None:
                 return verdict
-            job = self.run(messages.Supports(), self.run(messages.Load(nodes)))
+            job = self.run(messages.Supports(), self.run(messages.LoadGraph(nodes)))
             if isinstance(job.wait(), messages.ValuesWanted):
                 return _verdict(self.run(messages.Supports(), self.load([node], values=True)[0]))
         except GraphError as error:
@@ -96,7 +96,7 @@ class RemoteDevice(Device):
 
     def generated_code_for_step(self, step: Step, language: str) -> str:
         graph, number = step.work
-        return self.run(messages.Listing(number, graphs.as_text(str(language))), graph.job).answer(str)
+        return self.run(messages.ShowCode(number, graphs.as_text(str(language))), graph.job).answer(str)
 
     def init_backend(self, **params: Any) -> Backend:
         job = self.run(messages.Open({name: graphs.write_attribute(value) for name, value in params.items()}))

@@ -88,11 +88,11 @@ def _read_size(size: messages.Size) -> Size:
     return dims.as_size(sum(factor * dims.product(map(variable, monomial)) for factor, monomial in size.terms))
 
 
-def write_form(tensor: Tensor) -> messages.Form:
-    return messages.Form([*map(_write_size, tensor.shape)], tensor.dtype.name)
+def write_form(tensor: Tensor) -> messages.TensorForm:
+    return messages.TensorForm([*map(_write_size, tensor.shape)], tensor.dtype.name)
 
 
-def read_form(form: messages.Form) -> TensorType:
+def read_form(form: messages.TensorForm) -> TensorType:
     shape = tuple(map(_read_size, form.shape))
     if any(dims.upper(size) < 0 for size in shape):
         raise GraphError(f"{shape} is not a shape")

@@ -102,7 +102,7 @@ class RemoteMemory(BufferType):
         if not (remote := self._known.get(likeness := (kind, tensor.dtype.name, key(tensor.shape)))):
             if len(self._known) >= _REMEMBERED_TENSORS:
                 self._known.clear()
-            graph = self.device.run(messages.Load([messages.Node(kind, [graphs.write_form(tensor)], None)]))
+            graph = self.device.run(messages.LoadGraph([messages.Node(kind, [graphs.write_form(tensor)], None)]))
             remote = self._known[likeness] = RemoteTensor(
                 graph, 0, self.device.run(messages.Measure(), graph).answer(int)
             )
@@ -120,7 +120,7 @@ class RemoteBuffer(Buffer):
 
     def set(self, data: Array, offset: int = 0) -> None:
         self.span(offset, data.nbytes)
-        self._device.run(messages.Write(offset, _payload(data)), self.job).wait()
+        self._device.run(messages.WriteBuffer(offset, _payload(data)), self.job).wait()
 
     def get(self, offset: int = 0, size: int | None = None) -> Array:
         return self._fetched(self._read_job(offset, size, ()))
@@ -132,7 +132,7 @@ class RemoteBuffer(Buffer):
             super().copy(source, size, source_offset, offset)
 
     def clear(self, value: int = 0) -> None:
-        self._device.run(messages.Clear(int(np.uint8(value))), self.job).wait()
+        self._device.run(messages.ClearBuffer(int(np.uint8(value))), self.job).wait()
 
     def set_tensor(self, tensor: Tensor, data: Array, offset: int) -> None:
         self.set_tensor_job(tensor, data, offset, ()).wait()
@@ -143,12 +143,12 @@ class RemoteBuffer(Buffer):
     def set_tensor_job(self, tensor: Tensor, data: Array, offset: int, after: Iterable[RemoteJob]) -> RemoteJob:
         self.span(offset, 0)
         graph, number, _ = self.type.remote(tensor)
-        return self._device.run(messages.Write(offset, _payload(data), number), self.job, graph, after=after)
+        return self._device.run(messages.WriteBuffer(offset, _payload(data), number), self.job, graph, after=after)
 
     def get_tensor_job(self, tensor: Tensor, size: int, offset: int, after: Iterable[RemoteJob]) -> RemoteJob:
         self.span(offset, 0)
         graph, number, _ = self.type.remote(tensor)
-        return self._device.run(messages.Read(offset, size, number), self.job, graph, after=after)
+        return self._device.run(messages.ReadBuffer(offset, size, number), self.job, graph, after=after)
 
     def copy_job(
         self, source: RemoteBuffer, size: int, source_offset: int, offset: int, after: Iterable[RemoteJob]
@@ -156,13 +156,13 @@ class RemoteBuffer(Buffer):
         """Between two ranks, the bytes go straight from one to the other."""
         self.span(offset, size)
         if source._device is not self._device:
-            return self._device.run(messages.Store(offset), self.job, source._read_job(source_offset, size, after))
+            return self._device.run(messages.StoreBytes(offset), self.job, source._read_job(source_offset, size, after))
         source.span(source_offset, size)
-        return self._device.run(messages.Copy(offset, source_offset, size), self.job, source.job, after=after)
+        return self._device.run(messages.CopyBuffer(offset, source_offset, size), self.job, source.job, after=after)
 
     def _read_job(self, offset: int, size: int | None, after: Iterable[RemoteJob]) -> RemoteJob:
         span = self.span(offset, size)
-        return self._device.run(messages.Read(offset, span.stop - offset), self.job, after=after)
+        return self._device.run(messages.ReadBuffer(offset, span.stop - offset), self.job, after=after)
 
     @staticmethod
     def _fetched(job: RemoteJob) -> Array:

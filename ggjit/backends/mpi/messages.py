@@ -45,33 +45,33 @@ class Payload:
         return self.memory
 
 
-class Record(msgspec.Struct, tag=True, tag_field="record", array_like=True, forbid_unknown_fields=True):
+class WireRecord(msgspec.Struct, tag=True, tag_field="record", array_like=True, forbid_unknown_fields=True):
     """It travels as its class's name and then its fields."""
 
 
 # Graphs. A tensor is known by its position among the nodes.
 
 
-class Dim(Record):
+class Dim(WireRecord):
     name: str
     min: Count
     max: Count
 
 
-class Quotient(Record):
+class Quotient(WireRecord):
     dividend: Size
     divisor: Size
 
 
-class PositivePart(Record):
+class PositivePart(WireRecord):
     operand: Size
 
 
-class Polynomial(Record):
+class Polynomial(WireRecord):
     terms: list[tuple[int, list[Dim | Quotient | PositivePart]]]
 
 
-class Tuple(Record):
+class Tuple(WireRecord):
     items: list[Attribute]
 
 
@@ -79,16 +79,16 @@ Size: TypeAlias = int | Polynomial
 Attribute: TypeAlias = bool | int | float | str | Polynomial | Tuple | None
 
 
-class Form(Record):
+class TensorForm(WireRecord):
     shape: list[Size]
     dtype: str
 
 
-class Node(Record):
+class Node(WireRecord):
     """The results of a graph's nodes are numbered in order, and `inputs` and `after` hold such numbers."""
 
     op: str
-    forms: list[Form]
+    forms: list[TensorForm]
     """One for each result."""
     name: str | None
     inputs: Counts = ()
@@ -101,48 +101,48 @@ class Node(Record):
 # Tasks. Each is given what the jobs that it uses have made; its docstring names those, and then its answer.
 
 
-class Describe(Record):
-    """→ Description"""
+class Describe(WireRecord):
+    """→ DeviceDescription"""
 
 
-class Ping(Record):
+class Ping(WireRecord):
     data: Payload
 
 
-class Load(Record):
+class LoadGraph(WireRecord):
     """Makes a graph."""
 
     nodes: list[Node]
 
 
-class Supports(Record):
+class Supports(WireRecord):
     """graph → Verdict on its last node"""
 
 
-class Measure(Record):
+class Measure(WireRecord):
     """graph → the bytes that its last node takes in a buffer"""
 
 
-class Open(Record):
+class Open(WireRecord):
     """Makes a backend."""
 
     params: dict[str, Attribute]
 
 
-class Optimize(Record):
+class Optimize(WireRecord):
     """graph, backend → Optimized. The graph gains the steps and the added tensors."""
 
     outputs: Counts
 
 
-class Listing(Record):
+class ShowCode(WireRecord):
     """graph → a step's code"""
 
     step: Count
     language: str
 
 
-class Prepare(Record):
+class Prepare(WireRecord):
     """graph, backend, buffers. Makes a plan for some steps, or for the nodes of a graph that has none."""
 
     steps: Counts | None
@@ -150,14 +150,14 @@ class Prepare(Record):
     """A tensor, the position of its buffer, and its offset."""
 
 
-class Compute(Record):
+class Compute(WireRecord):
     """plan → Timings, if it is timed"""
 
     sizes: dict[str, Count]
     timed: bool = False
 
 
-class Allocate(Record):
+class Allocate(WireRecord):
     """Makes a buffer."""
 
     memory: Count
@@ -165,13 +165,13 @@ class Allocate(Record):
     size: Count
 
 
-class Clear(Record):
+class ClearBuffer(WireRecord):
     """buffer"""
 
     value: Annotated[int, msgspec.Meta(ge=0, le=255)]
 
 
-class Write(Record):
+class WriteBuffer(WireRecord):
     """buffer, and the graph if it stores a tensor"""
 
     offset: Count
@@ -179,7 +179,7 @@ class Write(Record):
     tensor: Count | None = None
 
 
-class Read(Record):
+class ReadBuffer(WireRecord):
     """buffer, and the graph if it fetches a tensor's values → Bytes"""
 
     offset: Count
@@ -187,13 +187,13 @@ class Read(Record):
     tensor: Count | None = None
 
 
-class Store(Record):
+class StoreBytes(WireRecord):
     """buffer, Bytes"""
 
     offset: Count
 
 
-class Copy(Record):
+class CopyBuffer(WireRecord):
     """buffer, source buffer"""
 
     offset: Count
@@ -201,16 +201,27 @@ class Copy(Record):
     size: Count
 
 
-Transfer: TypeAlias = Clear | Write | Read | Store | Copy
-Task: TypeAlias = (
-    Describe | Ping | Load | Supports | Measure | Open | Optimize | Listing | Prepare | Compute | Allocate | Transfer
+BufferTask: TypeAlias = ClearBuffer | WriteBuffer | ReadBuffer | StoreBytes | CopyBuffer
+RemoteTask: TypeAlias = (
+    Describe
+    | Ping
+    | LoadGraph
+    | Supports
+    | Measure
+    | Open
+    | Optimize
+    | ShowCode
+    | Prepare
+    | Compute
+    | Allocate
+    | BufferTask
 )
 
 
 # Answers.
 
 
-class Description(Record):
+class DeviceDescription(WireRecord):
     release: str
     """Of ggjit."""
     machine: str
@@ -226,15 +237,15 @@ class Description(Record):
     max_size: Count
 
 
-class Verdict(Record):
+class Verdict(WireRecord):
     refusal: str | None
 
 
-class ValuesWanted(Record):
+class ValuesWanted(WireRecord):
     """The answer of a task that had to look into a constant: load the graph with its values, and ask again."""
 
 
-class Packing(Record):
+class Packing(WireRecord):
     """How an added constant is held."""
 
     source: Count | None
@@ -247,12 +258,12 @@ class Packing(Record):
     size: Count
 
 
-class Added(Record):
-    form: Form
+class Added(WireRecord):
+    form: TensorForm
     packing: Packing | None
 
 
-class Step(Record):
+class Step(WireRecord):
     nodes: Annotated[Counts, msgspec.Meta(min_length=1)]
     kernel: str
     reason: str
@@ -261,44 +272,46 @@ class Step(Record):
     overwrites: Counts
 
 
-class Optimized(Record):
+class Optimized(WireRecord):
     added: list[Added]
     steps: list[Step]
     kept_until: list[tuple[Count, Count]]
 
 
-class Timings(Record):
+class Timings(WireRecord):
     spans: list[tuple[str, int, int, Count | None, Count]]
     """As `Span`s, with times from the start, and steps by their position."""
     nanoseconds: Count
 
 
-class Bytes(Record):
+class Bytes(WireRecord):
     data: Payload
 
 
-class Failure(Record):
+class Failure(WireRecord):
     kind: str
     """The name of one of our errors."""
     message: str
 
 
-Value: TypeAlias = Count | str | Description | Verdict | ValuesWanted | Optimized | Timings | Bytes | Failure | None
+AnswerValue: TypeAlias = (
+    Count | str | DeviceDescription | Verdict | ValuesWanted | Optimized | Timings | Bytes | Failure | None
+)
 
 
 # Items.
 
 
-class Run(Record):
+class RunTask(WireRecord):
     """Does a task once some earlier jobs of this rank are over. If one of them failed, so does this one."""
 
     job: Count
-    task: Task
+    task: RemoteTask
     uses: Counts
     after: Counts
 
 
-class Tell(Record):
+class Tell(WireRecord):
     """Sends a rank an `Answer` when a job is over."""
 
     job: Count
@@ -307,30 +320,30 @@ class Tell(Record):
     with_value: bool
 
 
-class Hear(Record):
+class Hear(WireRecord):
     """A job that is over when the `Answer` with its number comes."""
 
     job: Count
 
 
-class Forget(Record):
+class Forget(WireRecord):
     """Rank 0 will not name the job again, so what it made can go."""
 
     job: Count
 
 
-class Answer(Record):
+class Answer(WireRecord):
     ticket: Count
-    value: Value
+    value: AnswerValue
 
 
-class Fault(Record):
+class Fault(WireRecord):
     """The sender cannot go on."""
 
     reason: str
 
 
-Item: TypeAlias = Run | Tell | Hear | Forget | Answer | Fault
+Item: TypeAlias = RunTask | Tell | Hear | Forget | Answer | Fault
 
 
 def encode(items: Sequence[Item]) -> tuple[bytes, list[Array]]:

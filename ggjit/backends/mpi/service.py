@@ -96,14 +96,14 @@ class Service:
     def _memories(self) -> list[BufferType]:
         return [self._device.buffer_type]
 
-    def perform(self, task: messages.Task, used: Sequence[object]) -> object:
+    def perform(self, task: messages.RemoteTask, used: Sequence[object]) -> object:
         """What the task makes, or its answer."""
         match task, *used:
             case [messages.Describe()]:
                 return self._description()
             case [messages.Ping()]:
                 return None
-            case [messages.Load(nodes)]:
+            case [messages.LoadGraph(nodes)]:
                 return _ServedGraph(graphs.read(nodes))
             case messages.Supports(), _ServedGraph(tensors):
                 return _unless_values_are_needed(partial(self._verdict, tensors[-1]))
@@ -113,7 +113,7 @@ class Service:
                 return self._open(params)
             case messages.Optimize(outputs), _ServedGraph() as graph, _ServedStream(backend):
                 return _unless_values_are_needed(partial(self._optimize, graph, outputs, backend))
-            case messages.Listing(step, language), _ServedGraph(_, Split() as split):
+            case messages.ShowCode(step, language), _ServedGraph(_, Split() as split):
                 return split.steps[step].code(language)
             case messages.Prepare() as order, _ServedGraph() as graph, _ServedStream() as stream, *buffers:
                 return self._prepare(order, graph, stream, buffers)
@@ -125,9 +125,9 @@ class Service:
                 return _transfer(task, buffer, others)
         raise _misfit(task)
 
-    def _description(self) -> messages.Description:
+    def _description(self) -> messages.DeviceDescription:
         device, memory = self._device, self._device.buffer_type
-        return messages.Description(
+        return messages.DeviceDescription(
             release=release(),
             machine=graphs.as_text(platform.node()),
             name=device.name,
@@ -216,24 +216,24 @@ class Service:
         return plan
 
 
-def _transfer(task: messages.Task, buffer: Buffer, others: Sequence[object]) -> messages.Bytes | None:
+def _transfer(task: messages.RemoteTask, buffer: Buffer, others: Sequence[object]) -> messages.Bytes | None:
     match task, *others:
-        case [messages.Clear(value)]:
+        case [messages.ClearBuffer(value)]:
             buffer.clear(value)
-        case [messages.Write(offset, data, None)] | [messages.Store(offset), messages.Bytes(data)]:
+        case [messages.WriteBuffer(offset, data, None)] | [messages.StoreBytes(offset), messages.Bytes(data)]:
             buffer.set(data.array, offset)
-        case messages.Write(offset, data, int(number)), _ServedGraph(tensors):
+        case messages.WriteBuffer(offset, data, int(number)), _ServedGraph(tensors):
             tensor, plain = tensors[number], data.array
             if isinstance(tensor, Constant) and not plain.size and tensor.max_bytes:  # the backend made it here
                 plain = tensor.source.memory
             elif isinstance(tensor, PackedWeights) and plain.size != tensor.origin.base.max_bytes:
                 raise DeviceError(f"{tensor} cannot be packed from {plain.size:,} bytes")
             buffer.set_tensor(tensor, plain, offset)
-        case messages.Copy(offset, source_offset, size), Buffer() as source:
+        case messages.CopyBuffer(offset, source_offset, size), Buffer() as source:
             buffer.copy(source, size, source_offset, offset)
-        case [messages.Read(offset, size, None)]:
+        case [messages.ReadBuffer(offset, size, None)]:
             return messages.Bytes(messages.Payload.of(buffer.get(offset, size)))
-        case messages.Read(offset, size, int(number)), _ServedGraph(tensors):
+        case messages.ReadBuffer(offset, size, int(number)), _ServedGraph(tensors):
             values = buffer.get_tensor(tensors[number], size, offset)
             return messages.Bytes(messages.Payload.of(raw_bytes(np.require(values, tensors[number].dtype.dtype, "C"))))
         case _:
@@ -248,5 +248,5 @@ def _unless_values_are_needed(answer: Callable[[], object]) -> object:
         return messages.ValuesWanted()
 
 
-def _misfit(task: messages.Task) -> DeviceError:
+def _misfit(task: messages.RemoteTask) -> DeviceError:
     return DeviceError(f"the task {type(task).__name__} was not given what it needs")

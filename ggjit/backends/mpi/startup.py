@@ -30,7 +30,7 @@ def join() -> list[Device]:
     cluster = Cluster(link)
     _end_with_process(cluster)
     jobs = [cluster.run(rank, messages.Describe()) for rank in cluster.ranks]
-    served = {job.rank: job.answer(messages.Description) for job in jobs}
+    served = {job.rank: job.answer(messages.DeviceDescription) for job in jobs}
     for rank, each in served.items():
         if each.release != release():
             raise DeviceError(

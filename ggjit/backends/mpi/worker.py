@@ -142,7 +142,7 @@ class Worker:
                 raise DeviceError(reason)
             case _ if rank != 0:
                 raise DeviceError(f"rank {rank} gave it an order")
-            case messages.Run(number, task, uses, after):
+            case messages.RunTask(number, task, uses, after):
                 used, earlier = [*map(self._find, uses)], [*map(self._find, (*after, *uses))]
                 job = self._jobs[number] = _LocalJob()
                 _after(earlier, partial(self._start, job, task, used, earlier))
@@ -164,16 +164,16 @@ class Worker:
         return self._half_heard.pop(ticket, None) or self._half_heard.setdefault(ticket, _LocalJob())
 
     def _start(
-        self, job: _LocalJob, task: messages.Task, used: Sequence[_LocalJob], earlier: Sequence[_LocalJob]
+        self, job: _LocalJob, task: messages.RemoteTask, used: Sequence[_LocalJob], earlier: Sequence[_LocalJob]
     ) -> None:
         """A copy within host memory is quicker than waking a thread for it."""
         lane = self._computing
-        if isinstance(task, messages.Transfer):
+        if isinstance(task, messages.BufferTask):
             is_plain = used and isinstance(buffer := used[0].outcome, Buffer) and buffer.type.is_host
             lane = _at_once if is_plain else self._moving
         lane(lambda: job.finish(self._outcome(task, used, earlier)))
 
-    def _outcome(self, task: messages.Task, used: Sequence[_LocalJob], earlier: Sequence[_LocalJob]) -> object:
+    def _outcome(self, task: messages.RemoteTask, used: Sequence[_LocalJob], earlier: Sequence[_LocalJob]) -> object:
         for job in earlier:
             if isinstance(job.outcome, Failure):
                 return job.outcome
@@ -194,7 +194,9 @@ class Worker:
 
     def _tell(self, job: _LocalJob, order: messages.Tell) -> None:
         value = job.outcome
-        is_data = isinstance(value, Failure) or (order.with_value and isinstance(value, int | str | messages.Record))
+        is_data = isinstance(value, Failure) or (
+            order.with_value and isinstance(value, int | str | messages.WireRecord)
+        )
         try:
             self._link.send(order.rank, [Answer(order.ticket, value if is_data else None)])  # type: ignore[arg-type]
         except Exception as error:

@@ -34,10 +34,13 @@ _DISCRETE_BUDGET = 4 << 30  # WebGPU does not say how much memory a card has
 
 
 class Adapter:
-    """It is made from a description, as `probe` gives it. `twins` counts the earlier adapters with the same one."""
+    """A GPU as one graphics API offers it, from a description by `probe`.
 
-    def __init__(self, description: Mapping[str, Any], twins: int = 0) -> None:
-        self._info, self._twins = description["info"], twins
+    `duplicates` counts the earlier adapters that have the same description.
+    """
+
+    def __init__(self, description: Mapping[str, Any], duplicates: int = 0) -> None:
+        self._info, self._duplicates = description["info"], duplicates
         info = self._info
         self.title, self.api = info["device"], info["backend_type"]
         self.hardware = info["vendor_id"], info["device_id"]
@@ -52,9 +55,9 @@ class Adapter:
     def native(self) -> Any:
         """wgpu's adapter. Asking for it loads the graphics drivers into this process."""
         alike = [each for each in probe.native_adapters() if dict(each.info) == self._info]
-        if len(alike) <= self._twins:
+        if len(alike) <= self._duplicates:
             raise DeviceError(f"wgpu does not offer {self.title} through {self.api} in this process")
-        return alike[self._twins]
+        return alike[self._duplicates]
 
     @property
     def features(self) -> frozenset[str]:

@@ -24,7 +24,7 @@ from ggjit.graph.dtypes import Array
 from ggjit.kernels.gpu.launch import padded
 from ggjit.locks import Lock
 
-Kind = Literal["local", "mappable", "staging"]
+MemoryKind = Literal["local", "mappable", "staging"]
 
 _USAGES = {
     "local": "STORAGE|COPY_SRC|COPY_DST",
@@ -39,18 +39,18 @@ _MOST_SPARE_BYTES = 4 * CHUNK
 
 
 class WebGpuMemory(GpuMemory):
-    def __init__(self, connection: Connection, kind: Kind, budget: int) -> None:
+    def __init__(self, connection: Connection, kind: MemoryKind, budget: int) -> None:
         super().__init__(connection.name + " staging" * (kind == "staging"), budget)
         self.connection, self.kind = connection, kind
         self.max_size = connection.adapter.largest_buffer
-        self.staging: Staging = self if isinstance(self, Staging) else Staging(connection)
+        self.staging: StagingPool = self if isinstance(self, StagingPool) else StagingPool(connection)
 
     def _allocate(self, size: int) -> WebGpuBuffer:
         with self.connection.guard(f"allocating {size:,} bytes") as device:
             return WebGpuBuffer(self, size, device.create_buffer(size=padded(size), usage=_USAGES[self.kind]))
 
 
-class Staging(WebGpuMemory):
+class StagingPool(WebGpuMemory):
     """Host memory that the device can copy to. Buffers are lent out, and kept for the next copy."""
 
     def __init__(self, connection: Connection) -> None:
@@ -74,7 +74,7 @@ class Download:
     """Words on their way to the host, submitted together with some `earlier` commands."""
 
     def __init__(
-        self, staging: Staging, source: Any, start: int, size: int, deliver: Callable[[Array], None], *earlier: Any
+        self, staging: StagingPool, source: Any, start: int, size: int, deliver: Callable[[Array], None], *earlier: Any
     ) -> None:
         self._connection, self._staging, self._size, self._deliver = staging.connection, staging, size, deliver
         self._buffer: WebGpuBuffer | None = staging.borrow(size)
@@ -156,7 +156,7 @@ class WebGpuBuffer(Buffer):
     def is_beside(self, source: Buffer) -> bool:
         """Whether the device itself can copy from that buffer to this one."""
         is_ours = isinstance(source, WebGpuBuffer) and source.connection is self.connection
-        return is_ours and source is not self and not isinstance(source.type, Staging)
+        return is_ours and source is not self and not isinstance(source.type, StagingPool)
 
     def copy(self, source: Buffer, size: int, source_offset: int = 0, offset: int = 0) -> None:
         source.span(source_offset, size)

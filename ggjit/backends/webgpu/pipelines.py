@@ -9,13 +9,13 @@ from collections.abc import Hashable
 from ggjit.backends.webgpu import ranges, submissions
 from ggjit.backends.webgpu.connection import Connection
 from ggjit.kernels.gpu import wgsl
-from ggjit.kernels.gpu.ir import Program
+from ggjit.kernels.gpu.ir import KernelProgram
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.target import Target
 
 
 class Pipeline:
-    def __init__(self, connection: Connection, program: Program, target: Target) -> None:
+    def __init__(self, connection: Connection, program: KernelProgram, target: Target) -> None:
         source, self.bindings = wgsl.shader(program, target)
         kinds = ["uniform" if binding.space == "sizes" else "storage" for binding in self.bindings]
         entries = [{"binding": n, "visibility": "COMPUTE", "buffer": {"type": kind}} for n, kind in enumerate(kinds)]
@@ -32,7 +32,7 @@ _recent: deque[Pipeline] = deque(maxlen=256)  # keeps the pipelines of dropped p
 
 
 def pipeline_for(
-    connection: Connection, launch: Launch, target: Target, places: tuple[ranges.Placement, ...], in_parts: bool
+    connection: Connection, launch: Launch, target: Target, places: tuple[ranges.WindowPlace, ...], in_parts: bool
 ) -> Pipeline:
     key = connection, launch.key(target), places, in_parts
     with connection.guard("compiling"):

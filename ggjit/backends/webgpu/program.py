@@ -27,7 +27,7 @@ from ggjit.kernels.gpu.target import Target
 _MOST_TIMED = 2048  # a query set holds twice as many timestamps
 
 
-class _Binding(NamedTuple):
+class _BoundPipeline(NamedTuple):
     pipeline: Any
     bind_group: Any
     checks_indices: bool
@@ -36,7 +36,7 @@ class _Binding(NamedTuple):
 class _Dispatch(NamedTuple):
     step: Step
     launch: Launch
-    binding: _Binding
+    binding: _BoundPipeline
     grid: tuple[int, int]
     first_group: int | None
     """None if it has all the launch's workgroups."""
@@ -50,7 +50,7 @@ class Program:
         self.writes_state = writes_state(steps)
         self._addresses = Addresses(bindings, memory)
         self._work = [(step, launch) for step in steps for launch in step.work]
-        self._bound: dict[tuple[Launch, bool], _Binding] = {}
+        self._bound: dict[tuple[Launch, bool], _BoundPipeline] = {}
         self._pipelines: set[Pipeline] = set()  # they are shared for as long as some program holds them
 
         self._size_offsets: dict[tuple[str, ...], int] = {}  # launches that have the same Dims share their values
@@ -67,7 +67,7 @@ class Program:
         self._encoded: list[Any] | None = None
         self._has_run = False
 
-    def _bind(self, launch: Launch, in_parts: bool) -> _Binding:
+    def _bind(self, launch: Launch, in_parts: bool) -> _BoundPipeline:
         if (launch, in_parts) not in self._bound:
             extents = [self._extent(window) for window in launch.windows]
             pipeline = pipeline_for(self._connection, launch, self._target, ranges.placements(extents), in_parts)
@@ -79,7 +79,7 @@ class Program:
             with self._connection.guard(f"binding the tensors of {launch.generator.__name__}") as device:
                 bind_group = device.create_bind_group(layout=pipeline.layout, entries=entries)
             checks_indices = any(binding.space == "status" for binding in pipeline.bindings)
-            self._bound[launch, in_parts] = _Binding(pipeline.native, bind_group, checks_indices)
+            self._bound[launch, in_parts] = _BoundPipeline(pipeline.native, bind_group, checks_indices)
         return self._bound[launch, in_parts]
 
     def _extent(self, window: Window) -> ranges.Extent:
@@ -111,13 +111,13 @@ class Program:
         ]
         self._checks_indices = any(each.binding.checks_indices for batch in self._submissions for each in batch)
 
-    def _cut(self, live: Sequence[tuple[Step, Launch, int]], sizes: Sizes) -> list[list[submissions.Part]]:
+    def _cut(self, live: Sequence[tuple[Step, Launch, int]], sizes: Sizes) -> list[list[submissions.WorkgroupRange]]:
         """A step's work is not known launch by launch, so each of its launches is taken to have all of it."""
         steps = dict.fromkeys(step for step, _, _ in live)
         seconds = {step: submissions.slowest_seconds(step, sizes) for step in steps}
         return submissions.cut([(groups, seconds[step]) for step, _, groups in live])
 
-    def _dispatch(self, step: Step, launch: Launch, groups: int, part: submissions.Part) -> _Dispatch:
+    def _dispatch(self, step: Step, launch: Launch, groups: int, part: submissions.WorkgroupRange) -> _Dispatch:
         in_parts = part.groups < groups
         return _Dispatch(
             step, launch, self._bind(launch, in_parts), fold(part.groups), part.first if in_parts else None

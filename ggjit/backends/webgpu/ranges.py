@@ -12,7 +12,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ggjit.kernels.gpu.ir import I32, U32, Constant, Instruction, Memory, Program, Register, walk
+from ggjit.kernels.gpu.ir import I32, U32, Immediate, Instruction, KernelProgram, Memory, Register, walk
 
 _INDEX_BYTES = {"store8": 1, "store16": 2}  # the index of any other access counts words
 
@@ -25,7 +25,7 @@ class Extent(NamedTuple):
     size: int
 
 
-class Placement(NamedTuple):
+class WindowPlace(NamedTuple):
     """A window lies `offset` bytes into a range of `size` bytes, which starts where the window `first` does."""
 
     first: int
@@ -33,9 +33,9 @@ class Placement(NamedTuple):
     size: int
 
 
-def placements(extents: Sequence[Extent]) -> tuple[Placement, ...]:
+def placements(extents: Sequence[Extent]) -> tuple[WindowPlace, ...]:
     """For each window, its place in the smallest ranges that do not overlap."""
-    found: dict[int, Placement] = {}
+    found: dict[int, WindowPlace] = {}
     for buffer in {extent.buffer for extent in extents}:
         starts = sorted((extent.start, number) for number, extent in enumerate(extents) if extent.buffer == buffer)
         ranges: list[list[int]] = []
@@ -48,11 +48,13 @@ def placements(extents: Sequence[Extent]) -> tuple[Placement, ...]:
             ends[-1] = max(ends[-1], start + extents[number].size)
         for numbers, end in zip(ranges, ends, strict=True):
             origin = extents[numbers[0]].start
-            found |= {number: Placement(numbers[0], extents[number].start - origin, end - origin) for number in numbers}
+            found |= {
+                number: WindowPlace(numbers[0], extents[number].start - origin, end - origin) for number in numbers
+            }
     return tuple(found[number] for number in range(len(extents)))
 
 
-def relocated(program: Program, places: Sequence[Placement]) -> Program:
+def relocated(program: KernelProgram, places: Sequence[WindowPlace]) -> KernelProgram:
     """The same kernel, reaching each window through the range that holds it."""
     ranges = {place.first: Memory("global", place.first, U32, place.size // 4) for place in places}
     numbers = itertools.count(1 + max((x.number for each in walk(program.body) for x in each.results), default=0))
@@ -65,7 +67,7 @@ def relocated(program: Program, places: Sequence[Placement]) -> Program:
                 place = places[memory.number]
                 if shift := place.offset // _INDEX_BYTES.get(instruction.op, 4):
                     index = Register(I32, next(numbers))
-                    instructions.append(Instruction("add", (operands[0], Constant(I32, shift)), (index,)))
+                    instructions.append(Instruction("add", (operands[0], Immediate(I32, shift)), (index,)))
                     operands = index, *operands[1:]
                 instruction = replace(instruction, operands=operands, detail=ranges[place.first])
             instructions.append(replace(instruction, body=moved(instruction.body)))

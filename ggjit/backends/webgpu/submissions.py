@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ggjit.backends import costs
 from ggjit.backends.split import Step
 from ggjit.graph.dims import Sizes, evaluate
-from ggjit.kernels.gpu.ir import I32, Constant, Instruction, Memory, Program, Register, walk
+from ggjit.kernels.gpu.ir import I32, Immediate, Instruction, KernelProgram, Memory, Register, walk
 from ggjit.kernels.gpu.launch import MAX_GROUPS
 
 MOST_SECONDS = 0.25
@@ -25,7 +25,7 @@ FIRST_GROUP = Memory("sizes", 1, I32, 1)
 """The uniform that tells a part of a dispatch the number of its first workgroup."""
 
 
-class Part(NamedTuple):
+class WorkgroupRange(NamedTuple):
     """Some of the workgroups of the dispatch with a number."""
 
     dispatch: int
@@ -39,13 +39,13 @@ def slowest_seconds(step: Step, sizes: Sizes) -> float:
     return flops / _SLOWEST_FLOPS + moved / _SLOWEST_BYTES_PER_SECOND
 
 
-def cut(dispatches: Sequence[tuple[int, float]]) -> list[list[Part]]:
+def cut(dispatches: Sequence[tuple[int, float]]) -> list[list[WorkgroupRange]]:
     """The submissions for dispatches that are given as their workgroups and their seconds. There is at least one.
 
     A dispatch that is too long for one submission is divided by workgroups. Each of its parts starts a submission,
     because `FIRST_GROUP` is set once for each submission.
     """
-    submissions: list[list[Part]] = [[]]
+    submissions: list[list[WorkgroupRange]] = [[]]
     filled = 0.0
     for number, (groups, seconds) in enumerate(dispatches):
         parts = list(_parts(number, groups, seconds))
@@ -59,15 +59,15 @@ def cut(dispatches: Sequence[tuple[int, float]]) -> list[list[Part]]:
     return submissions
 
 
-def _parts(number: int, groups: int, seconds: float) -> Iterator[Part]:
+def _parts(number: int, groups: int, seconds: float) -> Iterator[WorkgroupRange]:
     most = groups
     if seconds > MOST_SECONDS:
         most = max(1, int(groups * MOST_SECONDS / seconds))
         most = min(most, MAX_GROUPS)  # a grid of several rows has surplus workgroups, which would repeat work
-    return (Part(number, first, min(most, groups - first)) for first in range(0, groups, most))
+    return (WorkgroupRange(number, first, min(most, groups - first)) for first in range(0, groups, most))
 
 
-def in_parts(program: Program) -> Program:
+def in_parts(program: KernelProgram) -> KernelProgram:
     """The same kernel, with its workgroups numbered from `FIRST_GROUP`."""
     numbers = itertools.count(1 + max((x.number for each in walk(program.body) for x in each.results), default=0))
     body = []
@@ -76,7 +76,7 @@ def in_parts(program: Program) -> Program:
             own, first = Register(I32, next(numbers)), Register(I32, next(numbers))
             body += [
                 replace(instruction, results=(own,)),
-                Instruction("load", (Constant(I32, 0),), (first,), FIRST_GROUP),
+                Instruction("load", (Immediate(I32, 0),), (first,), FIRST_GROUP),
             ]
             instruction = Instruction("add", (first, own), instruction.results)
         body.append(instruction)

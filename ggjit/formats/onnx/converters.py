@@ -7,7 +7,7 @@ A converter's signature says what it supports, so a node can be checked even whe
   an attribute that names an element type.
 - A `Known` input arrives as a number or a list, which may hold Dims. Where older opsets have an attribute in its
   place, that arrives there too.
-- `context` is no attribute, but the node's `Context`.
+- `context` is no attribute, but the node's `NodeContext`.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ Known: TypeAlias = Annotated[Any, "known before any call"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Context(NamedTuple):
+class NodeContext(NamedTuple):
     opset: int
     outputs: int
     inputs: Sequence[Tensor | None]
@@ -50,7 +50,7 @@ class Converter:
             raise FormatError(f"{name}={value!r} is not supported")
         return element_type(value) if parameter.annotation is DType else value
 
-    def build(self, context: Context, attributes: dict[str, Any], knowledge: Knowledge) -> Sequence[Tensor]:
+    def build(self, context: NodeContext, attributes: dict[str, Any], knowledge: Knowledge) -> Sequence[Tensor]:
         arguments: list[Any] = list(context.inputs)
         for position, (parameter, tensor) in enumerate(zip(self._parameters.values(), context.inputs, strict=False)):
             if parameter.annotation is Known and tensor is not None:

@@ -25,23 +25,23 @@ from ggjit.graph.tensor import Tensor
 _MOST_COMBINATIONS = 1 << 24  # of the Dims' values; float32 counts no further
 _LARGEST_DENOMINATOR = 1 << 12  # the constant 0.33333334 is taken for a third, and the comparison shows if it is not
 
-Grid = Mapping[str, Array]
+SizeGrid = Mapping[str, Array]
 """The values of some Dims by name, shaped to broadcast against each other."""
 
 
 @dataclass(frozen=True, eq=False)
-class Quotient:
+class Ratio:
     numerator: Size
     denominator: Size
     """It is positive."""
-    floats: Callable[[Grid], Any]
+    floats: Callable[[SizeGrid], Any]
     """What the model computes."""
     sources: tuple[Size, ...]
     """The sizes that `floats` reads."""
 
     @classmethod
-    def of(cls, value: Any, dtype: DType) -> Quotient:
-        if isinstance(value, Quotient):
+    def of(cls, value: Any, dtype: DType) -> Ratio:
+        if isinstance(value, Ratio):
             return value
         if isinstance(value, Expr):
             return cls(value, 1, lambda grid: np.asarray(evaluate(value, grid)).astype(dtype.dtype), (value,))
@@ -51,7 +51,7 @@ class Quotient:
         return cls(ratio.numerator, ratio.denominator, lambda grid: np.asarray(value, dtype.dtype), ())
 
 
-def _grid(*values: Quotient) -> Grid:
+def _grid(*values: Ratio) -> SizeGrid:
     """Returns every combination of the Dims that some values depend on."""
     dims = dims_in(value.sources for value in values)
     if math.prod(dim.max - dim.min + 1 for dim in dims) > _MOST_COMBINATIONS:
@@ -89,11 +89,11 @@ _MOVES = ("where", "concat", "take", "copy")
 
 def has_fractions(values: Array) -> bool:
     """Whether an array holds a fraction of a changing size."""
-    return values.dtype == object and any(isinstance(item, Quotient) for item in values.flat)
+    return values.dtype == object and any(isinstance(item, Ratio) for item in values.flat)
 
 
 def _is_whole(item: Any) -> bool:
-    return not isinstance(item, Quotient) and (isinstance(item, Expr) or float(item).is_integer())
+    return not isinstance(item, Ratio) and (isinstance(item, Expr) or float(item).is_integer())
 
 
 def concerns(node: Tensor, inputs: Sequence[Array]) -> bool:
@@ -117,19 +117,19 @@ def computed(node: Tensor, inputs: Sequence[Array]) -> Any:
     else:
         raise ShapeError(f"it needs {node.op} of a fraction of a changing size")
     dtype = node.inputs[0].dtype
-    return np.frompyfunc(lambda *items: function(*(Quotient.of(x, dtype) for x in items)), len(inputs), 1)(*inputs)
+    return np.frompyfunc(lambda *items: function(*(Ratio.of(x, dtype) for x in items)), len(inputs), 1)(*inputs)
 
 
-def _combined(node: Tensor, *operands: Quotient) -> Quotient | float:
+def _combined(node: Tensor, *operands: Ratio) -> Ratio | float:
     """Returns a plain number if the result is the same at every size, as `2 * width / width` is."""
     definition: Any = np.asarray if node.op == "astype" else OPS[node.op].evaluate
     numerator, denominator = _ARITHMETIC[node.op](*(n for x in operands for n in (x.numerator, x.denominator)))
 
-    def floats(grid: Grid) -> Array:
+    def floats(grid: SizeGrid) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray(definition(*(x.floats(grid) for x in operands))).astype(node.dtype.dtype)
 
-    result = Quotient(numerator, denominator, floats, tuple(dims_in(x.sources for x in operands)))
+    result = Ratio(numerator, denominator, floats, tuple(dims_in(x.sources for x in operands)))
     if dims_in([denominator]) or not dims_in([numerator]):
         values = floats(_grid(result))
         if (values == values.flat[0]).all():
@@ -137,14 +137,14 @@ def _combined(node: Tensor, *operands: Quotient) -> Quotient | float:
     return result
 
 
-def _rounded(on_sizes: Callable[[Size, Size], Size], on_floats: Any, value: Quotient) -> Size:
+def _rounded(on_sizes: Callable[[Size, Size], Size], on_floats: Any, value: Ratio) -> Size:
     size, grid = on_sizes(value.numerator, value.denominator), _grid(value)
     if not np.all(on_floats(value.floats(grid).astype(np.float64)) == evaluate(size, grid)):
         raise ShapeError(f"the rounding errors of its floats make it differ from {size} at some sizes")
     return size
 
 
-def _compared(holds: Any, a: Quotient, b: Quotient) -> bool:
+def _compared(holds: Any, a: Ratio, b: Ratio) -> bool:
     grid = _grid(a, b)
     verdicts = np.asarray(holds(a.floats(grid), b.floats(grid)))
     if verdicts.any() != verdicts.all():

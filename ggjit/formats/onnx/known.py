@@ -101,5 +101,5 @@ def _as_sizes(values: Array) -> Array:
 def _plainest(values: Any, node: Tensor) -> Array:
     """An array of the node's dtype, unless it holds a changing size."""
     array = np.array(values, object)
-    changes = any(isinstance(item, Expr | fractional.Quotient) for item in array.flat)
+    changes = any(isinstance(item, Expr | fractional.Ratio) for item in array.flat)
     return array if changes else array.astype(node.dtype.dtype)

@@ -37,7 +37,7 @@ def type_of(tensor: Tensor) -> onnx.TypeProto:
 
 
 @dataclass
-class Model:
+class OnnxModel:
     proto: onnx.ModelProto
     label: str
     folders: list[Path] = field(default_factory=list)
@@ -92,9 +92,9 @@ def _with_shared_blobs(folders: list[Path]) -> list[Path]:
     return real + [folder.parents[1] / "blobs" for folder in real if folder.match("models--*/blobs")]
 
 
-def open_model(path_or_proto: str | os.PathLike[str] | onnx.ModelProto) -> Model:
+def open_model(path_or_proto: str | os.PathLike[str] | onnx.ModelProto) -> OnnxModel:
     if isinstance(path_or_proto, onnx.ModelProto):
-        return Model(path_or_proto, "load_onnx")
+        return OnnxModel(path_or_proto, "load_onnx")
     if not isinstance(path_or_proto, str | os.PathLike):
         raise ArgumentError(
             f"load_onnx: expected a path or a ModelProto, not a {type(path_or_proto).__name__}; "
@@ -109,4 +109,4 @@ def open_model(path_or_proto: str | os.PathLike[str] | onnx.ModelProto) -> Model
         proto = onnx.ModelProto.FromString(read_bytes(path, _LARGEST_FILE))
     except DecodeError:
         raise FormatError(f"{label}: this is not an ONNX model, or it is cut off or damaged") from None
-    return Model(proto, label, [alias.parent for alias in aliases(path)])
+    return OnnxModel(proto, label, [alias.parent for alias in aliases(path)])

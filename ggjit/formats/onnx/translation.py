@@ -16,11 +16,11 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfo
 
 from ggjit.errors import ArgumentError, Error, FormatError, warn
 from ggjit.formats.onnx import ops  # noqa: F401  # registers the converters
-from ggjit.formats.onnx.converters import Context, converter_of, single
+from ggjit.formats.onnx.converters import NodeContext, converter_of, single
 from ggjit.formats.onnx.definitions import attribute_type, body_of, has_body, is_standard, opset_of, schema_of
 from ggjit.formats.onnx.known import Knowledge
 from ggjit.formats.onnx.order import check_names, in_order, require_distinct
-from ggjit.formats.onnx.reading import Model, element_type
+from ggjit.formats.onnx.reading import OnnxModel, element_type
 from ggjit.formats.onnx.sizes import SymbolicSizes
 from ggjit.graph import leaves
 from ggjit.graph.dims import Size
@@ -36,7 +36,7 @@ _MOST_LISTED = 50
 _FROM_BAD_NODES = (Error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
-Value: TypeAlias = Tensor | Exception | None
+Translated: TypeAlias = Tensor | Exception | None
 """What a name stands for. An exception is raised if it is read, and None is an optional input that was left out."""
 
 
@@ -49,11 +49,11 @@ class _Frame:
     """What the nodes of one graph, branch or function can see."""
 
     opset: int
-    values: ChainMap[str, Value]
+    values: ChainMap[str, Translated]
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     callers: tuple[str, ...] = ()
 
-    def find(self, name: str) -> Value:
+    def find(self, name: str) -> Translated:
         return self.values.get(name, FormatError(f"no node makes {name!r}")) if name else None
 
     def read(self, name: str) -> Tensor | None:
@@ -63,7 +63,7 @@ class _Frame:
 
 
 class _Translator:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: OnnxModel) -> None:
         self._model, self._knowledge, self._count = model, Knowledge(), 0
         self._functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
         self.faults: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -96,7 +96,7 @@ class _Translator:
             if self._count > _MOST_NODES or len(frame.callers) > _DEEPEST:
                 raise FormatError(f"it passes the limit of {_MOST_NODES:,} nodes, or of {_DEEPEST} nested calls")
             kind, name = _labels(node, frame)
-            results: Sequence[Value] = [_Consequence()] * len(node.output)
+            results: Sequence[Translated] = [_Consequence()] * len(node.output)
             with self.noting(kind, name), ExitStack() as scopes:
                 for module in _modules(node):
                     scopes.enter_context(scope(module))
@@ -107,7 +107,7 @@ class _Translator:
                 if isinstance(result, Tensor) and result.name is None and not frame.callers:
                     result.named(output)
 
-    def _build(self, node: NodeProto, frame: _Frame) -> Sequence[Value]:
+    def _build(self, node: NodeProto, frame: _Frame) -> Sequence[Translated]:
         attributes = _attributes(node, frame)
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._call(function, node, attributes, frame)
@@ -128,7 +128,7 @@ class _Translator:
         if not schema.min_input <= len(inputs) <= schema.max_input:
             raise FormatError(f"it cannot take {len(inputs)} inputs")
         if converter:
-            return converter.build(Context(frame.opset, len(node.output), inputs), accepted, self._knowledge)
+            return converter.build(NodeContext(frame.opset, len(node.output), inputs), accepted, self._knowledge)
         if node.op_type == "If":
             return self._branch(inputs[0], attributes, frame)
         names = [name if tensor is not None else "" for name, tensor in zip(node.input, inputs, strict=False)]
@@ -143,7 +143,7 @@ class _Translator:
 
     def _call(
         self, function: FunctionProto, node: NodeProto, attributes: dict[str, AttributeProto], frame: _Frame
-    ) -> list[Value]:
+    ) -> list[Translated]:
         require_distinct(function.input, function.node)
         values = dict.fromkeys(function.input) | dict(zip(function.input, map(frame.find, node.input), strict=False))
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
@@ -152,7 +152,7 @@ class _Translator:
         self._run_nodes(function.node, inner)
         return list(map(inner.find, function.output))
 
-    def _branch(self, condition: Tensor | None, branches: dict[str, AttributeProto], frame: _Frame) -> list[Value]:
+    def _branch(self, condition: Tensor | None, branches: dict[str, AttributeProto], frame: _Frame) -> list[Translated]:
         assert condition is not None
         try:
             holds = single(self._knowledge.value(condition).tolist())
@@ -219,7 +219,7 @@ def _output(value: ValueInfoProto, frame: _Frame) -> Tensor:
     return tensor
 
 
-def translate(model: Model, dims: Mapping[str, Size]) -> Graph:
+def translate(model: OnnxModel, dims: Mapping[str, Size]) -> Graph:
     graph, opset = model.proto.graph, opset_of(model.proto.opset_import)
     if not graph.output or not model.proto.opset_import:
         raise FormatError(f"{model.label}: there are no outputs or no opset: this is not an ONNX model, or is cut off")
@@ -234,7 +234,7 @@ def translate(model: Model, dims: Mapping[str, Size]) -> Graph:
     return _translated(model, SymbolicSizes(dims, graph.input, tied=True))
 
 
-def _translated(model: Model, sizes: SymbolicSizes) -> Graph:
+def _translated(model: OnnxModel, sizes: SymbolicSizes) -> Graph:
     graph = model.proto.graph
     translator, frame = _Translator(model), _Frame(opset_of(model.proto.opset_import), ChainMap())
     weights = {weight.name for weight in graph.initializer}

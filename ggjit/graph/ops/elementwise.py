@@ -14,7 +14,7 @@ from ggjit.graph.operands import TensorLike, unify
 from ggjit.graph.shapes import broadcast
 from ggjit.graph.tensor import Tensor
 
-Rule = Callable[[str, DType], DType]
+DTypeRule = Callable[[str, DType], DType]
 """From an op's name and its operands' promoted dtype to the dtype that it computes in."""
 
 
@@ -34,7 +34,7 @@ def to_float(name: str, dtype: DType) -> DType:
     return floating(dtype)
 
 
-def only(*kinds: str) -> Rule:
+def only(*kinds: str) -> DTypeRule:
     def rule(name: str, dtype: DType) -> DType:
         if dtype.kind not in kinds:
             raise DTypeError(f"{name}: takes {' or '.join(kinds)} operands, not {dtype}; use astype")
@@ -46,13 +46,13 @@ def only(*kinds: str) -> Rule:
 numbers = only("int", "float")
 
 
-def apply(name: str, *values: TensorLike, rule: Rule, result: DType | None = None, **attrs: Any) -> Tensor:
+def apply(name: str, *values: TensorLike, rule: DTypeRule, result: DType | None = None, **attrs: Any) -> Tensor:
     operands = unify(*values, rule=lambda dtype: rule(name, dtype))
     shape = broadcast(name, *(operand.shape for operand in operands))
     return new_tensor(name, operands, shape, result or operands[0].dtype, **attrs)
 
 
-def unary(name: str, evaluate: Any, rule: Rule, cases: Sequence[Case], flops: int = 1, **more: Any) -> Unary:
+def unary(name: str, evaluate: Any, rule: DTypeRule, cases: Sequence[Case], flops: int = 1, **more: Any) -> Unary:
     def build(x: TensorLike, /) -> Tensor:
         return apply(name, x, rule=rule)
 
@@ -61,7 +61,7 @@ def unary(name: str, evaluate: Any, rule: Rule, cases: Sequence[Case], flops: in
 
 
 def binary(
-    name: str, evaluate: Any, rule: Rule, cases: Sequence[Case], flops: int = 1, result: DType | None = None
+    name: str, evaluate: Any, rule: DTypeRule, cases: Sequence[Case], flops: int = 1, result: DType | None = None
 ) -> Binary:
     def build(x1: TensorLike, x2: TensorLike, /) -> Tensor:
         return apply(name, x1, x2, rule=rule, result=result)

@@ -68,7 +68,7 @@ def caller(
         code, operands = selection.share(called, lambda: NativeFunction(called, options)), _operands(match)
         calls, values = _calls(called, match), [_attributes(called, match)[name] for name in called.attributes]
         flops = max(map(product, calls.parts), key=upper) * called.flops
-        return [Call(code, match.root.op, match.root, operands, calls, values, flops)]
+        return [FunctionCall(code, match.root.op, match.root, operands, calls, values, flops)]
 
     return generate
 
@@ -88,7 +88,7 @@ def _type(value: Any) -> Any:
     return None if value is None else int if is_size(value) else bool if isinstance(value, bool) else float
 
 
-class Call(Launch):
+class FunctionCall(Launch):
     """Calls `code` on the parts of some operands and of the results of `node`, with `values` for its attributes.
 
     With `pieces`, each part gets that many calls, which threads share, and the first attribute is the call's number.

@@ -17,7 +17,7 @@ from ggjit.kernels.jit.values import F32, I8, I16, I32, Type, Value, bit_width
 if TYPE_CHECKING:
     from ggjit.kernels.cpu.isa.generic import Isa
 
-Step = list[Value]
+WeightVectors = list[Value]
 """One vector for each register's worth of weight rows in a panel."""
 Sums = dict[tuple[int, int], Value]
 """By the row of activations, and the position in a step."""
@@ -47,7 +47,7 @@ class Dot(ABC):
         """The integer that `peak`, the largest magnitude in a slice, is to become, in groups of so many codes."""
         return peak.like(2 ** (bit_width(self.activation) - 1) - 1)
 
-    def operands(self, quads: Iterator[Step]) -> Iterator[Step]:
+    def operands(self, quads: Iterator[WeightVectors]) -> Iterator[WeightVectors]:
         """The work on the weights alone, which the tiles of a GEMM share."""
         return quads
 
@@ -62,7 +62,7 @@ class Dot(ABC):
         """A partial sum as int32."""
         return partial
 
-    def multiply(self, isa: Isa, operands: Iterator[Step], rows: Sequence[Value], codes: int) -> Sums:
+    def multiply(self, isa: Isa, operands: Iterator[WeightVectors], rows: Sequence[Value], codes: int) -> Sums:
         """The int32 dot products of the next `codes` weights with the activations at each address in `rows`."""
         sums: Sums = {}
         steps, words = range(self.steps(codes)), [self.activations(isa, row) for row in rows]
@@ -130,7 +130,7 @@ class WordDot(Dot):
     activation = I16
     order = tuple(quad + lane for quad in range(0, 32, 4) for lane in (0, 2, 1, 3))
 
-    def operands(self, quads: Iterator[Step]) -> Iterator[Step]:
+    def operands(self, quads: Iterator[WeightVectors]) -> Iterator[WeightVectors]:
         for step in quads:
             yield [(quad.bitcast(I16) & 0xFF).bitcast(I32) for quad in step]
             yield [(quad.bitcast(I16) >> 8).bitcast(I32) for quad in step]

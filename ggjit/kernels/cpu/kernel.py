@@ -38,7 +38,7 @@ def ceil_div(size: Size, step: int) -> Size:
     return (size + step - 1) // step
 
 
-class _Function(Builder):
+class _EntryPointBuilder(Builder):
     """A function whose first two parameters are the arguments and the slots."""
 
     def bind(self, tensors: int, dims: Sequence[Dim]) -> None:
@@ -67,7 +67,7 @@ class Accumulator(Variable):
         return self.value.total()
 
 
-class KernelBuilder(_Function):
+class KernelBuilder(_EntryPointBuilder):
     def __init__(
         self, isa: Isa, tensors: int, dims: Sequence[Dim], name: str = "kernel", more_parameters: Sequence[Type] = ()
     ) -> None:
@@ -90,7 +90,7 @@ class KernelBuilder(_Function):
 
     def parallel(self, *sizes: Size, flops: Size = 0, bytes: Size = 0) -> Iterator[list[Value]]:
         """The kernel's one loop over units, which threads share. `flops` and `bytes` are those of one unit."""
-        measure = _Function(self.module, "measure", VOID, [POINTER] * 3)
+        measure = _EntryPointBuilder(self.module, "measure", VOID, [POINTER] * 3)
         measure.bind(*self._signature)
         cost = flops * _PICOSECONDS_PER_FLOP + bytes * _PICOSECONDS_PER_BYTE + 1000
         for position, size in enumerate((product(sizes), cost)):

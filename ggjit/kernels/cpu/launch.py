@@ -38,7 +38,7 @@ class Target:
     """What a user's hardware check is given."""
 
 
-class Operand(NamedTuple):
+class TensorArgument(NamedTuple):
     """All that generated code may know of a tensor. The constant part of its offset is in its address."""
 
     position: int
@@ -83,7 +83,7 @@ class Launch:
             constant, changing = split_constant(argument.layout.offset)
             self.tensors.append(argument)
             self.offsets.append(argument.dtype.nbytes(constant))
-            return Operand(len(self.tensors) - 1, argument.dtype, argument.layout._replace(offset=changing))
+            return TensorArgument(len(self.tensors) - 1, argument.dtype, argument.layout._replace(offset=changing))
         if isinstance(argument, Routine):
             self.routines.append(argument)
         return tuple(map(self._described, argument)) if type(argument) in (tuple, list) else argument
@@ -93,7 +93,7 @@ class Launch:
         k = KernelBuilder(isa, len(self.tensors), self.dims)
 
         def bound(argument: Any) -> Any:
-            if isinstance(argument, Operand):
+            if isinstance(argument, TensorArgument):
                 return k.tensor(*argument)
             return tuple(map(bound, argument)) if type(argument) is tuple else argument
 

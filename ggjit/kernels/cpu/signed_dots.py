@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ggjit.kernels.cpu.dots import Dot, Step, Sums
+from ggjit.kernels.cpu.dots import Dot, Sums, WeightVectors
 from ggjit.kernels.jit.values import I8, I16, I32, I64, Value
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class SignedDot(Dot):
     def bias(self) -> int:
         return 128 if self.bits == 8 else 0
 
-    def operands(self, quads: Iterator[Step]) -> Iterator[Step]:
+    def operands(self, quads: Iterator[WeightVectors]) -> Iterator[WeightVectors]:
         for step in quads:
             yield [(quad.bitcast(I8) ^ -128).bitcast(I32) for quad in step] if self.bias else step
 
@@ -68,10 +68,10 @@ class MatrixDot(LaneDot):
         | a0 b0 c0 d0 |, | a1 b1 c1 d1 |   →   | a0 a1 b0 b1 |, | c0 c1 d0 d1 |
     """
 
-    def operands(self, quads: Iterator[Step]) -> Iterator[Step]:
+    def operands(self, quads: Iterator[WeightVectors]) -> Iterator[WeightVectors]:
         return _regrouped(super().operands(quads), (0, 4, 1, 5), (2, 6, 3, 7))
 
-    def multiply(self, isa: Isa, operands: Iterator[Step], rows: Sequence[Value], codes: int) -> Sums:
+    def multiply(self, isa: Isa, operands: Iterator[WeightVectors], rows: Sequence[Value], codes: int) -> Sums:
         if len(rows) % 2:  # a row with no partner goes back to quads; in a GEMV the two shuffles cancel
             return super().multiply(isa, _regrouped(operands, (0, 2, 4, 6), (1, 3, 5, 7)), rows, codes)
         blocks: dict[tuple[int, int, int], Value] = {}
@@ -90,7 +90,7 @@ class MatrixDot(LaneDot):
         }
 
 
-def _regrouped(steps: Iterator[Step], *orders: Sequence[int]) -> Iterator[Step]:
+def _regrouped(steps: Iterator[WeightVectors], *orders: Sequence[int]) -> Iterator[WeightVectors]:
     """Deals out the lanes of each two steps anew."""
     for first in steps:
         second = next(steps)

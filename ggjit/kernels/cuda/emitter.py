@@ -17,7 +17,20 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ggjit.kernels.gpu.ir import BOOL, F16, F32, I32, U32, Constant, Instruction, Memory, Operand, Program, Type, walk
+from ggjit.kernels.gpu.ir import (
+    BOOL,
+    F16,
+    F32,
+    I32,
+    U32,
+    Immediate,
+    Instruction,
+    InstructionOperand,
+    KernelProgram,
+    Memory,
+    Type,
+    walk,
+)
 
 
 class Assembly(NamedTuple):
@@ -89,13 +102,13 @@ def _vector(element: str, lanes: int) -> str:
 
 
 class _Emitter:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: KernelProgram) -> None:
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
         self.resident = 1
         self._numbers = itertools.count()
-        self._terms: dict[Operand, Term] = {}
-        self._sums: dict[Operand, tuple[Operand, int]] = {}
+        self._terms: dict[InstructionOperand, Term] = {}
+        self._sums: dict[InstructionOperand, tuple[InstructionOperand, int]] = {}
         self._exits: list[str] = []
         self._cells = {cell: self.compute("ptr", f"alloca {_TYPES[cell.type]}") for cell in program.cells}
         self._shared_bytes = 0
@@ -134,8 +147,8 @@ class _Emitter:
         self.lines.append(f"  call void {callee}")
         return Term(type, "")
 
-    def _term(self, operand: Operand) -> Term:
-        return _constant(operand.type, operand.value) if isinstance(operand, Constant) else self._terms[operand]
+    def _term(self, operand: InstructionOperand) -> Term:
+        return _constant(operand.type, operand.value) if isinstance(operand, Immediate) else self._terms[operand]
 
     def body(self, instructions: Sequence[Instruction]) -> None:
         for instruction in instructions:
@@ -254,8 +267,8 @@ class _Emitter:
     def _note_sum(self, instruction: Instruction) -> None:
         """Remembers an index as a value plus a number. Accesses that share the value then share a register."""
         if instruction.op == "add" and instruction.results[0].type is I32:
-            value, number = sorted(instruction.operands, key=lambda operand: isinstance(operand, Constant))
-            if isinstance(number, Constant) and not isinstance(value, Constant):
+            value, number = sorted(instruction.operands, key=lambda operand: isinstance(operand, Immediate))
+            if isinstance(number, Immediate) and not isinstance(value, Immediate):
                 value, earlier = self._sums.get(value, (value, 0))
                 if abs(earlier + number.value) < _MAX_DISPLACEMENT:
                     self._sums[instruction.results[0]] = value, earlier + int(number.value)
@@ -291,7 +304,7 @@ def shared_size(memory: Memory) -> int:
     return -(-memory.length * memory.type.bytes // 16) * 16
 
 
-def emit(program: Program, name: str, window_bytes: Sequence[int]) -> str:
+def emit(program: KernelProgram, name: str, window_bytes: Sequence[int]) -> str:
     emitter = _Emitter(program)
     emitter.body(program.body)
     parameters = [f"dereferenceable({size}) %global{number}" for number, size in enumerate(window_bytes)]

@@ -25,7 +25,7 @@ def has_short_sums(depth: Size) -> Support | bool:
     return upper(depth) <= _LONGEST_SUM or no("the sums are too long for tensor cores")
 
 
-class Shape(NamedTuple):
+class WarpGrid(NamedTuple):
     down: int
     across: int
     """In warps."""
@@ -33,7 +33,7 @@ class Shape(NamedTuple):
     """A gate's two share a thread's registers."""
 
     @classmethod
-    def of(cls, job: Product, across: int = 2) -> Shape:
+    def of(cls, job: Product, across: int = 2) -> WarpGrid:
         return cls(min(max(power_of_two(upper(job.rows)) // _HEIGHT, 2), 4), across, len(job.weights))
 
     @property
@@ -52,8 +52,10 @@ class Shape(NamedTuple):
     def launch(self, job: Product, generator: Callable[..., None], activations: Sequence[Tensor]) -> Launch:
         """For many rows. Neighbouring blocks read the same weights."""
         grid = ceil_div(job.columns, self.width), ceil_div(job.rows, self.height)
-        kin = generator, self, job.weights[0].dtype
-        return job.launch(generator, activations, self, grid=grid, threads=self.threads, when=job.when_many, kin=kin)
+        merge_key = generator, self, job.weights[0].dtype
+        return job.launch(
+            generator, activations, self, grid=grid, threads=self.threads, when=job.when_many, merge_key=merge_key
+        )
 
 
 def in_turns(k: KernelBuilder, rows: Sequence[Sequence[Variable]]) -> Iterator[tuple[Value, Sequence[Variable]]]:
@@ -78,7 +80,7 @@ def accumulate(element: str, left: Sequence[Value], right: Sequence[Value], cell
 class Sums:
     """A thread's share of the results. The tile of weights has the first product's rows, and then the second's."""
 
-    def __init__(self, k: KernelBuilder, shape: Shape) -> None:
+    def __init__(self, k: KernelBuilder, shape: WarpGrid) -> None:
         self._k, self._products, products = k, shape.products, shape.products
         (down, across), (group, member) = divmod(k.thread // WARP, shape.across), divmod(k.thread % WARP, 4)
         width = _WIDTH // products

@@ -16,7 +16,7 @@ from ggjit.kernels.cuda.emitter import Assembly
 from ggjit.kernels.gpu.builder import Builder
 from ggjit.kernels.gpu.ir import U32, Type
 from ggjit.kernels.gpu.target import Target
-from ggjit.kernels.gpu.values import Array, Index, Value
+from ggjit.kernels.gpu.values import DeviceArray, Index, Value
 
 WARP = 32
 SLICE = 4
@@ -32,7 +32,7 @@ def _ptx(k: Builder, text: str, types: Sequence[Type], *operands: Value) -> list
     return k.emit("ptx", types, *operands, detail=Assembly(text))
 
 
-def _address(array: Array, index: Index) -> Value:
+def _address(array: DeviceArray, index: Index) -> Value:
     return array.builder.emit("address", [U32], array.builder.index(index), detail=array.memory)[0]
 
 
@@ -64,7 +64,7 @@ def multiply(element: str, left: Sequence[Value], right: Sequence[Value], sums: 
     return _mma(f"m16n8k{depth}", element, left, right, sums)
 
 
-class Tile:
+class SharedTile:
     """Rows of words in shared memory. Each is an odd number of slices long, so eight rows start in different banks."""
 
     def __init__(self, k: Builder, rows: int, words: int) -> None:
@@ -96,7 +96,9 @@ class Tile:
         return [words[:2], words[2:]]
 
 
-def copy_slice(target: Array, place: Index, source: Array, start: Value, is_wanted: Value | None = None) -> None:
+def copy_slice(
+    target: DeviceArray, place: Index, source: DeviceArray, start: Value, is_wanted: Value | None = None
+) -> None:
     """Starts a copy from global to shared memory. One that is not wanted writes zeros, but `start` must be valid."""
     k = target.builder
     if is_ampere(k.target):

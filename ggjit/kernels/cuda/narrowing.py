@@ -13,7 +13,7 @@ from ggjit.kernels.cuda.staging import HALVES
 from ggjit.kernels.gpu.ir import F32, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
-from ggjit.kernels.gpu.products.outliers import Row, limit_for_float16, outlier_lists, set_aside
+from ggjit.kernels.gpu.products.outliers import WorkgroupRow, limit_for_float16, outlier_lists, set_aside
 from ggjit.kernels.gpu.products.product import Product
 from ggjit.kernels.gpu.tiles import load_padded
 from ggjit.kernels.gpu.tuning import power_of_two
@@ -38,7 +38,7 @@ def scale_and_inverse(exponent: Value) -> tuple[Value, Value]:
 
 def narrow_rows(k: KernelBuilder, out: Sequence[View], x: View) -> None:
     (row,), (narrow, scales, lists) = k.group, out
-    whole = Row(k, x.shape[-1], lambda start, count: load_padded(x.row(row), start, count, count))
+    whole = WorkgroupRow(k, x.shape[-1], lambda start, count: load_padded(x.row(row), start, count, count))
     rest = set_aside(whole, limit_for_float16(whole), lists.at(row))
     scale, inverse = scale_and_inverse(rest.largest() & _EXPONENT)
     for start, values in rest.runs(HALVES):

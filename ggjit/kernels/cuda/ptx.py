@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ggjit.errors import ArgumentError
 from ggjit.kernels.cuda.emitter import emit, shared_size
 from ggjit.kernels.cuda.instructions import WARP
-from ggjit.kernels.gpu.ir import Program
+from ggjit.kernels.gpu.ir import KernelProgram
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.target import Target
 from ggjit.kernels.jit import cache, llvm
@@ -58,7 +58,7 @@ def _name(launch: Launch) -> str:
     return "ggjit_" + re.sub(r"\W", "", launch.generator.__name__, flags=re.ASCII).strip("_")
 
 
-def _source(launch: Launch, program: Program) -> str:
+def _source(launch: Launch, program: KernelProgram) -> str:
     return emit(program, _name(launch), [window.size for window in launch.windows])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ggjit.graph.dims import exact_quotient, same
 from ggjit.graph.dtypes import DType
-from ggjit.kernels.cuda.instructions import SLICE, WARP, Tile, copy_slice
+from ggjit.kernels.cuda.instructions import SLICE, WARP, SharedTile, copy_slice
 from ggjit.kernels.gpu.blocks import Piece, decode_piece
 from ggjit.kernels.gpu.ir import U32
 from ggjit.kernels.gpu.kernel import KernelBuilder
@@ -57,7 +57,7 @@ def strip_bytes(dtype: DType, length: int) -> int:
     return -(-(dtype.nbytes(length) + skew) // 16) * 16
 
 
-def copy_halves(tile: Tile, place: Value, row: View, start: Value, is_wanted: Value | None = None) -> None:
+def copy_halves(tile: SharedTile, place: Value, row: View, start: Value, is_wanted: Value | None = None) -> None:
     """Starts a copy of a slice of 16-bit numbers, from a multiple of 8. Past the row's end they are zeros."""
     k, size = row.k, row.k.size(row.shape[0])
 

@@ -15,11 +15,11 @@ from typing import NamedTuple
 from ggjit.graph.dtypes import DType
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.gpu.ir import F32, I32, U32
-from ggjit.kernels.gpu.values import Array, Index, Value
+from ggjit.kernels.gpu.values import DeviceArray, Index, Value
 from ggjit.kernels.gpu.views import View
 from ggjit.kernels.quant.blocks import PART as PART
 from ggjit.kernels.quant.formats import format_of
-from ggjit.kernels.quant.provenance import Bits, Lanes, provenance
+from ggjit.kernels.quant.provenance import Bits, TracedLanes, provenance
 from ggjit.kernels.registry import Support, no
 
 _EACH_BYTE = 0x01010101
@@ -70,7 +70,7 @@ def read_piece(row: View, start: Index, count: int = PART) -> Piece:
 
 
 def decode_piece(
-    words: Array, dtype: DType, block: Index, piece: Index, count: int = PART, centred: bool = True
+    words: DeviceArray, dtype: DType, block: Index, piece: Index, count: int = PART, centred: bool = True
 ) -> Piece:
     """Piece number `piece` of the block that starts `block` halves of a word into some memory.
 
@@ -93,7 +93,7 @@ def decode_piece(
         codes = _flipped(codes, bits.codes.flip * _EACH_BYTE)
         return codes + (128 - weights.zero) * _EACH_BYTE ^ 128 * _EACH_BYTE  # no byte borrows from the next
 
-    def factors(half: Lanes, subs: Lanes | None) -> list[Value]:
+    def factors(half: TracedLanes, subs: TracedLanes | None) -> list[Value]:
         factor = _from_half(_flipped(reader.gather(half.lanes), half.flip))
         if subs is None:
             return [factor]
@@ -160,7 +160,7 @@ def _is_spread(fields: Sequence[_Field]) -> bool:
 
 
 class _Reader:
-    def __init__(self, words: Array, block: Index, piece: Index) -> None:
+    def __init__(self, words: DeviceArray, block: Index, piece: Index) -> None:
         self._words, self._k = words, words.builder
         self._block, self._piece = self._k.index(block), self._k.index(piece)
         self._loaded: dict[tuple[object, int], list[Value]] = {}

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ggjit.kernels.gpu.ir import BOOL, F32, I32, U32, Cell, Constant, Instruction, Memory, Register, Type
+from ggjit.kernels.gpu.ir import BOOL, F32, I32, U32, Cell, Immediate, Instruction, Memory, Register, Type
 from ggjit.kernels.gpu.target import Target
-from ggjit.kernels.gpu.values import Array, Index, Number, Value, Variable, alignment
+from ggjit.kernels.gpu.values import DeviceArray, Index, Number, Value, Variable, alignment
 
 Combine = Callable[[Value, Value], Value]
 
@@ -27,9 +27,9 @@ class Builder:
         self._open = self.body
         self._computed: ChainMap[Hashable, list[Value]] = ChainMap()
         self._numbers = itertools.count()
-        self._exchanges: dict[tuple[Type, int], Array] = {}
-        self._spare: list[Array] = []
-        self._declared: list[Array] = []
+        self._exchanges: dict[tuple[Type, int], DeviceArray] = {}
+        self._spare: list[DeviceArray] = []
+        self._declared: list[DeviceArray] = []
         self.thread = self.emit("thread", [I32])[0].known(natural=True)
 
     def emit(
@@ -50,16 +50,16 @@ class Builder:
         """An op whose one result depends on its operands alone."""
         if op in _FOLDS and first.literal is not None and others[0].literal is not None:
             return self.constant(first.type, _FOLDS[op](first.literal, others[0].literal))
-        if all(isinstance(operand.ir, Constant) for operand in (first, *others)):
+        if all(isinstance(operand.ir, Immediate) for operand in (first, *others)):
             (first,) = self.emit("copy", [first.type], first, pure=True)  # WGSL refuses constants that overflow
         return self.emit(op, [type or first.type], first, *others, pure=True)[0]
 
     def constant(self, type: Type, number: float) -> Value:
         if type.is_float:
             with np.errstate(over="ignore"):
-                return Value(self, Constant(type, float(np.float32(number))))
+                return Value(self, Immediate(type, float(np.float32(number))))
         low = -(2**31) if type is I32 else 0
-        return Value(self, Constant(type, bool(number) if type is BOOL else (int(number) - low) % 2**32 + low))
+        return Value(self, Immediate(type, bool(number) if type is BOOL else (int(number) - low) % 2**32 + low))
 
     def typed(self, type: Type, number: Number) -> Value:
         value = number if isinstance(number, Value) else self.constant(type, number)
@@ -78,7 +78,7 @@ class Builder:
     def variable(self, type: Type, initial: Number = 0) -> Variable:
         return Variable(Cell(type, next(self._numbers)), self.typed(type, initial))
 
-    def shared(self, type: Type, length: int) -> Array:
+    def shared(self, type: Type, length: int) -> DeviceArray:
         """Memory of the workgroup's own."""
         spare = (array for array in self._spare if array.memory.type is type and array.memory.length >= length)
         if array := next(spare, None):
@@ -88,18 +88,20 @@ class Builder:
         return self._declared[-1]
 
     @contextmanager
-    def reusing(self, declared: list[Array]) -> Iterator[None]:
+    def reusing(self, declared: list[DeviceArray]) -> Iterator[None]:
         """For branches of which a workgroup takes one: `shared` hands out these arrays again, and lists new ones."""
         self._spare, self._declared = list(declared), declared
         yield
         self._spare, self._declared = [], []
 
-    def table(self, type: Type, numbers: Sequence[float]) -> Array:
+    def table(self, type: Type, numbers: Sequence[float]) -> DeviceArray:
         """Finite numbers that never change."""
-        return Array(self, Memory("table", next(self._numbers), type, len(numbers), tuple(numbers)), read_only=True)
+        return DeviceArray(
+            self, Memory("table", next(self._numbers), type, len(numbers), tuple(numbers)), read_only=True
+        )
 
-    def _new_shared(self, type: Type, length: int) -> Array:
-        return Array(self, Memory("shared", next(self._numbers), type, -(-max(length, 1) // 4) * 4))
+    def _new_shared(self, type: Type, length: int) -> DeviceArray:
+        return DeviceArray(self, Memory("shared", next(self._numbers), type, -(-max(length, 1) // 4) * 4))
 
     @contextmanager
     def _nested(self, op: str, *operands: Value) -> Iterator[None]:

@@ -118,26 +118,26 @@ class Int64Pair:
         return (self.high.to(I32) < 0).select(-magnitude, magnitude)
 
 
-Element: TypeAlias = Value | Int64Pair
+Scalar: TypeAlias = Value | Int64Pair
 """A tensor's element in registers. It is `Int64Pair` if, and only if, the dtype is int64."""
 
 
-def words(x: Element) -> list[Value]:
+def words(x: Scalar) -> list[Value]:
     return [x.low, x.high] if isinstance(x, Int64Pair) else [x]
 
 
-def from_words(parts: Sequence[Value]) -> Element:
+def from_words(parts: Sequence[Value]) -> Scalar:
     return Int64Pair(*parts) if len(parts) == 2 else parts[0]
 
 
-def select(condition: Value, a: Element, b: Element) -> Element:
+def select(condition: Value, a: Scalar, b: Scalar) -> Scalar:
     if isinstance(a, Int64Pair) and isinstance(b, Int64Pair):
         return Int64Pair.select(condition, a, b)
     assert isinstance(a, Value) and isinstance(b, Value)
     return condition.select(a, b)
 
 
-def converted(x: Element, dtype: DType) -> Element:
+def converted(x: Scalar, dtype: DType) -> Scalar:
     """As `astype` does it, but for the rounding of narrow floats."""
     type = register_type(dtype)
     if dtype is dtypes.INT64:
@@ -153,13 +153,13 @@ def constant(k: Builder, value: int) -> Int64Pair:
     return Int64Pair(k.constant(U32, value), k.constant(U32, value >> 32))
 
 
-def load(row: View, start: Index, count: int) -> Sequence[Element]:
+def load(row: View, start: Index, count: int) -> Sequence[Scalar]:
     if row.dtype is dtypes.INT64:
         return [Int64Pair(*row.at(start + index).bits()) for index in range(count)]
     return row.load(start, count)
 
 
-def store(row: View, start: Index, elements: Sequence[Element]) -> None:
+def store(row: View, start: Index, elements: Sequence[Scalar]) -> None:
     values = [converted(element, row.dtype) for element in elements]
     if narrow := [value for value in values if isinstance(value, Value)]:
         row.store(start, narrow)

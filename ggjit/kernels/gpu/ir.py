@@ -64,12 +64,12 @@ class Register:
 
 
 @dataclass(frozen=True, slots=True)
-class Constant:
+class Immediate:
     type: Type
     value: float
 
 
-Operand: TypeAlias = Register | Constant
+InstructionOperand: TypeAlias = Register | Immediate
 Space: TypeAlias = Literal["global", "sizes", "status", "shared", "table"]
 
 
@@ -100,7 +100,7 @@ class Memory:
 @dataclass(eq=False)
 class Instruction:
     op: str
-    operands: tuple[Operand, ...] = ()
+    operands: tuple[InstructionOperand, ...] = ()
     results: tuple[Register, ...] = ()
     detail: Any = None
     body: list[Instruction] = field(default_factory=list)
@@ -113,7 +113,7 @@ def walk(body: Sequence[Instruction]) -> Iterator[Instruction]:
 
 
 @dataclass
-class Program:
+class KernelProgram:
     name: str
     threads: int
     body: list[Instruction]

@@ -11,7 +11,7 @@ from ggjit.graph.op import OPS, index_error
 from ggjit.kernels.gpu.builder import Builder
 from ggjit.kernels.gpu.ir import I32, U32, Memory
 from ggjit.kernels.gpu.target import Target
-from ggjit.kernels.gpu.values import Array, Index, Value
+from ggjit.kernels.gpu.values import DeviceArray, Index, Value
 
 STATUS_WORDS = 4
 """All zero; or after a bad index, a code for the op, the index and the valid range."""
@@ -34,9 +34,9 @@ def failure(status: Sequence[int]) -> Error | None:
 class KernelBuilder(Builder):
     def __init__(self, target: Target, threads: int, dims: Sequence[Dim], grid: Sequence[Size], when: Size) -> None:
         super().__init__(target, threads)
-        sizes = Array(self, Memory("sizes", 0, I32, len(dims)), read_only=True)
+        sizes = DeviceArray(self, Memory("sizes", 0, I32, len(dims)), read_only=True)
         self._dims = {dim.name: sizes[position].known(natural=True) for position, dim in enumerate(dims)}
-        self._status = Array(self, Memory("status", 0, U32, STATUS_WORDS))
+        self._status = DeviceArray(self, Memory("status", 0, U32, STATUS_WORDS))
         group = self.emit("group", [I32])[0].known(natural=True)
         self.return_if(lower(when) <= 0 and self.size(when) <= 0)
         self.return_if(group >= self.size(product(grid)))
@@ -63,7 +63,7 @@ class KernelBuilder(Builder):
     def sections(self, grids: Sequence[Shape]) -> Iterator[int]:
         """Divides a grid of one axis into these. It yields the number of each, to record what its workgroups do."""
         (group,), start = self.group, self.index(0)
-        declared: list[Array] = []
+        declared: list[DeviceArray] = []
         for number, grid in enumerate(grids):
             stop = start + self.size(product(grid))
             with self.when((group >= start) & (group < stop)), self.reusing(declared):

@@ -10,10 +10,10 @@ from ggjit.graph.dims import Shape, Size, Sizes, dims_in, evaluate, key, product
 from ggjit.graph.dtypes import DType
 from ggjit.graph.layout import Layout
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.gpu.ir import U32, Memory, Program
+from ggjit.kernels.gpu.ir import U32, KernelProgram, Memory
 from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.target import MAX_THREADS, Target
-from ggjit.kernels.gpu.values import Array
+from ggjit.kernels.gpu.values import DeviceArray
 from ggjit.kernels.gpu.views import View
 
 ALIGNMENT = 256
@@ -55,7 +55,7 @@ class Window(NamedTuple):
         return cls(tensor, start, padded(dtype.nbytes(last + dtype.block_size) - start))
 
 
-class Operand(NamedTuple):
+class TensorArgument(NamedTuple):
     """All that generated code may know of a tensor. Its offset counts from the start of its window."""
 
     position: int
@@ -84,7 +84,7 @@ class Launch:
         when: Size = 1,
         overwrites: Iterable[Tensor] = (),
         covers: Sequence[Tensor] = (),
-        kin: Hashable = None,
+        merge_key: Hashable = None,
     ) -> None:
         assert threads <= MAX_THREADS
         self.generator, self.grid, self.threads, self.when = generator, tuple(grid), threads, when
@@ -100,8 +100,11 @@ class Launch:
         """Inputs of which each element is read only just before the same element of `out` is written."""
         self.covers = tuple(covers)
         """Nodes that it computes, beyond those that its kernel matched."""
-        self.kin = kin
-        """If set, launches of equal kin have one generator, one result each and the same shared arrays."""
+        self.merge_key = merge_key
+        """Launches with equal keys may share a dispatch. They have one generator, and the same shared arrays.
+
+        Each has one result. A launch with no key is dispatched alone.
+        """
         self._groups = product(self.grid)
 
     def _described(self, argument: Any) -> Any:
@@ -111,7 +114,7 @@ class Launch:
             self.windows[position : position + 1] = [window := Window.of(argument)]
             dtype, layout = argument.dtype, argument.layout
             offset = layout.offset - window.start // dtype.block_bytes * dtype.block_size
-            return Operand(position, dtype, layout._replace(offset=offset), window.size)
+            return TensorArgument(position, dtype, layout._replace(offset=offset), window.size)
         return tuple(map(self._described, argument)) if type(argument) in (tuple, list) else argument
 
     def groups(self, sizes: Sizes) -> int:
@@ -126,19 +129,19 @@ class Launch:
         shape = key((self.grid, self.threads, self.when, self.arguments))
         return f"{self.generator.__module__}.{self.generator.__qualname__} {target} {shape}"
 
-    def program(self, target: Target) -> Program:
+    def program(self, target: Target) -> KernelProgram:
         k = KernelBuilder(target, self.threads, self.dims, self.grid, self.when)
         memories = [Memory("global", position, U32, window.size // 4) for position, window in enumerate(self.windows)]
 
         def bound(argument: Any) -> Any:
-            if isinstance(argument, Operand):
+            if isinstance(argument, TensorArgument):
                 position, dtype, (shape, strides, offset), _ = argument
-                words = Array(k, memories[position], read_only=position >= len(self.writes))
+                words = DeviceArray(k, memories[position], read_only=position >= len(self.writes))
                 return View(k, words, dtype, shape, strides, k.size(offset))
             return tuple(map(bound, argument)) if type(argument) is tuple else argument
 
         self.generator(k, *bound(self.arguments))
-        program = Program(self.generator.__name__, self.threads, k.body)
+        program = KernelProgram(self.generator.__name__, self.threads, k.body)
         assert program.shared_bytes <= target.shared_bytes, "a kernel's predicate must keep its tiles within bounds"
         return program
 
@@ -149,7 +152,7 @@ def reachable(*launches: Launch) -> list[Launch]:
 
 
 def side_by_side(launches: Sequence[Launch]) -> Launch:
-    """One launch that does the work of several of a kin, each on its own range of the workgroups."""
+    """One launch that does the work of several with one `merge_key`, each on its own range of the workgroups."""
     first, generator = launches[0], launches[0].generator
 
     @wraps(generator)

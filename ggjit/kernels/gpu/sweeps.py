@@ -71,7 +71,7 @@ class Teams(NamedTuple):
         return {"grid": [ceil_div(self.rows, self.threads // self.span)], "threads": self.threads}
 
 
-class Team:
+class TeamMember:
     """One thread's place in `Teams`. A team past the last row repeats that row, to keep step, and is not `is_real`."""
 
     def __init__(self, k: KernelBuilder, teams: Teams) -> None:

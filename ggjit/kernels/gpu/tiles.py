@@ -85,7 +85,7 @@ def add_product(total: Value, a: Value, b: Value) -> Value:
     return a.fma(b, total) if total.is_float else total + a * b
 
 
-class Tile:
+class SharedTile:
     def __init__(self, k: KernelBuilder, type: Type, height: int, depth: int) -> None:
         self._k, self._type, self._height, self.depth = k, type, height, depth
         self._memory = k.shared(type, height * (depth + _PAD))
@@ -127,7 +127,9 @@ class Sums:
         """By row, then by product and column."""
         self.all = [cell for row in self.cells for cell in row]
 
-    def add_products(self, left: Tile, rights: Sequence[Tile], counts: Callable[[Value], Value] | None = None) -> None:
+    def add_products(
+        self, left: SharedTile, rights: Sequence[SharedTile], counts: Callable[[Value], Value] | None = None
+    ) -> None:
         """Between two barriers. A value of the left tile that `counts` rejects adds nothing, even against a NaN."""
         k = self._k
         k.barrier()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ggjit.kernels.gpu.ir import BOOL, I32, U32, Cell, Constant, Memory, Operand, Type
+from ggjit.kernels.gpu.ir import BOOL, I32, U32, Cell, Immediate, InstructionOperand, Memory, Type
 
 if TYPE_CHECKING:
     from ggjit.kernels.gpu.builder import Builder
@@ -35,9 +35,9 @@ class Value:
     An integer carries what is known of it, so that loads widen and divisions simplify by themselves.
     """
 
-    def __init__(self, builder: Builder, ir: Operand) -> None:
+    def __init__(self, builder: Builder, ir: InstructionOperand) -> None:
         self.builder, self.ir, self.type = builder, ir, ir.type
-        self.literal = int(ir.value) if isinstance(ir, Constant) and ir.type in (I32, U32) else None
+        self.literal = int(ir.value) if isinstance(ir, Immediate) and ir.type in (I32, U32) else None
         self.alignment: int = 1 if self.literal is None else alignment(self.literal)
         self.is_natural = self.type is U32 or (self.literal is not None and self.literal >= 0)
 
@@ -203,7 +203,7 @@ class Variable:
         self._builder.emit("set", [], self._builder.typed(self._cell.type, value), detail=self._cell)
 
 
-class Array:
+class DeviceArray:
     """Memory, by element. A run of elements moves in the widest pieces that its index's alignment allows."""
 
     def __init__(self, builder: Builder, memory: Memory, read_only: bool = False) -> None:

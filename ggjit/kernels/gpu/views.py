@@ -11,7 +11,7 @@ from ggjit.graph.dtypes import DType
 from ggjit.graph.layout import Layout
 from ggjit.kernels.gpu.ir import BOOL, F32, I32, U32, Type
 from ggjit.kernels.gpu.kernel import KernelBuilder
-from ggjit.kernels.gpu.values import Array, Index, Number, Value, alignment
+from ggjit.kernels.gpu.values import DeviceArray, Index, Number, Value, alignment
 
 
 def register_type(dtype: DType) -> Type:
@@ -45,7 +45,7 @@ def to_bits(value: Value, dtype: DType) -> list[Value]:
 @dataclass(frozen=True, eq=False)
 class View:
     k: KernelBuilder
-    words: Array
+    words: DeviceArray
     dtype: DType
     shape: Shape
     strides: Shape

@@ -7,7 +7,20 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ggjit.kernels.gpu.ir import BOOL, F16, I32, U32, Constant, Instruction, Memory, Operand, Program, Space, Type, walk
+from ggjit.kernels.gpu.ir import (
+    BOOL,
+    F16,
+    I32,
+    U32,
+    Immediate,
+    Instruction,
+    InstructionOperand,
+    KernelProgram,
+    Memory,
+    Space,
+    Type,
+    walk,
+)
 from ggjit.kernels.gpu.target import Target
 
 _SYMBOLS = {
@@ -79,8 +92,8 @@ class Shader(NamedTuple):
     bindings: tuple[Binding, ...]
 
 
-def _text(operand: Operand) -> str:
-    if not isinstance(operand, Constant):
+def _text(operand: InstructionOperand) -> str:
+    if not isinstance(operand, Immediate):
         return f"v{operand.number}"
     type, number = operand.type, operand.value
     if type is BOOL:
@@ -99,7 +112,7 @@ def _vector(type: Type, width: int) -> str:
     return type.value if width == 1 else f"vec{width}<{type.value}>"
 
 
-class _Array:
+class _Declaration:
     """How one memory is declared and reached.
 
     WGSL gives an array one element type, and a store to part of a vector may rewrite the rest. So the elements are as
@@ -125,7 +138,7 @@ class _Array:
         sized = f"array<{element}, {self.elements}>"
         if space == "table":
             numbers = (float(x) if memory.type.is_float else int(x) for x in memory.contents)
-            contents = ", ".join(_text(Constant(memory.type, number)) for number in numbers)
+            contents = ", ".join(_text(Immediate(memory.type, number)) for number in numbers)
             yield f"var<private> {self.name} = {sized}({contents});"
         elif space == "shared":
             yield f"var<workgroup> {self.name}: {sized};"
@@ -187,7 +200,7 @@ class _Array:
         yield f"{self.atomic('or', word, f'({value} & {mask}) << {shift}')};"
 
 
-def _lines(body: Sequence[Instruction], arrays: dict[Memory, _Array]) -> Iterator[str]:
+def _lines(body: Sequence[Instruction], arrays: dict[Memory, _Declaration]) -> Iterator[str]:
     for instruction in body:
         op, detail = instruction.op, instruction.detail
         operands, results = (list(map(_text, each)) for each in (instruction.operands, instruction.results))
@@ -215,10 +228,10 @@ def _lines(body: Sequence[Instruction], arrays: dict[Memory, _Array]) -> Iterato
             yield f"let {results[0]} = {template.format(*operands, all=', '.join(operands), type=type.value)};"
 
 
-def shader(program: Program, target: Target) -> Shader:
+def shader(program: KernelProgram, target: Target) -> Shader:
     instructions = list(walk(program.body))
     arrays = {
-        memory: _Array(memory, [each for each in instructions if each.detail is memory], target)
+        memory: _Declaration(memory, [each for each in instructions if each.detail is memory], target)
         for memory in program.memories
     }
     cells = [f"var cell{cell.number}: {cell.type.value};" for cell in program.cells]

@@ -71,7 +71,7 @@ def _comparison(symbol: str) -> Callable[[Value, Number], Value]:
     return compare
 
 
-_Binary: TypeAlias = "Callable[[Value, Number], Value]"
+_BinaryMethod: TypeAlias = "Callable[[Value, Number], Value]"
 
 
 class Value:
@@ -82,19 +82,19 @@ class Value:
         self.lanes: int | None = value.type.count if is_vector else None
         self.is_float = self.element in _FLOAT_BITS
 
-    __add__: _Binary
-    __radd__: _Binary
-    __sub__: _Binary
-    __rsub__: _Binary
-    __mul__: _Binary
-    __rmul__: _Binary
-    __truediv__: _Binary
-    __rtruediv__: _Binary
-    __and__: _Binary
-    __or__: _Binary
-    __xor__: _Binary
-    __lshift__: _Binary
-    __rshift__: _Binary
+    __add__: _BinaryMethod
+    __radd__: _BinaryMethod
+    __sub__: _BinaryMethod
+    __rsub__: _BinaryMethod
+    __mul__: _BinaryMethod
+    __rmul__: _BinaryMethod
+    __truediv__: _BinaryMethod
+    __rtruediv__: _BinaryMethod
+    __and__: _BinaryMethod
+    __or__: _BinaryMethod
+    __xor__: _BinaryMethod
+    __lshift__: _BinaryMethod
+    __rshift__: _BinaryMethod
     __add__, __radd__ = _operator("add", "fadd")
     __sub__, __rsub__ = _operator("sub", "fsub")
     __mul__, __rmul__ = _operator("mul", "fmul")

@@ -70,13 +70,13 @@ class Decoded(NamedTuple):
     sub_minima: Numbers | None = None
 
 
-Decoder = Callable[[Block], Decoded]
+BlockDecoder = Callable[[Block], Decoded]
 
 
 @dataclass(frozen=True)
 class WeightFormat:
     dtype: DType
-    decode: Decoder = field(repr=False)
+    decode: BlockDecoder = field(repr=False)
     bits: int
     zero: int = 0
     has_minimum: bool = False
@@ -95,8 +95,8 @@ class WeightFormat:
 FORMATS: dict[str, WeightFormat] = {}
 
 
-def weight_format(name: str, **traits: Any) -> Callable[[Decoder], Decoder]:
-    def register(decode: Decoder) -> Decoder:
+def weight_format(name: str, **traits: Any) -> Callable[[BlockDecoder], BlockDecoder]:
+    def register(decode: BlockDecoder) -> BlockDecoder:
         FORMATS[name] = WeightFormat(as_dtype(name), decode, **traits)
         return decode
 

@@ -11,13 +11,13 @@ from ggjit.graph.dtypes import FLOAT32, FLOAT64
 from ggjit.graph.ops.resizing import Coordinates
 from ggjit.graph.windows import Slide, output_sizes, slides
 from ggjit.loops.expressions import Expression
-from ggjit.loops.ir import Index, Reduce, fresh_axes, unravel
+from ggjit.loops.ir import Indices, Reduce, fresh_axes, unravel
 from ggjit.loops.lowering import Element, Operand, lowering
 
 _MOST_FLOAT32_TAPS = 256  # equal terms all round one way, so a longer sum in float32 could break the error bound
 
 
-def _tap(x: Operand, plane: Index, window: Sequence[Slide], pixel: Index, tap: Index, fill: float) -> Expression:
+def _tap(x: Operand, plane: Indices, window: Sequence[Slide], pixel: Indices, tap: Indices, fill: float) -> Expression:
     """What one tap of a pixel's window reads: an element of `x`, or `fill` in the padding."""
     place = list(map(Slide.source, window, pixel, tap))
     value = x(*plane, *place)
@@ -62,7 +62,7 @@ def im2col(out: Element, x: Operand, kernel_size: tuple[int, ...], **attrs: Any)
 
 @lowering("interpolate")
 def interpolate(out: Element, x: Operand, size: Shape, mode: str, coordinates: Sequence[Coordinates]) -> Expression:
-    def sample(index: Index) -> Expression:
+    def sample(index: Indices) -> Expression:
         """The image at this index into its first axes, interpolated along the others."""
         if (axis := len(index)) == 4:
             return x(*index)

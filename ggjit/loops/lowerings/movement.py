@@ -9,11 +9,11 @@ from ggjit.graph.ops.padding import Widths
 from ggjit.graph.shapes import replaced
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.expressions import Apply, Expression, constant
-from ggjit.loops.ir import Index, register_dtype
+from ggjit.loops.ir import Indices, register_dtype
 from ggjit.loops.lowering import Element, Operand, Scatter, checked, lowering
 
 
-def _with(index: Index, axis: int, position: Expression, count: int = 1) -> Index:
+def _with(index: Indices, axis: int, position: Expression, count: int = 1) -> Indices:
     return (*index[:axis], position, *index[axis + count :])
 
 
@@ -61,7 +61,7 @@ def _repeated(position: Expression, size: Size, mode: str) -> Expression:
 def pad(out: Element, x: Operand, widths: Widths, mode: str, value: float) -> Expression:
     index = tuple(each - before for each, (before, _) in zip(out.index, widths, strict=True))
 
-    def element(index: Index, axis: int) -> Expression:
+    def element(index: Indices, axis: int) -> Expression:
         if axis == len(index):
             return x(*index)
         position, size = index[axis], x.shape[axis]

@@ -7,7 +7,7 @@ from functools import partial
 from ggjit.graph.dims import product, upper
 from ggjit.graph.dtypes import BOOL, FLOAT64, INT32, INT64, promote
 from ggjit.loops.expressions import Expression, constant
-from ggjit.loops.ir import Index, Reduce, Scan, fresh_axes, ravel
+from ggjit.loops.ir import Indices, Reduce, Scan, fresh_axes, ravel
 from ggjit.loops.lowering import Element, Operand, lowering
 
 
@@ -16,7 +16,7 @@ def widened(value: Expression) -> Expression:
     return value.to(FLOAT64 if value.dtype.kind == "float" else INT64)
 
 
-def _terms(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> tuple[Index, Expression]:
+def _terms(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> tuple[Indices, Expression]:
     """The axes that a reduction runs over, and the operand's element along them."""
     kept = [each for position, each in enumerate(out.index) if not (keepdims and position in axis)]
     axes = fresh_axes(tuple(x.shape[position] for position in axis), kept)

@@ -23,13 +23,15 @@ AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Ints: TypeAlias = Sequence[int]
 
 
-class _Window(NamedTuple):
+class _WindowOptions(NamedTuple):
     stride: Ints
     padding: Any
     dilation: Ints
 
 
-def _window(x: Tensor, taps: Sequence[Size], auto_pad: AutoPad, pads: Ints, strides: Ints, dilations: Ints) -> _Window:
+def _window(
+    x: Tensor, taps: Sequence[Size], auto_pad: AutoPad, pads: Ints, strides: Ints, dilations: Ints
+) -> _WindowOptions:
     """The padding holds Dims if the image's size decides it."""
     axes = len(taps)
     if axes not in (1, 2) or x.ndim != axes + 2:
@@ -37,16 +39,16 @@ def _window(x: Tensor, taps: Sequence[Size], auto_pad: AutoPad, pads: Ints, stri
     strides, dilations = strides or [1] * axes, dilations or [1] * axes
     if not auto_pad.startswith("SAME"):
         pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * axes
-        return _Window(strides, list(zip(pads[:axes], pads[axes:], strict=True)), dilations)
+        return _WindowOptions(strides, list(zip(pads[:axes], pads[axes:], strict=True)), dilations)
     padding = []
     for size, count, stride, dilation in zip(x.shape[2:], taps, strides, dilations, strict=True):
         total = positive_part((size - 1) // stride * stride + (count - 1) * dilation + 1 - size)
         sides = total // 2, total - total // 2
         padding.append(sides if auto_pad == "SAME_UPPER" else sides[::-1])
-    return _Window(strides, padding, dilations)
+    return _WindowOptions(strides, padding, dilations)
 
 
-def _with_fixed_padding(x: Tensor, window: _Window, value: float) -> tuple[Tensor, _Window]:
+def _with_fixed_padding(x: Tensor, window: _WindowOptions, value: float) -> tuple[Tensor, _WindowOptions]:
     if not dims_in(window.padding):
         return x, window
     return pad(x, window.padding, value=value), window._replace(padding=[(0, 0)] * len(window.padding))
@@ -71,10 +73,10 @@ def convolution(
     return (conv1d if x.ndim == 3 else conv2d)(x, weight, bias, *window, group)
 
 
-def _pooled(pool: Callable[..., Tensor], x: Tensor, taps: Ints, window: _Window, **flags: bool) -> Tensor:
+def _pooled(pool: Callable[..., Tensor], x: Tensor, taps: Ints, window: _WindowOptions, **flags: bool) -> Tensor:
     if len(taps) == 2:
         return pool(x, taps, **window._asdict(), **flags)
-    flat = _Window([1, *window.stride], [(0, 0), *window.padding], [1, *window.dilation])
+    flat = _WindowOptions([1, *window.stride], [(0, 0), *window.padding], [1, *window.dilation])
     return squeeze(_pooled(pool, expand_dims(x, 2), [1, *taps], flat, **flags), 2)
 
 
@@ -148,7 +150,7 @@ Transformation: TypeAlias = Literal[
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 
-class _Stretch(NamedTuple):
+class _AxisScale(NamedTuple):
     """An axis goes from `size` to `target` elements, at a scale of `new / old`."""
 
     size: Size
@@ -183,18 +185,18 @@ def _rounded(coordinates: Coordinates, rounding: Rounding) -> Coordinates:
     return 2 * step, 2 * start + shifts[rounding], 2 * scale
 
 
-def _stretches(old: Sequence[Size], scales: Any, sizes: Any, policy: str) -> list[_Stretch]:
+def _stretches(old: Sequence[Size], scales: Any, sizes: Any, policy: str) -> list[_AxisScale]:
     if not sizes:
         if not scales or dims_in(scales) or min(scales) <= 0:
             raise FormatError(f"it needs sizes, or scales that are fixed and positive, not {scales}")
         ratios = [as_fraction(scale).as_integer_ratio() for scale in scales]
-        return [_Stretch(n, n * up // down, up, down) for n, (up, down) in zip(old, ratios, strict=True)]
+        return [_AxisScale(n, n * up // down, up, down) for n, (up, down) in zip(old, ratios, strict=True)]
     pairs = list(zip(old, as_shape("Resize", sizes), strict=True))
     if policy == "stretch":
-        return [_Stretch(size, target, target, size) for size, target in pairs]
+        return [_AxisScale(size, target, target, size) for size, target in pairs]
     scale = (min if policy == "not_larger" else max)(Fraction(int(target), int(size)) for size, target in pairs)
     up, down = scale.as_integer_ratio()
-    return [_Stretch(size, (2 * size * up + down) // (2 * down), up, down) for size in old]
+    return [_AxisScale(size, (2 * size * up + down) // (2 * down), up, down) for size in old]
 
 
 @converts("Resize")

@@ -6,7 +6,7 @@ import itertools
 from typing import Literal
 
 from ggjit.errors import ShapeError
-from ggjit.formats.onnx.converters import Context, Known, converts
+from ggjit.formats.onnx.converters import Known, NodeContext, converts
 from ggjit.graph.dims import Size, minimum, positive_part, product, same, upper
 from ggjit.graph.dtypes import BOOL
 from ggjit.graph.leaves import constant
@@ -40,7 +40,7 @@ def cut(x: Tensor, starts: Known, ends: Known, axes: Known = None, steps: Known 
 
 
 @converts("Split")
-def parts(x: Tensor, split: Known = None, *, axis: int = 0, num_outputs: int = 0, context: Context) -> list[Tensor]:
+def parts(x: Tensor, split: Known = None, *, axis: int = 0, num_outputs: int = 0, context: NodeContext) -> list[Tensor]:
     size, count = x.shape[as_axis("Split", axis, x.shape)], num_outputs or context.outputs
     if count != context.outputs:
         raise ShapeError(f"num_outputs is {count}, but it has {context.outputs}")

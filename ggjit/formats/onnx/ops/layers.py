@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from ggjit.errors import FormatError
-from ggjit.formats.onnx.converters import Context, converts
+from ggjit.formats.onnx.converters import NodeContext, converts
 from ggjit.graph.dims import product
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.graph.ops import normalization, reductions, unary
@@ -46,7 +46,7 @@ def _rows(x: Tensor, axis: int) -> Tensor:
 
 
 def _along_an_axis(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
-    def convert(x: Tensor, *, axis: int | None = None, context: Context) -> Tensor:
+    def convert(x: Tensor, *, axis: int | None = None, context: NodeContext) -> Tensor:
         if context.opset >= 13:
             return function(x, -1 if axis is None else axis)
         return function(_rows(x, 1 if axis is None else axis), -1).reshape(x.shape)
@@ -107,7 +107,7 @@ def group_norm(
     num_groups: int,
     epsilon: float = 1e-5,
     stash_type: Literal[1] = 1,
-    context: Context,
+    context: NodeContext,
 ) -> Tensor:
     normal = normalization.layer_norm(x.reshape((x.shape[0], num_groups, -1)), eps=epsilon)
     if context.opset >= 21:  # before, there is a scale and a bias for each group, not for each channel
@@ -127,7 +127,7 @@ def batch_norm(
     momentum: float = 0.9,
     spatial: int = 1,  # before opset 9; with 0, the parameters have more axes
     training_mode: Literal[0] = 0,
-    context: Context,
+    context: NodeContext,
 ) -> Tensor:
     if context.outputs > 1:  # how older opsets ask for it
         raise FormatError("training mode is not supported")

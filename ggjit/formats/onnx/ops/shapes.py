@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ggjit.errors import FormatError, ShapeError
-from ggjit.formats.onnx.converters import Context, Known, converts, single
+from ggjit.formats.onnx.converters import Known, NodeContext, converts, single
 from ggjit.graph.dims import Expr, Size, bounds, dims_in, product, same
 from ggjit.graph.dtypes import FLOAT32, INT64
 from ggjit.graph.leaves import constant
@@ -38,7 +38,7 @@ def filled(shape: Known, *, value: Tensor | None = None) -> Tensor:
 
 
 @converts("Range")
-def progression(start: Known, limit: Known, delta: Known, *, stash_type: int = 1, context: Context) -> Tensor:
+def progression(start: Known, limit: Known, delta: Known, *, stash_type: int = 1, context: NodeContext) -> Tensor:
     ends = [single(end) for end in (start, limit, delta)]
     if dims_in(ends):
         ends = [end if isinstance(end, Expr) or end % 1 else int(end) for end in ends]

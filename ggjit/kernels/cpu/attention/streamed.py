@@ -9,7 +9,7 @@ from math import inf
 
 from ggjit.graph.dims import upper
 from ggjit.graph.dtypes import BOOL, FLOAT32, FLOAT64
-from ggjit.kernels.cpu.attention.unit import Unit, prefetch_row, reciprocal_or_zero
+from ggjit.kernels.cpu.attention.unit import AttentionUnit, prefetch_row, reciprocal_or_zero
 from ggjit.kernels.cpu.loops.generator import function
 from ggjit.kernels.cpu.memory import Lanes
 from ggjit.kernels.jit.values import F32, F64, Value, totals
@@ -20,7 +20,7 @@ _PREFETCH_KEYS = 16
 
 
 class Streamed:
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: AttentionUnit) -> None:
         self.unit, self.k, self.group = unit, unit.k, unit.group
         k = unit.k
         self.dim, self.value_dim = upper(unit.keys.shape[1]), upper(unit.values.shape[1])

@@ -10,7 +10,7 @@ from math import inf
 from ggjit.graph.dims import same, upper
 from ggjit.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from ggjit.graph.layout import Layout
-from ggjit.kernels.cpu.attention.unit import Unit, prefetch_row, reciprocal_or_zero
+from ggjit.kernels.cpu.attention.unit import AttentionUnit, prefetch_row, reciprocal_or_zero
 from ggjit.kernels.cpu.loops.generator import function
 from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.jit.builder import Variable
@@ -28,7 +28,7 @@ _UNROLLED = 4  # steps of a product in a turn of its loop
 class Tiled:
     """Queries are numbered token by token, and lie in *strips* of one register tile's width."""
 
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: AttentionUnit) -> None:
         self.unit, self.k = unit, unit.k
         k, self.tile = unit.k, unit.k.isa.float_tile
         self.dim, self.value_dim = upper(unit.keys.shape[1]), upper(unit.values.shape[1])

@@ -29,7 +29,7 @@ class Options(NamedTuple):
     fill: float
 
 
-class Unit(NamedTuple):
+class AttentionUnit(NamedTuple):
     k: KernelBuilder
     options: Options
     out: View

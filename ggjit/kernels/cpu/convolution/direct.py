@@ -12,7 +12,7 @@ from ggjit.graph.layout import Layout
 from ggjit.graph.windows import Slide
 from ggjit.kernels.cpu.convolution.filters import Filters
 from ggjit.kernels.cpu.convolution.images import Leaves, Output
-from ggjit.kernels.cpu.convolution.tiles import Lookahead, Tiling, multiply_tile, tile_for
+from ggjit.kernels.cpu.convolution.tiles import Lookahead, PixelTiling, multiply_tile, tile_for
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.cpu.products.blocking import even_share
@@ -42,7 +42,7 @@ def convolve(
     shape = *output.target.shape[:3], down.taps, across.taps, filters.channels
     windows = x.laid_out(Layout(shape, (*starts, *steps)))
 
-    tiling = Tiling(output.target.rows, tile_for(k.isa, filters.per_group).rows)
+    tiling = PixelTiling(output.target.rows, tile_for(k.isa, filters.per_group).rows)
     band = even_share(filters.panels, min(_BAND_BYTES // max(1, filters.panel_bytes), _BAND_FILTERS // filters.width))
     bands = ceil_div(filters.panels, band)
     sums = k.scratch(FLOAT32, tiling.height, band * filters.width)

@@ -33,7 +33,7 @@ def tile_for(isa: Isa, filters: int) -> Tile:
     return Tile(min(8, own.rows * own.vectors // vectors), vectors)
 
 
-class Tiling(NamedTuple):
+class PixelTiling(NamedTuple):
     """Cuts `size` pixels into tiles of at most `most`."""
 
     size: Size

@@ -14,7 +14,7 @@ from ggjit.graph.layout import Layout
 from ggjit.kernels.cpu.convolution.filters import Filters
 from ggjit.kernels.cpu.convolution.images import Bordered, Leaves, Output
 from ggjit.kernels.cpu.convolution.patches import GAP, Patches
-from ggjit.kernels.cpu.convolution.tiles import Lookahead, Tiling, multiply_tile, tile_for
+from ggjit.kernels.cpu.convolution.tiles import Lookahead, PixelTiling, multiply_tile, tile_for
 from ggjit.kernels.cpu.convolution.transforms import on_both_axes
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.memory import Lanes, View
@@ -41,7 +41,7 @@ def multiply_patches(
     output, panels, source = Output.of(epilogue, out, leaves), filters.seen(packed).at(0), Bordered(k, x)
     band = even_share(filters.panels, _BAND_FILTERS // filters.width)
     bands, width, side = -(-filters.panels // band), band * filters.width, patches.transforms.outputs
-    tiling = Tiling(patches.block, tile_for(k.isa, filters.per_group).rows)
+    tiling = PixelTiling(patches.block, tile_for(k.isa, filters.per_group).rows)
     space = k.scratch(FLOAT32, patches.positions, int(tiling.tiles) * tiling.height * width + GAP)
     sums = space.laid_out(Layout((patches.positions, patches.block, width), (space.strides[0], width, 1)))
     results = k.scratch(FLOAT32, side, side, width)

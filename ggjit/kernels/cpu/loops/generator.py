@@ -14,7 +14,7 @@ from ggjit.kernels.jit.values import F64, Value
 from ggjit.kernels.parts import Part
 from ggjit.loops.ends import Epilogue, Prologue
 from ggjit.loops.expressions import Axis, Expression, apply
-from ggjit.loops.ir import Buffer, Given, Load, Store, most_turns, ravel, volume
+from ggjit.loops.ir import Given, Load, MemRef, Store, most_turns, ravel, volume
 from ggjit.loops.legalize import legalize
 from ggjit.loops.passes import WORTH_KEEPING, Pass, cost, passes
 from ggjit.loops.verify import verify
@@ -34,7 +34,7 @@ class _Scratch:
         if not (axes or across) or (axes and (size := value.dtype.nbytes(count)) > self._free):
             return None
         self._free -= size if axes else 0
-        buffer = Buffer(-1 - len(self.views), value.dtype, (1,), (1,))
+        buffer = MemRef(-1 - len(self.views), value.dtype, (1,), (1,))
         self.views[buffer.number] = self._k.scratch(value.dtype, count)
         return buffer(ravel([*axes, *across], [*(upper(axis.size) for axis in axes), *[self._strip] * len(across)]))
 

@@ -6,7 +6,7 @@ from ggjit.graph.dims import exact_quotient, minimum, upper
 from ggjit.graph.ops.attention import optional_inputs
 from ggjit.kernels.cpu.attention.streamed import Streamed
 from ggjit.kernels.cpu.attention.tiled import QUERIES, Tiled
-from ggjit.kernels.cpu.attention.unit import Options, Unit
+from ggjit.kernels.cpu.attention.unit import AttentionUnit, Options
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import View
@@ -44,7 +44,7 @@ def attend(
     for *index, part, piece in k.parallel(*batch, heads // group, ceil_div(tokens, block), **work):
         head = part * group
         shared, _ = divmod(head, sharing)
-        unit = Unit(
+        unit = AttentionUnit(
             k,
             options,
             out.at(*index).narrowed(head, group),

@@ -59,7 +59,7 @@ def _is_planar(image: Tensor) -> bool:
     return same(layout.strides[2], 1) and not same(layout.strides[1], 0) and not same(layout.strides[1], 1)
 
 
-class _Layer:
+class _ConvolutionMatch:
     """The convolution of a match, as one of images, and the launches that it needs so far."""
 
     def __init__(self, match: Match) -> None:
@@ -131,14 +131,16 @@ class _Layer:
         return [*self._launches, Launch(generator, self.out, *common, *arguments, overwrites=overwrites)]
 
 
-def _register(name: str, priority: int, suits: Callable[[_Layer, Match], Support]) -> Callable[[_Make], _Make]:
+def _register(
+    name: str, priority: int, suits: Callable[[_ConvolutionMatch, Match], Support]
+) -> Callable[[_Make], _Make]:
     def supports(match: Match) -> Support:
-        return no_float64(match) and suits(_Layer(match), match)
+        return no_float64(match) and suits(_ConvolutionMatch(match), match)
 
     return register_kernel(*CONVOLUTIONS, name=name, backend="cpu", priority=priority, supports=supports, epilogue=True)
 
 
-def _suits_winograd(layer: _Layer, match: Match) -> Support:
+def _suits_winograd(layer: _ConvolutionMatch, match: Match) -> Support:
     windows = {(slide.taps, slide.stride, slide.dilation) for slide in (layer.down, layer.across)}
     if layer.groups > 1 or windows not in ({(3, 1, 1)}, {(3, 2, 1)}):
         return no("it is for 3 × 3 filters at a stride of 1 or 2, with no dilation or groups")
@@ -151,7 +153,7 @@ def _suits_winograd(layer: _Layer, match: Match) -> Support:
 
 @_register("winograd", 80, _suits_winograd)
 def winograd(match: Match, selection: Selection) -> list[Launch]:
-    layer = _Layer(match)
+    layer = _ConvolutionMatch(match)
     patches, x = layer.patches, layer.input()
     assert patches is not None
     transformed = None
@@ -160,7 +162,7 @@ def winograd(match: Match, selection: Selection) -> list[Launch]:
     return layer.launches(multiply_patches, layer.panels(patches.transforms), patches, transformed, x, layer.weights)
 
 
-def _suits_depthwise(layer: _Layer, match: Match) -> Support:
+def _suits_depthwise(layer: _ConvolutionMatch, match: Match) -> Support:
     if layer.groups == 1 or (layer.filter_count, layer.channels) != (1, 1):
         return no("it is for one filter to each of several channels")
     if layer.groups > _MOST_CHANNELS or layer.taps > _MOST_DEPTHWISE_TAPS:
@@ -170,12 +172,12 @@ def _suits_depthwise(layer: _Layer, match: Match) -> Support:
 
 @_register("depthwise", 70, _suits_depthwise)
 def depthwise(match: Match, selection: Selection) -> list[Launch]:
-    layer = _Layer(match)
+    layer = _ConvolutionMatch(match)
     filters = Filters(match.target.isa, 1, 1, layer.groups, 1, layer.taps)
     return layer.launches(convolve_channels, filters, layer.input(), layer.down, layer.across)
 
 
-def _suits_pointwise(layer: _Layer, match: Match) -> Support:
+def _suits_pointwise(layer: _ConvolutionMatch, match: Match) -> Support:
     is_plain = all(slide.taps == 1 and not (slide.before or slide.after) for slide in (layer.down, layer.across))
     return YES if is_plain else no("it is for 1 × 1 filters with no padding")
 
@@ -184,7 +186,7 @@ def _suits_pointwise(layer: _Layer, match: Match) -> Support:
 @_register("direct", 50, lambda layer, match: layer.packable)
 def direct(match: Match, selection: Selection) -> list[Launch]:
     """With 1 × 1 filters, the input is itself the matrix, and nothing is copied."""
-    layer = _Layer(match)
+    layer = _ConvolutionMatch(match)
     x = layer.input(padded=True, by_pixel=layer.channels > _FEW_CHANNELS)
     return layer.launches(convolve, layer.panels(), x, layer.down, layer.across)
 
@@ -192,7 +194,7 @@ def direct(match: Match, selection: Selection) -> list[Launch]:
 @_register("im2col_gemm", 0, lambda layer, match: YES)
 def im2col_gemm(match: Match, selection: Selection) -> list[Launch]:
     """Writes each window out as a row of a matrix. The weights may change, and are then packed in each call."""
-    layer = _Layer(match)
+    layer = _ConvolutionMatch(match)
     (batch, channels, *_), (height, width), taps = layer.x.shape, layer.out.shape[2:], layer.taps
     matrix = temporary((batch, height, width, taps, channels), FLOAT32)
     x = layer.input(by_pixel=upper(channels) > _FEW_CHANNELS)

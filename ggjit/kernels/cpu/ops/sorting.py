@@ -14,7 +14,7 @@ from ggjit.graph.dims import upper
 from ggjit.graph.dtypes import INT64, Array
 from ggjit.graph.functions import ArrayFunction
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.cpu.calls import Call, caller
+from ggjit.kernels.cpu.calls import FunctionCall, caller
 from ggjit.kernels.cpu.kernel import ceil_div
 from ggjit.kernels.jit.native import BARE, NativeFunction
 from ggjit.kernels.registry import Match, Support, no, register_kernel
@@ -170,7 +170,7 @@ def _is_long(match: Match) -> Support | bool:
     supports=_is_long,
     attrs=("descending", "largest"),
 )
-def merge_pieces(match: Match, selection: Selection) -> list[Call]:
+def merge_pieces(match: Match, selection: Selection) -> list[FunctionCall]:
     """Sorts each piece of a row, then merges runs in pairs until one is left. For `top_k`, each keeps its first k."""
     root, [x] = match.root, match.root.inputs
     *batch, size = x.shape
@@ -178,11 +178,11 @@ def merge_pieces(match: Match, selection: Selection) -> list[Call]:
     kept, descending = (size, root.attrs["descending"]) if is_whole else (root.attrs["k"], root.attrs["largest"])
     room = size if is_whole else min(upper(size), upper(ceil_div(size, PIECE)) * upper(kept))
 
-    def call(python: Callable[..., None], out: Tensor, operands: list[Tensor], *values: Any) -> Call:
+    def call(python: Callable[..., None], out: Tensor, operands: list[Tensor], *values: Any) -> FunctionCall:
         code = selection.share(python, lambda: NativeFunction(ArrayFunction(root.op, python, rows=True), BARE))
         shapes = [operand.shape for operand in operands], [result.shape for result in out.results]
         calls = code.function.calls(root.op, *shapes)
-        return Call(code, root.op, out, operands, calls, (PIECE, *values), 100 * PIECE, ceil_div(size, PIECE))
+        return FunctionCall(code, root.op, out, operands, calls, (PIECE, *values), 100 * PIECE, ceil_div(size, PIECE))
 
     merges = ((upper(size) - 1) // PIECE).bit_length()
     last, other = root if is_whole else temporary((*batch, room), INT64), temporary((*batch, room), INT64)

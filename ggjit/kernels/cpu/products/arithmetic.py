@@ -20,7 +20,7 @@ from functools import reduce
 from itertools import chain
 
 from ggjit.graph.dtypes import FLOAT32
-from ggjit.kernels.cpu.dots import Dot, Step
+from ggjit.kernels.cpu.dots import Dot, WeightVectors
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.products.code_panels import CodePanels
 from ggjit.kernels.cpu.products.panels import FloatPanels, Panels
@@ -29,7 +29,7 @@ from ggjit.kernels.jit.values import F32, I32, Index, Type, Value, bit_width
 
 
 @dataclass
-class Cell:
+class StoredSums:
     """A vector of float32 results in memory, which is read and written as a `Variable` is."""
 
     address: Value
@@ -44,7 +44,7 @@ class Cell:
         self.address.store(value)
 
 
-Totals = Sequence[Sequence[Variable | Cell]]
+Totals = Sequence[Sequence[Variable | StoredSums]]
 """A tile of float32 results: for each row, a vector for each strip."""
 _OPERAND_REGISTERS = 4
 
@@ -54,11 +54,11 @@ def magnitudes(values: Value) -> Value:
     return abs(values).bitcast(I32)
 
 
-def _pairs(first: Totals, second: Totals) -> Iterator[tuple[Variable | Cell, Variable | Cell]]:
+def _pairs(first: Totals, second: Totals) -> Iterator[tuple[Variable | StoredSums, Variable | StoredSums]]:
     return zip(chain(*first), chain(*second), strict=True)
 
 
-def _side_by_side(strips: Iterable[Iterator[Value]]) -> Iterator[Step]:
+def _side_by_side(strips: Iterable[Iterator[Value]]) -> Iterator[WeightVectors]:
     return map(list, zip(*strips, strict=True))
 
 
@@ -86,7 +86,9 @@ class Arithmetic(ABC):
         """Stores the record of one slice of activations."""
 
     @abstractmethod
-    def decode(self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index) -> Iterator[Step]:
+    def decode(
+        self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index
+    ) -> Iterator[WeightVectors]:
         """One slice of some strips, as `accumulate` takes it."""
 
     @abstractmethod
@@ -94,7 +96,9 @@ class Arithmetic(ABC):
         """Where a tile collects the slices of a stretch. By the end, they have been added to `cells`."""
 
     @abstractmethod
-    def accumulate(self, k: KernelBuilder, totals: Totals, steps: Iterator[Step], records: Sequence[Value]) -> None:
+    def accumulate(
+        self, k: KernelBuilder, totals: Totals, steps: Iterator[WeightVectors], records: Sequence[Value]
+    ) -> None:
         """Adds the products of one slice."""
 
     def gains_from_staging(self, panels: Panels) -> bool:
@@ -115,7 +119,9 @@ class FloatArithmetic(Arithmetic):
     def encode(self, record: Value, values: Value) -> None:
         record.store(values)
 
-    def decode(self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index) -> Iterator[Step]:
+    def decode(
+        self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index
+    ) -> Iterator[WeightVectors]:
         return _side_by_side(panels.floats(k, strip, index) for strip in strips)
 
     @contextmanager
@@ -126,7 +132,9 @@ class FloatArithmetic(Arithmetic):
         for cell, total in _pairs(cells, totals):
             cell.value += total.value
 
-    def accumulate(self, k: KernelBuilder, totals: Totals, steps: Iterator[Step], records: Sequence[Value]) -> None:
+    def accumulate(
+        self, k: KernelBuilder, totals: Totals, steps: Iterator[WeightVectors], records: Sequence[Value]
+    ) -> None:
         # Few rows leave the FMA units waiting on their own results, so each then gets several chains.
         chains = max(1, 4 // len(records))
         sums: list[dict[tuple[int, int], Value]] = [{} for _ in range(chains)]
@@ -186,7 +194,9 @@ class IntegerArithmetic(Arithmetic):
             total = whole[group * self.group : (group + 1) * self.group].total() * scale
             self._floats(record, 1 + group).store(total if self.zero is None else total * (self.dot.bias - self.zero))
 
-    def decode(self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index) -> Iterator[Step]:
+    def decode(
+        self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index
+    ) -> Iterator[WeightVectors]:
         assert isinstance(panels, CodePanels)
         for group in self._groups:
             yield from self.dot.operands(_side_by_side(panels.quads(strip, index, group) for strip in strips))
@@ -203,7 +213,9 @@ class IntegerArithmetic(Arithmetic):
         for cell, total in _pairs(cells, totals):
             cell.value = total.value
 
-    def accumulate(self, k: KernelBuilder, totals: Totals, steps: Iterator[Step], records: Sequence[Value]) -> None:
+    def accumulate(
+        self, k: KernelBuilder, totals: Totals, steps: Iterator[WeightVectors], records: Sequence[Value]
+    ) -> None:
         for group in self._groups:
             dots = self.dot.multiply(k.isa, steps, [self._codes(record, group) for record in records], self.group)
             scales, minima = next(steps), next(steps) if self.zero is None else None

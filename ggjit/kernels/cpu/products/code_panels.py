@@ -28,7 +28,7 @@ from ggjit.kernels.jit.values import F32, I8, I16, I32, Index, Value
 from ggjit.kernels.quant.blocks import PART, WeightFormat
 
 
-class _Piece(NamedTuple):
+class _CodeBits(NamedTuple):
     """Some bits of a quad's codes, which lie together in one word."""
 
     word: int
@@ -44,13 +44,13 @@ class _Piece(NamedTuple):
         return shifted & 0x01010101 * ((1 << self.bits) - 1 << end)
 
 
-def _pieces(bits: int, quad: int) -> Iterator[_Piece]:
+def _pieces(bits: int, quad: int) -> Iterator[_CodeBits]:
     low = [(word, place) for word in range(bits) for place in range(bits)]
     high = [(word, place) for word in range(bits) for place in range(bits, 8)]
     homes = (low + high)[quad * bits : (quad + 1) * bits]
     for word, run in itertools.groupby(homes, lambda home: home[0]):
         first, *rest = run
-        yield _Piece(word, first[1], homes.index(first), 1 + len(rest))
+        yield _CodeBits(word, first[1], homes.index(first), 1 + len(rest))
 
 
 def _picked(k: KernelBuilder, numbers: Sequence[int], index: Value) -> Value:
@@ -122,7 +122,7 @@ class CodePanels(Panels):
         """One group's codes, four to a lane."""
         fields, table, count = self._slice(strip, index), self.format.table, self.format.group // 4
 
-        def bits(piece: _Piece) -> Value:
+        def bits(piece: _CodeBits) -> Value:
             return piece.moved(fields.words(piece.word).load(I32, self.isa.lanes), piece.place, piece.position)
 
         for quad in range(group * count, (group + 1) * count):
@@ -143,7 +143,7 @@ class CodePanels(Panels):
         by_quad = (_pieces(self.format.bits, each) for each in range(PART // 4))
         pieces = [
             [_picked(k, numbers, quad) for numbers in zip(*alternatives, strict=True)]
-            for alternatives in itertools.zip_longest(*by_quad, fillvalue=_Piece(0, 0, 0, 0))
+            for alternatives in itertools.zip_longest(*by_quad, fillvalue=_CodeBits(0, 0, 0, 0))
         ]
         for strip in strips:
             fields, codes = self._slice(strip, index), k.constant(I32, 0, k.lanes)

@@ -13,14 +13,14 @@ from ggjit.kernels.jit.values import F32, F64, I32, I64, Value
 from ggjit.kernels.quant.blocks import PART
 from ggjit.kernels.quant.outliers import NOISE_RATIO, enough
 
-Read = Callable[[Lanes], Value]
+LaneReader = Callable[[Lanes], Value]
 
 _NO_LIMIT = 2**31 - 1
 _OCTAVE = 1 << 23  # subtracting this from a float's bits halves it
 _STRETCH = 4 * PART  # most rows pass on their first few parts, so the sum is checked this often
 
 
-def round_row(k: KernelBuilder, row: Records, arithmetic: Arithmetic, read: Read, inner: Size) -> None:
+def round_row(k: KernelBuilder, row: Records, arithmetic: Arithmetic, read: LaneReader, inner: Size) -> None:
     """Rounds every part. While the row fails the rule, it lowers a limit and rounds again the parts that pass that."""
     size, wanted = k.size(inner), k.index(k.size(enough(inner)))
     peaks = row.lists.offset(wanted * ENTRY_BYTES)

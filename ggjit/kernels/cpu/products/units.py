@@ -14,10 +14,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ggjit.graph.dtypes import BYTES, FLOAT64
-from ggjit.kernels.cpu.dots import Step
+from ggjit.kernels.cpu.dots import WeightVectors
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.memory import Lanes
-from ggjit.kernels.cpu.products.arithmetic import Arithmetic, Cell, IntegerArithmetic
+from ggjit.kernels.cpu.products.arithmetic import Arithmetic, IntegerArithmetic, StoredSums
 from ggjit.kernels.cpu.products.blocking import LONGEST_SUM, Product, longest_stretch, whole_tiles
 from ggjit.kernels.cpu.products.code_panels import CodePanels
 from ggjit.kernels.cpu.products.outliers import listed
@@ -36,7 +36,7 @@ def unit_routine(job: Product) -> Routine:
 
 
 def multiply_unit(k: KernelBuilder, *arguments: Any) -> None:
-    _Unit(k, *arguments).run()
+    _ProductUnit(k, *arguments).run()
 
 
 class _Stretch(NamedTuple):
@@ -48,7 +48,7 @@ class _Stretch(NamedTuple):
     length: Value
 
 
-class _Unit(NamedTuple):
+class _ProductUnit(NamedTuple):
     """Emits `sums = records · weights`."""
 
     k: KernelBuilder
@@ -81,10 +81,10 @@ class _Unit(NamedTuple):
         if isinstance(self.arithmetic, IntegerArithmetic):
             self._add_outliers()
 
-    def _cells(self) -> Iterator[tuple[Lanes, Cell]]:
+    def _cells(self) -> Iterator[tuple[Lanes, StoredSums]]:
         k = self.k
         for index in k.range(0, self.rows * self.width, k.lanes):
-            yield Lanes(index, k.lanes), Cell(self.sums.offset(index, F32), k.lanes)
+            yield Lanes(index, k.lanes), StoredSums(self.sums.offset(index, F32), k.lanes)
 
     def _multiply_in_blocks(self) -> None:
         """Sums each block of the inner axis in float32, and the blocks in float64."""
@@ -109,7 +109,7 @@ class _Unit(NamedTuple):
                     strips = [start.offset(self.stream_bytes * strip) for strip in range(panels.strips)]
                     for strip, weights in enumerate(panels.floats_at(k, strips, step)):
                         column = (panel * panels.strips + strip) * k.lanes
-                        cell = Cell(self.sums.offset(row * self.width + column, F32), k.lanes)
+                        cell = StoredSums(self.sums.offset(row * self.width + column, F32), k.lanes)
                         cell.value = weights.fma(value, cell.value)
 
     def _multiply(self, first: Index, last: Value) -> None:
@@ -149,10 +149,10 @@ class _Unit(NamedTuple):
         start = self.weights.offset((panel * self.slices + slices) * self.panels.slice_bytes)
         return [start.offset((strip + number) * self.stream_bytes) for number in range(stretch.strips)]
 
-    def _decoded(self, stretch: _Stretch, index: Value) -> Iterator[Step]:
+    def _decoded(self, stretch: _Stretch, index: Value) -> Iterator[WeightVectors]:
         return self.arithmetic.decode(self.k, self.panels, self._addresses(stretch), stretch.first + index)
 
-    def _streamed(self, stretch: _Stretch, index: Value) -> Iterator[Step]:
+    def _streamed(self, stretch: _Stretch, index: Value) -> Iterator[WeightVectors]:
         """Decodes a slice, and asks for later ones a few lines at each step: in one burst, Q8_0 is 20% slower."""
         addresses = self._addresses(stretch, stretch.first + index)
         lines = [(line, address) for line in range(0, self.panels.slice_bytes, _LINE) for address in addresses]
@@ -162,7 +162,7 @@ class _Unit(NamedTuple):
                 self.k.prefetch(address.offset(_PREFETCH_BYTES + line))
             yield step
 
-    def _staged(self, stretch: _Stretch) -> Callable[[Value], Iterator[Step]]:
+    def _staged(self, stretch: _Stretch) -> Callable[[Value], Iterator[WeightVectors]]:
         """Decodes a stretch now, and returns a function that reads one slice of it back."""
         k, types, strips = self.k, self.arithmetic.step_types, range(stretch.strips)
         stage = k.scratch(BYTES, longest_stretch(self.arithmetic, self.panels), len(types), len(strips), 4 * k.lanes)
@@ -187,7 +187,7 @@ class _Unit(NamedTuple):
         read = self._staged(stretch) if is_staged else partial(self._decoded, stretch)
         following = self._following(stretch)
 
-        def steps(tile: Value, _: _Stretch, index: Value) -> Iterator[Step]:
+        def steps(tile: Value, _: _Stretch, index: Value) -> Iterator[WeightVectors]:
             # Between them, the tiles bring the next stretch into L2: each a line of every slice.
             addresses = self._addresses(following, following.first + index)
             for address in addresses:
@@ -206,12 +206,14 @@ class _Unit(NamedTuple):
         top: Value,
         places: Sequence[tuple[Value, Index]],
         stretch: _Stretch,
-        steps: Callable[[_Stretch, Value], Iterator[Step]],
+        steps: Callable[[_Stretch, Value], Iterator[WeightVectors]],
     ) -> None:
         """Adds to `sums` the product of a stretch with the rows from `top`. A place is a tile, and a row of that."""
         k, arithmetic = self.k, self.arithmetic
         rows = [self.sums.offset((top + row) * self.width + stretch.strip * k.lanes, F32) for row in range(len(places))]
-        cells = [[Cell(row.offset(strip * k.lanes, F32), k.lanes) for strip in range(stretch.strips)] for row in rows]
+        cells = [
+            [StoredSums(row.offset(strip * k.lanes, F32), k.lanes) for strip in range(stretch.strips)] for row in rows
+        ]
         with arithmetic.totals(k, cells) as totals:
             for index in k.range(stretch.length):
                 numbers = ((tile * self.slices + stretch.first + index) * arithmetic.rows + row for tile, row in places)

@@ -16,7 +16,7 @@ from ggjit.graph.dims import Shape, Size, product, upper
 from ggjit.graph.dtypes import FLOAT16
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cuda.fragments import accumulate, fragment, in_turns
-from ggjit.kernels.cuda.instructions import SLICE, WARP, Tile, is_ampere, pack_halves, pipelined
+from ggjit.kernels.cuda.instructions import SLICE, WARP, SharedTile, is_ampere, pack_halves, pipelined
 from ggjit.kernels.cuda.narrowing import largest_exponent, scale_and_inverse
 from ggjit.kernels.cuda.registration import cuda_kernel
 from ggjit.kernels.cuda.staging import HALVES, copy_halves
@@ -49,7 +49,7 @@ _LIFT = 15  # weights go up to 2¹⁵ and not 1, as float16 would lose the many 
 _MOST_EXACT_KEYS = 8192  # 256 tiles, whose sums are added one by one: there are no registers for blocks of them
 
 
-class Division(NamedTuple):
+class AttentionTiling(NamedTuple):
     warps: int
     lefts: int
     """The fragments of 16 queries that a warp has."""
@@ -84,14 +84,16 @@ class _Query(NamedTuple):
     stop: Value
 
 
-class _Block:
-    def __init__(self, k: KernelBuilder, problem: Problem, shared_head: Value, top: Value, division: Division) -> None:
+class _ThreadBlock:
+    def __init__(
+        self, k: KernelBuilder, problem: Problem, shared_head: Value, top: Value, division: AttentionTiling
+    ) -> None:
         self._k, self._problem, self._division, self._shared_head = k, problem, division, shared_head
         self._keys, self._values = problem.keys.at(shared_head), problem.values.at(shared_head)
         self._sharing = sharing(problem.q, problem.keys)
         self._depth, self._width = _words(self._keys.shape[-1]), _words(self._values.shape[-1])
-        self._queries = Tile(k, division.terms * division.height, self._depth)
-        self._tiles = [Tile(k, division.buffers * division.keys, words) for words in (self._depth, self._width)]
+        self._queries = SharedTile(k, division.terms * division.height, self._depth)
+        self._tiles = [SharedTile(k, division.buffers * division.keys, words) for words in (self._depth, self._width)]
 
         group, self.member = divmod(k.thread % WARP, _QUAD)
         self._warp_top = k.thread // WARP * 16 * division.lefts
@@ -203,13 +205,19 @@ class _Block:
 
 
 def attend_mma(
-    k: KernelBuilder, out: View, inputs: Sequence[View | None], options: Options, shape: Shape, division: Division
+    k: KernelBuilder,
+    out: View,
+    inputs: Sequence[View | None],
+    options: Options,
+    shape: Shape,
+    division: AttentionTiling,
 ) -> None:
     """`out` is the result; or the partials, if there are several splits."""
     batch, late, shared_head, split = k.group
     problem, size = Problem(shape, inputs, options, batch), upper(shape[-1])
     blocks = k.size(ceil_div(problem.tokens * sharing(problem.q, problem.keys), division.height))
-    block = _Block(k, problem, shared_head, (blocks - 1 - late) * division.height, division)  # the longest go first
+    first_query = (blocks - 1 - late) * division.height  # the longest blocks go first
+    block = _ThreadBlock(k, problem, shared_head, first_query, division)
 
     ends = [
         -reduce(Value.at_most, (row.first for row in block.rows)),
@@ -265,16 +273,16 @@ def flash_mma(match: Match, selection: Selection) -> list[Launch]:
     rows, terms = tokens * sharing(q, keys), 1 if out.dtype is FLOAT16 else 2
     tile, buffers = 64 if max(upper(size), upper(q.shape[-1])) <= 64 else 32, 2 if is_ampere(match.target) else 1
 
-    def launch(target: Tensor, division: Division, when: Size) -> Launch:
+    def launch(target: Tensor, division: AttentionTiling, when: Size) -> Launch:
         grid = product(batch), ceil_div(rows, division.height), keys.shape[-3], division.splits
         arguments = inputs, options, out.shape, division
         return Launch(attend_mma, target, *arguments, grid=grid, threads=division.warps * WARP, when=when)
 
     when_many = tokens - tuning.few_rows
     lefts = 2 if terms == 1 and is_ampere(match.target) else 1  # Turing's copies need the registers
-    many = launch(out, Division(4, lefts, tile, terms, buffers, 1), when_many)
+    many = launch(out, AttentionTiling(4, lefts, tile, terms, buffers, 1), when_many)
     wanted = -(-tuning.busy_groups // max(1, upper(product((*batch, keys.shape[-3])))))
-    few = Division(
+    few = AttentionTiling(
         1, 1, tile, terms, buffers, max(1, min(upper(keys.shape[-2]) // _KEYS_PER_SPLIT, wanted, _MOST_SPLITS))
     )
     if few.splits == 1:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from ggjit.graph.dims import product, same, upper
 from ggjit.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.cuda.fragments import Shape, Sums, accumulate, fragment, has_short_sums
-from ggjit.kernels.cuda.instructions import SLICE, Tile, keep_resident, pipelined
+from ggjit.kernels.cuda.fragments import Sums, WarpGrid, accumulate, fragment, has_short_sums
+from ggjit.kernels.cuda.instructions import SLICE, SharedTile, keep_resident, pipelined
 from ggjit.kernels.cuda.library import Gemm, Matrix
 from ggjit.kernels.cuda.narrowing import narrowed
 from ggjit.kernels.cuda.registration import cuda_kernel, needs
@@ -51,14 +51,14 @@ def matmul_mma(
     matrices: Sequence[View],
     epilogue: Epilogue,
     leaves: Sequence[View],
-    shape: Shape,
+    shape: WarpGrid,
 ) -> None:
     keep_resident(k, 2)
     (batch, across, down), (x, *remainders), (columns, depth) = k.group, activations, matrices[0].shape
     corner, element = (down * shape.height, across * shape.width), "f16" if x.dtype is FLOAT16 else "bf16"
     operands = [(x, corner[0], shape.height), *((matrix, corner[1], shape.width) for matrix in matrices)]
     rows = sum(count for _, _, count in operands)  # a buffer has the activations, and under them the weights
-    tile, sums = Tile(k, _BUFFERS * rows, _DEPTH // 2), Sums(k, shape)
+    tile, sums = SharedTile(k, _BUFFERS * rows, _DEPTH // 2), Sums(k, shape)
 
     def fetch(step: Value, buffer: Index) -> None:
         top = buffer * rows
@@ -133,7 +133,7 @@ def _suits_tensor_cores(match: Match) -> Support | bool:
 def product_mma(match: Match, selection: Selection) -> list[Launch]:
     job = Product(match)
     first, x, remainders = narrowed(job, selection)
-    return reachable(*first, streamed(job, matvec, job.x), Shape.of(job).launch(job, matmul_mma, [x, *remainders]))
+    return reachable(*first, streamed(job, matvec, job.x), WarpGrid.of(job).launch(job, matmul_mma, [x, *remainders]))
 
 
 def _is_large(node: Tensor) -> Support | bool:

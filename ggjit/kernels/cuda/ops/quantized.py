@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from ggjit.graph.dims import upper
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.cuda.fragments import Shape, Sums, fragment, has_short_sums
+from ggjit.kernels.cuda.fragments import Sums, WarpGrid, fragment, has_short_sums
 from ggjit.kernels.cuda.instructions import (
     SLICE,
     WARP,
-    Tile,
+    SharedTile,
     copy_slice,
     finish_copies,
     is_ampere,
@@ -28,7 +28,7 @@ from ggjit.kernels.gpu.launch import Launch, reachable
 from ggjit.kernels.gpu.products.outliers import with_outliers
 from ggjit.kernels.gpu.products.product import Product, element_at, form_a_gate
 from ggjit.kernels.gpu.products.rounding import FACTORS, WORDS, Rounded, rounding
-from ggjit.kernels.gpu.products.streamed import Team, own_totals
+from ggjit.kernels.gpu.products.streamed import TeamShape, own_totals
 from ggjit.kernels.gpu.target import Target
 from ggjit.kernels.gpu.tiles import clamped
 from ggjit.kernels.gpu.values import Index, Value
@@ -79,7 +79,7 @@ def matvec_dp4a(
                 piece = strip.piece(buffer, step * _STRIP, lane * PART, PART, centred=False)
                 total.value = activations.add_dot(total.value, piece)
 
-    mine = own_totals(k, sums, Team(WARP, share))
+    mine = own_totals(k, sums, TeamShape(WARP, share))
     with k.when((lane < share) & (first + lane < k.size(columns))):
         mine = with_outliers(mine, rounded[2], row, weights, first + lane)
         finish(epilogue, out, leaves, element_at(batch, 0, row, first + lane), mine)
@@ -90,7 +90,7 @@ class _Activations:
 
     def __init__(self, k: KernelBuilder, rounded: Sequence[View], height: int) -> None:
         self._k, self._rounded, self._height = k, rounded[:2], height
-        self.tile = Tile(k, height, _TILE_PARTS * (WORDS + FACTORS))
+        self.tile = SharedTile(k, height, _TILE_PARTS * (WORDS + FACTORS))
 
     def fetch(self, first_row: Value, first_part: Value) -> None:
         k, (rows, parts, _) = self._k, self._rounded[0].shape
@@ -110,7 +110,7 @@ class _Activations:
         return [word.bitcast(F32) for word in self.tile.words.load(place, count)]
 
 
-class _Weights:
+class _WeightTile:
     """A tile of codes; and apart, by part, each group's scales and then each group's minima, for all the rows."""
 
     def __init__(self, k: KernelBuilder, matrices: Sequence[View], width: int) -> None:
@@ -119,7 +119,7 @@ class _Weights:
         self._k, self._matrices, self._width, self._rows = k, matrices, width, width * len(matrices)
         self.groups, self.has_minima = PART // described.group, described.has_minimum
         self._kinds = self.groups * (1 + self.has_minima)
-        self.tile = Tile(k, self._rows, _TILE_PARTS * WORDS)
+        self.tile = SharedTile(k, self._rows, _TILE_PARTS * WORDS)
         self._factors = k.shared(F32, _TILE_PARTS * self._kinds * self._rows)
 
     def fetch(self, first_row: Value, first_part: Value) -> None:
@@ -138,7 +138,7 @@ class _Weights:
         return [x for row in rows for x in self._factors.load((part * self._kinds + kind) * self._rows + row, 2)]
 
 
-def _add_part(k: KernelBuilder, sums: Sums, activations: _Activations, weights: _Weights, part: Value) -> None:
+def _add_part(k: KernelBuilder, sums: Sums, activations: _Activations, weights: _WeightTile, part: Value) -> None:
     """Converting integers is slow, so the sums start at a bias that makes them floats already.
 
     A weight's scale has at most 19 bits. So `scale · bias` is exact, and one FMA both removes it and scales.
@@ -172,13 +172,13 @@ def matmul_mma_int8(
     matrices: Sequence[View],
     epilogue: Epilogue,
     leaves: Sequence[View],
-    shape: Shape,
+    shape: WarpGrid,
 ) -> None:
     """While one block of a multiprocessor fetches and decodes, another multiplies."""
     keep_resident(k, 3)
     (batch, across, down), (rows, parts, _) = k.group, rounded[0].shape
     corner = down * shape.height, across * shape.width
-    activations, weights = _Activations(k, rounded, shape.height), _Weights(k, matrices, shape.width)
+    activations, weights = _Activations(k, rounded, shape.height), _WeightTile(k, matrices, shape.width)
     sums = Sums(k, shape)
     for first in k.range(0, int(parts), _TILE_PARTS):
         activations.fetch(corner[0], first)
@@ -217,9 +217,11 @@ def _may_round(target: Target) -> Support | bool:
 def product_mma_int8(match: Match, selection: Selection) -> list[Launch]:
     job = Product(match)
     # Two wide blocks would leave a thread 128 registers, and ptxas spills; three narrow ones leave it 168.
-    first, shape = rounding(job, selection), Shape.of(job, across=1 if is_ampere(job.target) else 2)
+    first, shape = rounding(job, selection), WarpGrid.of(job, across=1 if is_ampere(job.target) else 2)
     share = (4 if upper(job.columns) >= _MANY_COLUMNS else 2) // len(job.weights)
     grid, threads = (ceil_div(job.columns, _MATVEC_WARPS * share), job.rows), _MATVEC_WARPS * WARP
-    kin = matvec_dp4a, share, len(job.weights), job.weights[0].dtype
-    few = job.launch(matvec_dp4a, first.writes, share, grid=grid, threads=threads, when=job.when_few, kin=kin)
+    merge_key = matvec_dp4a, share, len(job.weights), job.weights[0].dtype
+    few = job.launch(
+        matvec_dp4a, first.writes, share, grid=grid, threads=threads, when=job.when_few, merge_key=merge_key
+    )
     return reachable(first, few, shape.launch(job, matmul_mma_int8, first.writes))

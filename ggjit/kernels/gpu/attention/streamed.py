@@ -47,7 +47,7 @@ _KEYS_PER_SPLIT = 256  # at the least, when the cache is full
 _MOST_SPLITS = 32
 
 
-class Division(NamedTuple):
+class AttentionShares(NamedTuple):
     heads: int
     """That one workgroup serves."""
     lanes: int
@@ -58,7 +58,9 @@ class Division(NamedTuple):
 class _Stream:
     """A workgroup's pass over some keys, for one token of a group of heads."""
 
-    def __init__(self, k: KernelBuilder, problem: Problem, first_head: Value, token: Value, division: Division) -> None:
+    def __init__(
+        self, k: KernelBuilder, problem: Problem, first_head: Value, token: Value, division: AttentionShares
+    ) -> None:
         self._k, self._problem, self._token, self._lanes = k, problem, token, division.lanes
         self.heads = [first_head + number for number in range(division.heads)]
         self._keys, self._values = problem.of_head(first_head)
@@ -117,7 +119,12 @@ class _Stream:
 
 
 def attend_streamed(
-    k: KernelBuilder, out: View, inputs: Sequence[View | None], options: Options, shape: Shape, division: Division
+    k: KernelBuilder,
+    out: View,
+    inputs: Sequence[View | None],
+    options: Options,
+    shape: Shape,
+    division: AttentionShares,
 ) -> None:
     """`out` is the result; or the partials, if there are several splits."""
     batch, group, token, split = k.group
@@ -175,7 +182,7 @@ def streamed(match: Match, when: Size) -> list[Launch]:
     group = max(count for count in range(1, most + 1) if sharing(q, keys) % count == 0)
     units = max(1, upper(product((*batch, heads))) // group)
     splits = max(1, min(upper(keys.shape[-2]) // _KEYS_PER_SPLIT, -(-tuning.busy_groups // units), _MOST_SPLITS))
-    division = Division(group, min(max(power_of_two(-(-upper(size) // _RUN)), 8), threads), splits)
+    division = AttentionShares(group, min(max(power_of_two(-(-upper(size) // _RUN)), 8), threads), splits)
     target = out if splits == 1 else partials_for(out, tuning.few_rows, splits)
     grid = product(batch), heads // group, tokens, splits
     launch = Launch(

@@ -12,7 +12,7 @@ from ggjit.kernels.gpu.attention.problem import Options, Problem, Score, Softmax
 from ggjit.kernels.gpu.ir import F32, Type
 from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
-from ggjit.kernels.gpu.tiles import Sums, Tile, tile_type
+from ggjit.kernels.gpu.tiles import SharedTile, Sums, tile_type
 from ggjit.kernels.gpu.tuning import Tiling
 from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import View
@@ -37,9 +37,9 @@ def attend_tiled(k: KernelBuilder, out: View, inputs: Sequence[View | None], opt
     keys, values = problem.of_head(head)
     # Late blocks see the most keys, so they start first.
     corner = (k.size(ceil_div(problem.tokens, tiling.height)) - 1 - block) * tiling.height, slab * shapes.results.width
-    queries, keys_tile = Tile(k, F32, tiling.height, _DEPTH), Tile(k, shapes.key_type, tiling.width, _DEPTH)
-    weights_tile = Tile(k, F32, tiling.height, tiling.across)
-    values_tile = Tile(k, shapes.value_type, shapes.results.width, tiling.across)
+    queries, keys_tile = SharedTile(k, F32, tiling.height, _DEPTH), SharedTile(k, shapes.key_type, tiling.width, _DEPTH)
+    weights_tile = SharedTile(k, F32, tiling.height, tiling.across)
+    values_tile = SharedTile(k, shapes.value_type, shapes.results.width, tiling.across)
 
     results = Sums(k, shapes.results)
     tokens = [(corner[0] + row).at_most(k.size(problem.tokens) - 1) for row in results.rows]

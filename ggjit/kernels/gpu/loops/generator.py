@@ -9,8 +9,8 @@ from ggjit.kernels.gpu import int64
 from ggjit.kernels.gpu.ir import I32, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.loops.order import TILE, Order, turned_load
-from ggjit.kernels.gpu.loops.scope import ThreadScope, Variable
-from ggjit.kernels.gpu.sweeps import RUN, Team, Teams, swept
+from ggjit.kernels.gpu.loops.scope import ScalarVariable, ThreadScope
+from ggjit.kernels.gpu.sweeps import RUN, TeamMember, Teams, swept
 from ggjit.kernels.gpu.tuning import BLOCK
 from ggjit.kernels.gpu.values import Index, Value, alignment
 from ggjit.kernels.gpu.views import View, register_type
@@ -70,7 +70,7 @@ def _tiles(scope: ThreadScope, loop: Loop, order: Order) -> None:
         _store([inner], loop.stores)
 
 
-def _pass(scope: ThreadScope, team: Team, teams: Teams, each: Pass, may_store: Value | bool) -> None:
+def _pass(scope: ThreadScope, team: TeamMember, teams: Teams, each: Pass, may_store: Value | bool) -> None:
     """The threads of a team take turns along a row. Each sums in blocks, and then they combine their totals."""
     k = scope.k
     if not each.axes:
@@ -86,10 +86,10 @@ def _pass(scope: ThreadScope, team: Team, teams: Teams, each: Pass, may_store: V
         teams.span * width,
         {x: x.neutral if isinstance(x, Reduce) else x.like(0) for x in (*each.reductions, *scans)},
     )
-    totals = {node: Variable(k, scope[start]) for node, start in starts.items()}
+    totals = {node: ScalarVariable(k, scope[start]) for node, start in starts.items()}
     block = BLOCK * teams.span if totals and most_turns(each.axes) > BLOCK * teams.span else 0
     for first in k.range(0, count, block) if block else [k.index(0)]:
-        parts = {node: Variable(k, scope[start]) for node, start in starts.items()} if block or scans else totals
+        parts = {node: ScalarVariable(k, scope[start]) for node, start in starts.items()} if block or scans else totals
         scope.running = {node: (totals[node], parts[node]) for node in scans}
         for start in k.range(first + team.lane * width, (first + block).at_most(count) if block else count, step):
             run = _run_at(scope, each.axes, start, width, each.roots)
@@ -107,7 +107,7 @@ def _pass(scope: ThreadScope, team: Team, teams: Teams, each: Pass, may_store: V
         scope.values[node] = int64.from_words(team.combined(int64.words(totals[node].value), combine))
 
 
-def _is_unopposed(scope: ThreadScope, team: Team, teams: Teams, store: Store) -> Value:
+def _is_unopposed(scope: ThreadScope, team: TeamMember, teams: Teams, store: Store) -> Value:
     """Whether a team may scatter: no index is bad, here or in an earlier kernel, and no later one equals its own."""
     k, (position,), axes = scope.k, store.scattered, sorted(store.ordered, key=repr)
     own, vetoes = scope[position], k.variable(I32, (k.has_failed() | scope.is_bad).to(I32))
@@ -130,7 +130,7 @@ def loop(k: KernelBuilder, outs: Sequence[View], part: Part, order: Order, opera
             legal.stores,
         )
     else:
-        team = Team(k, order.teams)
+        team = TeamMember(k, order.teams)
         scope, may_store = _at(scope, order.axes, team.row), team.is_real
         if legal.stores[0].scattered:
             is_unopposed = _is_unopposed(scope, team, order.teams, legal.stores[0])
@@ -142,7 +142,7 @@ def loop(k: KernelBuilder, outs: Sequence[View], part: Part, order: Order, opera
 def row_of(k: KernelBuilder, prologue: Prologue, operands: Sequence[View]) -> Callable[[Value, int], list[Value]]:
     """Records what a prologue does once for the workgroup's row. The function that it returns gives a run of values."""
     teams = Teams(volume(prologue.rows), prologue.column.size, k.threads, RUN, 1, k.threads)
-    team = Team(k, teams)
+    team = TeamMember(k, teams)
     *reductions, last = passes(legalize(prologue.loop, ThreadScope.math), frozenset(prologue.rows))
     scope, value = _at(ThreadScope(k, dict(enumerate(operands, 1))), prologue.rows, team.row), last.stores[0].value
     for each in reductions:

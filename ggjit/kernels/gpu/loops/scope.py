@@ -11,10 +11,10 @@ from ggjit.graph.dtypes import INT64, DType
 from ggjit.kernels.evaluation import Scope
 from ggjit.kernels.gpu import int64
 from ggjit.kernels.gpu.blocks import read_piece
-from ggjit.kernels.gpu.int64 import Element, Int64Pair
+from ggjit.kernels.gpu.int64 import Int64Pair, Scalar
 from ggjit.kernels.gpu.ir import BOOL, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder
-from ggjit.kernels.gpu.values import Array, Value
+from ggjit.kernels.gpu.values import DeviceArray, Value
 from ggjit.kernels.gpu.views import View, from_bits, register_type, to_bits
 from ggjit.loops.expressions import INDEX, Apply, Axis, Branch, Expression, terms
 from ggjit.loops.ir import Load, Lookup, Reduce, Scan
@@ -22,23 +22,23 @@ from ggjit.loops.math import Math
 from ggjit.loops.simplify import stride_along
 
 
-class Variable:
+class ScalarVariable:
     """A variable that can also hold an int64."""
 
-    def __init__(self, k: KernelBuilder, initial: Element) -> None:
+    def __init__(self, k: KernelBuilder, initial: Scalar) -> None:
         self._words = [k.variable(word.type, word) for word in int64.words(initial)]
 
     @property
-    def value(self) -> Element:
+    def value(self) -> Scalar:
         return int64.from_words([word.value for word in self._words])
 
     @value.setter
-    def value(self, value: Element) -> None:
+    def value(self, value: Scalar) -> None:
         for variable, word in zip(self._words, int64.words(value), strict=True):
             variable.value = word
 
 
-class _Run(NamedTuple):
+class _Neighbours(NamedTuple):
     """A thread takes `width` neighbours along an axis, so that it can move them at once. This is one of them."""
 
     axis: Axis
@@ -54,26 +54,26 @@ class ThreadScope(Scope):
     def __init__(self, k: KernelBuilder, views: Mapping[int, View]) -> None:
         super().__init__()
         self.k, self.views = k, views
-        self.running: dict[Expression, tuple[Variable, Variable]] = {}
+        self.running: dict[Expression, tuple[ScalarVariable, ScalarVariable]] = {}
         """For each scan, the sum of the earlier blocks, and that of this block so far."""
         self.is_bad = k.constant(BOOL, False)
         """Whether an index that was checked in this scope is out of range."""
-        self.run: _Run | None = None
-        self._tables: dict[Any, list[Array]] = {}
+        self.run: _Neighbours | None = None
+        self._tables: dict[Any, list[DeviceArray]] = {}
 
     def neighbours(self, axis: Axis, start: Value, width: int, roots: Sequence[Expression]) -> Iterator[Self]:
         """The scope of each element of a run."""
         self.hoist(roots, [axis])
         for place in range(width):
             scope = self.inside({axis: start + place}, [axis])
-            scope.run = _Run(axis, start, width, place)
+            scope.run = _Neighbours(axis, start, width, place)
             yield scope
 
-    def constant(self, number: float, dtype: DType) -> Element:
+    def constant(self, number: float, dtype: DType) -> Scalar:
         return int64.constant(self.k, int(number)) if dtype is INT64 else self.k.constant(register_type(dtype), number)
 
-    def variables(self, initial: Sequence[Element]) -> list[Variable]:
-        return [Variable(self.k, value) for value in initial]
+    def variables(self, initial: Sequence[Scalar]) -> list[ScalarVariable]:
+        return [ScalarVariable(self.k, value) for value in initial]
 
     def computed(self, node: Expression) -> Any:
         if isinstance(node, Scan):
@@ -105,7 +105,7 @@ class ThreadScope(Scope):
                 return is_inside.select(index, 0)
         return super().primitive(node, *operands)
 
-    def _row(self, access: Load, run: _Run | None) -> View:
+    def _row(self, access: Load, run: _Neighbours | None) -> View:
         """The elements that a run accesses, from its first on."""
         factors, offset = terms(access.operands[0])
         stride = factors.pop(run.axis, 0) if run else 0
@@ -113,7 +113,7 @@ class ThreadScope(Scope):
         view = self.views[access.buffer.number].advanced(start + (run.start * self.k.size(stride) if run else 0))
         return replace(view, shape=(run.width if run else 1,), strides=(stride if run else 1,))
 
-    def loaded(self, node: Load | Lookup) -> Element:
+    def loaded(self, node: Load | Lookup) -> Scalar:
         if isinstance(node, Lookup):
             return int64.from_words([table[self[node.operands[0]]] for table in self._table(node)])
         run = self.run if self.run and stride_along(node, self.run.axis) == 1 else None
@@ -124,7 +124,7 @@ class ThreadScope(Scope):
             return read_piece(replace(row, offset=0), first, run.width).values()[run.place]
         return int64.load(row, 0, run.width)[run.place] if run else int64.load(row, 0, 1)[0]
 
-    def _table(self, node: Lookup) -> list[Array]:
+    def _table(self, node: Lookup) -> list[DeviceArray]:
         if node.detail not in self._tables:
             (numbers,) = node.detail
             halves = ([number >> shift & 0xFFFFFFFF for number in numbers] for shift in (0, 32))
@@ -132,13 +132,13 @@ class ThreadScope(Scope):
             self._tables[node.detail] = [self.k.table(*table) for table in tables]
         return self._tables[node.detail]
 
-    def store(self, target: Load, values: Sequence[Element]) -> None:
+    def store(self, target: Load, values: Sequence[Scalar]) -> None:
         """In the scope of a run's first element, stores the whole run."""
         int64.store(self._row(target, self.run if len(values) > 1 else None), 0, values)
 
-    def branched(self, node: Branch) -> Element:
+    def branched(self, node: Branch) -> Scalar:
         condition, *sides = node.operands
-        result = Variable(self.k, self[node.like(0)])
+        result = ScalarVariable(self.k, self[node.like(0)])
         for holds, side in zip((self[condition], ~self[condition]), sides, strict=True):
             with self.k.when(holds):
                 inner = self.inside({})
@@ -146,9 +146,9 @@ class ThreadScope(Scope):
                 result.value = inner[side]
         return result.value
 
-    def reduced(self, node: Reduce) -> Element:
+    def reduced(self, node: Reduce) -> Scalar:
         """A short reduction, which one thread does alone."""
-        total, sizes = Variable(self.k, self[node.neutral]), [axis.size for axis in node.axes]
+        total, sizes = ScalarVariable(self.k, self[node.neutral]), [axis.size for axis in node.axes]
         self.hoist([node.body], node.axes)
         for position in self.k.range(self.count(node.axes, node.stop)):
             inner = self.inside(dict(zip(node.axes, self.k.unravel(position, sizes), strict=True)), node.axes)

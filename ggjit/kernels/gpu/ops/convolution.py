@@ -14,7 +14,7 @@ from ggjit.kernels.gpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.registration import gpu_kernel
 from ggjit.kernels.gpu.sweeps import own_element, sweep
-from ggjit.kernels.gpu.tiles import Sums, Tile, clamped, deepest, load_padded, summing
+from ggjit.kernels.gpu.tiles import SharedTile, Sums, clamped, deepest, load_padded, summing
 from ggjit.kernels.gpu.tuning import Tiling
 from ggjit.kernels.gpu.values import Value
 from ggjit.kernels.gpu.views import View
@@ -80,7 +80,11 @@ def convolve_tiled(
     (group, across, down), places = k.group, (out.shape[0], *out.shape[2:])
     count, inner = upper(weight.shape[0]) // groups, upper(product(weight.shape[1:]))
     corner = down * tiling.height, across * tiling.width
-    left, right, sums = Tile(k, F32, tiling.height, depth), Tile(k, F32, tiling.width, depth), Sums(k, tiling)
+    left, right, sums = (
+        SharedTile(k, F32, tiling.height, depth),
+        SharedTile(k, F32, tiling.width, depth),
+        Sums(k, tiling),
+    )
 
     def padded(read: Callable[[Value], Value], first: Value, length: int) -> list[Value]:
         terms = [first + ahead for ahead in range(length)]

@@ -36,7 +36,7 @@ def outlier_lists(rows: Size, depth: Size) -> Tensor:
     return temporary((rows, 2 + 2 * enough(depth)), INT32)
 
 
-class Row(NamedTuple):
+class WorkgroupRow(NamedTuple):
     """A row of activations, which a whole workgroup reads together."""
 
     k: KernelBuilder
@@ -44,7 +44,7 @@ class Row(NamedTuple):
     load: Callable[[Value, int], Sequence[Value]]
     """Given a start and a count, the values there, with zeros past the row's end."""
 
-    def without(self, limit: Value) -> Row:
+    def without(self, limit: Value) -> WorkgroupRow:
         """The same row, with zero in place of each value whose magnitude is above the limit."""
 
         def load(start: Value, count: int) -> list[Value]:
@@ -80,7 +80,7 @@ def _count(values: Sequence[Value], counts: Callable[[Value], Value]) -> Value:
     return reduce(operator.add, (counts(magnitude(value)).to(F32) for value in values))
 
 
-def limit_for_8_bits(row: Row) -> Value:
+def limit_for_8_bits(row: WorkgroupRow) -> Value:
     """Returns the magnitude above which values are outliers, if each part is rounded to 8 bits."""
     k, limit = row.k, row.k.variable(U32, _NO_LIMIT)
     with k.loop() as exit_if:
@@ -101,7 +101,7 @@ def limit_for_8_bits(row: Row) -> Value:
     return limit.value
 
 
-def limit_for_float16(row: Row) -> Value:
+def limit_for_float16(row: WorkgroupRow) -> Value:
     """Returns the same, if the row is rounded to float16 with one scale: a few values must not make the rest vanish."""
     k, limit = row.k, row.k.variable(U32, _NO_LIMIT)
     with k.loop() as exit_if:
@@ -114,7 +114,7 @@ def limit_for_float16(row: Row) -> Value:
     return limit.value
 
 
-def set_aside(row: Row, limit: Value, words: View) -> Row:
+def set_aside(row: WorkgroupRow, limit: Value, words: View) -> WorkgroupRow:
     """Lists the values above the limit in `words`, thread after thread, and returns the rest of the row."""
     k, counts = row.k, row.k.shared(I32, row.k.threads)
     listed = k.variable(I32)

@@ -70,13 +70,20 @@ class Product:
         grid: Sequence[Size],
         threads: int,
         when: Size,
-        kin: Hashable = None,
+        merge_key: Hashable = None,
     ) -> Launch:
         """Of `generator(k, out, activations, weights, epilogue, leaves, *options)`. The batch leads the grid."""
         arguments = activations, self.weights, self.epilogue, self.leaves, *options
         grid = product(self.batch), *grid
         return Launch(
-            generator, self.out, *arguments, grid=grid, threads=threads, when=when, overwrites=self._overwrites, kin=kin
+            generator,
+            self.out,
+            *arguments,
+            grid=grid,
+            threads=threads,
+            when=when,
+            overwrites=self._overwrites,
+            merge_key=merge_key,
         )
 
 

@@ -22,7 +22,14 @@ from ggjit.kernels.gpu.ir import F32, I32, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder
 from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.loops.generator import row_of
-from ggjit.kernels.gpu.products.outliers import LEAST_PEAK, Row, limit_for_8_bits, magnitude, outlier_lists, set_aside
+from ggjit.kernels.gpu.products.outliers import (
+    LEAST_PEAK,
+    WorkgroupRow,
+    limit_for_8_bits,
+    magnitude,
+    outlier_lists,
+    set_aside,
+)
 from ggjit.kernels.gpu.products.product import Product
 from ggjit.kernels.gpu.registration import limits_of
 from ggjit.kernels.gpu.tuning import power_of_two
@@ -80,7 +87,7 @@ def round_rows(
     """A workgroup to a row, and a thread to a part. The prologue makes the rows, or else they are the one operand."""
     (row,) = k.group
     load = row_of(k, prologue, operands) if prologue else operands[0].row(row).load
-    whole = Row(k, size, load)
+    whole = WorkgroupRow(k, size, load)
     rest = set_aside(whole, limit_for_8_bits(whole), out[2].at(row))
     for part in k.spread(k.size(size // PART)):
         codes, factors = _rounded(rest.load(part * PART, PART))

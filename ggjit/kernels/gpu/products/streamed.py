@@ -24,7 +24,7 @@ from ggjit.loops.ends import Epilogue
 _TRANSPOSED_TEAM = 8  # neighbours in memory then go to different teams, so a subgroup should hold several
 
 
-class Team(NamedTuple):
+class TeamShape(NamedTuple):
     threads: int
     columns: int
 
@@ -34,7 +34,7 @@ def _run(dtype: DType) -> int:
     return PART if dtype.is_quantized else 16 // dtype.block_bytes
 
 
-def own_totals(k: KernelBuilder, sums: Sequence[Variable], team: Team) -> list[Value]:
+def own_totals(k: KernelBuilder, sums: Sequence[Variable], team: TeamShape) -> list[Value]:
     """Adds up a team's sums, which go by product and column. Its nth thread gets each product's nth column."""
     totals, lane = k.reduce_each([each.value for each in sums], span=team.threads), k.thread % team.threads
     mine = totals[:: team.columns]
@@ -49,7 +49,7 @@ def _stream(
     weights: Sequence[View],
     epilogue: Epilogue,
     leaves: Sequence[View],
-    team: Team,
+    team: TeamShape,
     outliers: View | None = None,
 ) -> Iterator[tuple[Value, list[tuple[Variable, View]]]]:
     """Yields where a thread's next run starts, and each sum with its row of weights; then stores the results."""
@@ -92,7 +92,7 @@ def matvec(
     weights: Sequence[View],
     epilogue: Epilogue,
     leaves: Sequence[View],
-    team: Team,
+    team: TeamShape,
 ) -> None:
     (batch, _, row), run = k.group, _run(weights[0].dtype)
     activations = x.flat(batch, len(weights[0].shape) - 2).row(row)
@@ -112,7 +112,7 @@ def matvec_int8(
     weights: Sequence[View],
     epilogue: Epilogue,
     leaves: Sequence[View],
-    team: Team,
+    team: TeamShape,
 ) -> None:
     for start, pairs in _stream(k, out, weights, epilogue, leaves, team, rounded[2]):
         activations = Rounded.read(rounded, k.group[-1], start // PART)
@@ -126,7 +126,7 @@ def streamed(job: Product, generator: Callable[..., None], activations: Tensor |
     teams = power_of_two(-(-count // columns))
     wanted = max(_TRANSPOSED_TEAM if job.is_transposed else tuning.team, tuning.threads // teams)
     runs = power_of_two(upper(ceil_div(job.depth, _run(job.weights[0].dtype))))
-    team = Team(max(min(wanted, runs), columns), columns)
+    team = TeamShape(max(min(wanted, runs), columns), columns)
     threads = min(tuning.threads, max(team.threads * teams, 32))
     grid = ceil_div(job.columns, threads // team.threads * columns), job.rows
-    return job.launch(generator, activations, team, grid=grid, threads=threads, when=job.when_few, kin=generator)
+    return job.launch(generator, activations, team, grid=grid, threads=threads, when=job.when_few, merge_key=generator)

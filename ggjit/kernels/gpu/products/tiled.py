@@ -14,7 +14,7 @@ from ggjit.kernels.gpu.launch import Launch
 from ggjit.kernels.gpu.products.outliers import with_outliers
 from ggjit.kernels.gpu.products.product import Product, element_at
 from ggjit.kernels.gpu.products.rounding import FACTORS, WORDS, Rounded
-from ggjit.kernels.gpu.tiles import Sums, Tile, clamped, deepest, summing, tile_type
+from ggjit.kernels.gpu.tiles import SharedTile, Sums, clamped, deepest, summing, tile_type
 from ggjit.kernels.gpu.tuning import Tiling
 from ggjit.kernels.gpu.values import Number, Value
 from ggjit.kernels.gpu.views import View, register_type
@@ -38,7 +38,10 @@ def matmul(
     (batch, across, down), (*outer, columns, inner) = k.group, weights[0].shape
     x, *weights = (view.flat(batch, len(outer)) for view in (x, *weights))
     corner = down * tiling.height, across * tiling.width
-    left, rights = Tile(k, types[0], tiling.height, depth), [Tile(k, types[1], tiling.width, depth) for _ in weights]
+    left, rights = (
+        SharedTile(k, types[0], tiling.height, depth),
+        [SharedTile(k, types[1], tiling.width, depth) for _ in weights],
+    )
     sums = Sums(k, tiling, register_type(epilogue.dtype), len(weights))
     for start in summing(k, sums.all, 0, inner, depth, terms=depth):
         left.fill_from(x, corner[0], start)
@@ -49,7 +52,7 @@ def matmul(
         finish(epilogue, out, leaves, element_at(batch, len(outer), row, column), values)
 
 
-class _Records:
+class _SharedRecords:
     """A tile of parts in shared memory, each as its codes and four floats."""
 
     def __init__(self, k: KernelBuilder, height: int, parts: int) -> None:
@@ -78,7 +81,7 @@ def matmul_int8(
     corner, described = (down * tiling.height, across * tiling.width), format_of(weights[0].dtype)
     assert described
     groups = PART // described.group
-    left, rights = _Records(k, tiling.height, parts), [_Records(k, tiling.width, parts) for _ in weights]
+    left, rights = _SharedRecords(k, tiling.height, parts), [_SharedRecords(k, tiling.width, parts) for _ in weights]
     sums = Sums(k, tiling, products=len(weights))
 
     def piece(codes: list[Value], floats: list[Value]) -> Piece:
@@ -130,7 +133,14 @@ def _over_tiles(
     job: Product, generator: Callable[..., None], activations: object, tiling: Tiling, *more: Hashable
 ) -> Launch:
     grid = ceil_div(job.columns, tiling.width), ceil_div(job.rows, tiling.height)
-    kin = generator, len(job.weights), tiling, *more
+    merge_key = generator, len(job.weights), tiling, *more
     return job.launch(
-        generator, activations, tiling, *more, grid=grid, threads=tiling.threads, when=job.when_many, kin=kin
+        generator,
+        activations,
+        tiling,
+        *more,
+        grid=grid,
+        threads=tiling.threads,
+        when=job.when_many,
+        merge_key=merge_key,
     )
