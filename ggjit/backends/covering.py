@@ -9,7 +9,7 @@ from ggjit.loops.listing import Listing
 
 
 def cover(selection: Selection, device: Device) -> list[Step]:
-    """Each step's `work` is its launches, which have `writes`, `reads`, `covers` and `overwrites`."""
+    """Generates a step for each chosen kernel. A step's `work` is its list of launches."""
     chosen = [(choice, choice.kernel.generate(choice.match, selection)) for choice in selection]
     steps = []
     seen: set[object] = set()

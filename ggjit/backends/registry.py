@@ -84,7 +84,7 @@ def register_backend(name: str, list_devices: Callable[[], Iterable[Device]]) ->
 
 
 def register_unverified_backend(name: str, list_devices: Callable[[], Iterable[Device]]) -> None:
-    """For a built-in backend that has never passed on real hardware.
+    """Registers a built-in backend that has never passed its tests on real hardware.
 
     Its devices, named "name:N", are not `automatic`, so a plan that names none of them does not even list them.
     """
@@ -98,7 +98,7 @@ def _load() -> None:
 
 
 def _survey(only_for: str | None = None) -> _Survey:
-    """With `only_for`, an unverified backend is asked only if it has that name."""
+    """Lists the devices and the problems. With `only_for`, an unverified backend is asked only if it has that name."""
     _load()
     found: dict[str, Device] = {}
     reasons = {}
@@ -125,7 +125,7 @@ def automatic_devices() -> list[Device]:
 
 
 def problems() -> dict[str, str]:
-    """By name, why a backend, a plug-in or a module of kernels is not available."""
+    """The reason, by name, why each backend, plug-in or module of kernels is not available."""
     return _survey()[1]
 
 

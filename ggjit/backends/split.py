@@ -63,7 +63,7 @@ class Step:
 
 
 class Split:
-    """It starts with a step for each node that is not a leaf or a view. `graph_optimize` may replace those."""
+    """Consecutive nodes on one device. It starts with a step for each node, which `graph_optimize` may replace."""
 
     def __init__(
         self, device: Device, nodes: Sequence[Tensor], outputs: Iterable[Tensor], viewed: Iterable[Tensor] = ()

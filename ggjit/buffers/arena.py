@@ -85,7 +85,7 @@ def _in_one_piece(offset: int, size: int, piece: int) -> int:
 def _place_in_order(
     blocks: Sequence[ArenaBlock], neighbours: Sequence[Sequence[int]], order: Sequence[int], piece: int
 ) -> list[int]:
-    """Each goes in the lowest gap that its neighbours leave."""
+    """Puts each block in turn in the lowest gap that its neighbours leave, and returns the offsets."""
     offsets = [-1] * len(blocks)
     for index in order:
         offset = 0

@@ -57,7 +57,7 @@ def is_onnx(name: str, dims: list[str] | None, **language_options: object) -> bo
 
 
 def onnx_call(name: str, dims: list[str] | None, devices: list[str] | None, threads: int | None) -> MeasuredCall:
-    """With each size at its bound. Floats are random, and integers are 1, which serves as an index and as a mask."""
+    """A call of an ONNX model at its bounds. Floats are random, and integers are 1, a valid index and mask."""
     bounds = {}
     for text in dims or ():
         if not (found := re.fullmatch("(.+)=([0-9]{1,18})", text)):
@@ -82,7 +82,7 @@ def call_of(
     threads: int | None,
     revision: str | None,
 ) -> MeasuredCall:
-    """For a language model: some tokens from an empty cache, and one row of logits."""
+    """The call to measure. For a language model, it reads some tokens into an empty cache for one row of logits."""
     if is_onnx(name, dims, tokens=tokens, context=context, quantize=quantize, revision=revision):
         return onnx_call(name, dims, devices, threads)
     model = load_model(name, context, quantize, devices, threads, revision)

@@ -58,7 +58,7 @@ def with_pin(tensor: Handle, pin: Pin) -> Handle:
 def with_layouts(
     tensor: Tensor, inputs: Iterable[Tensor], after: Iterable[Tensor], layouts: Sequence[Layout]
 ) -> list[Tensor]:
-    """For a backend: the results of a copy of the tensor's node, which fills the same memory in another order."""
+    """Copies a node so that it fills the same memory in other layouts, and returns the copy's results."""
     node = _copied_node(tensor, inputs, after, tensor.pin)
     return [_handle_like(x, node, Alias(x.home, layout)) for x, layout in zip(tensor.results, layouts, strict=True)]
 

@@ -166,7 +166,7 @@ class Expr:
     __ne__ = _comparison("!=", operator.ne)
 
     def at(self, sizes: Sizes) -> int:
-        """Its value, given those of the Dims by name."""
+        """The value of the size, given the values of the Dims by name."""
         return int(evaluate(self, checked_sizes([self], sizes)))
 
     def __neg__(self) -> Size:
@@ -201,7 +201,7 @@ class Expr:
 
     @cached_property
     def probes(self) -> tuple[int, ...]:
-        """Its values at a few sizes. Most sizes that are not equal differ at one of them."""
+        """The size's values at a few points. Most sizes that are not equal differ at one of them."""
         dims = [variable for variable in self.variables if not variable.operands]
         inside = {v.text: v.low + zlib.crc32(v.key.encode()) % (v.high - v.low + 1) for v in dims}
         points = {v.text: v.low for v in dims}, {v.text: v.high for v in dims}, inside
@@ -411,7 +411,7 @@ def _clamped(size: Size) -> Size | None:
 
 
 def _bends(size: Size) -> tuple[Dim, set[int]] | None:
-    """For a sum of one Dim T and terms max(T − k, 0): T, and the points between which the sum is straight."""
+    """If the size is a sum of one Dim T and terms max(T − k, 0), returns T and the points where its slope changes."""
     dim, *other_dims = dims_in([size])
     inners = [_clamped(_normal({m: 1})) for m in _terms(size) if m and key(_normal({m: 1})) != key(dim)]
     knots = [None if inner is None else dim - inner for inner in inners]

@@ -11,7 +11,7 @@ from ggjit.loops.passes import reductions_in, rows_of
 
 
 def overwritable(out: Tensor, same_index: Sequence[Tensor], others: Sequence[Tensor] = ()) -> list[Tensor]:
-    """Of the tensors that a kernel reads at the index that it writes, those whose memory `out` could take."""
+    """The tensors whose memory `out` could take, among those that a kernel reads only at the index that it writes."""
 
     def matches(tensor: Tensor) -> bool:
         layout = tensor.layout

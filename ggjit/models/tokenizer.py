@@ -72,7 +72,7 @@ class Tokenizer(ABC):
             yield text
 
     def _added_text(self, after: list[int], ids: list[int]) -> str:
-        """Some tokenizers drop a space at the start of a text, so the tokens before are decoded too."""
+        """The text that `ids` add. Some tokenizers drop a space at the start, so the tokens before are decoded too."""
         return self._text(after + ids)[len(self._text(after)) :]
 
     @property

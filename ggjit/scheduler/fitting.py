@@ -35,7 +35,7 @@ class Fitted(NamedTuple):
 def fit(
     graph: RewrittenGraph, devices: DeviceSet, choices: Choices, options: CompileOptions, backends: BackendOpener
 ) -> Fitted:
-    """With `balance`, it leaves room for one call in flight on each device, if that is possible."""
+    """Finds a variant that fits. With `balance`, it leaves room for a call in flight on each device, if it can."""
     balanced = [device for device in devices.fast if device.type != "accelerator"] if options.balance else []
     if len(balanced) > 1:
         try:

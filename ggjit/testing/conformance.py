@@ -51,7 +51,7 @@ class Trial:
 
 
 def trials(ops: Collection[str] | None = None) -> Iterator[Trial]:
-    """Of every op, or of some."""
+    """Yields the trials of the given ops, or of every op."""
     known = [name for name, definition in OPS.items() if definition.cases]
     wanted = known if ops is None else [ops] if isinstance(ops, str) else ops
     if unknown := sorted(map(str, {*wanted} - {*known})):

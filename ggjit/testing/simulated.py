@@ -43,7 +43,7 @@ class Activity:
 
 
 class SimulatedDevice(Device):
-    """It computes with NumPy, and each job takes at least its estimate. It does one split at a time.
+    """A device that computes with NumPy, one split at a time. Each job takes at least as long as its estimate.
 
     `ops` has the names or functions of the ops that it supports, besides views; by default all.
     `memory` is in bytes, `speed` a multiple of the CPU's, `bandwidth` in bytes a second, and `latency` the seconds
@@ -112,7 +112,7 @@ class SimulatedDevice(Device):
         return YES if node.op in self.ops else no(f"{node.op} is not among its ops")
 
     def offload_op(self, node: Tensor, sizes: Sizes) -> bool:
-        """Never over a free link, through which any weights would fit in any memory."""
+        """Nothing is offloaded over a link of infinite bandwidth, through which any weights would fit in any memory."""
         return math.isfinite(self.bandwidth) and super().offload_op(node, sizes)
 
     def init_backend(self, **params: Any) -> Backend:

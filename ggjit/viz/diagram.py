@@ -65,7 +65,7 @@ class Diagram:
                 yield Edge(start, target)
 
     def _representatives(self) -> tuple[dict[Card, Card], dict[Card, dict[ScopeBox, ScopeBox]]]:
-        """For each card: the one that is drawn for it; and in each folded group, the instance that holds it."""
+        """Maps each card to the card that is drawn for it, and to the repeat of each folded scope that holds it."""
         drawn_as = {card: card for card in self.cards}
         folds: dict[Card, dict[ScopeBox, ScopeBox]] = {card: {} for card in self.cards}
         for group in (group for group in self.root.walk() if group.repeats):

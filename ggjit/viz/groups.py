@@ -109,7 +109,7 @@ def _likeness(item: CardOrBox) -> Hashable:
 
 
 def _close_some(root: ScopeBox) -> None:
-    """Of scopes that differ only in a number, the one that stands for most stays open. Then the deepest close."""
+    """Among scopes that differ only in a number, keeps open the one with most repeats. Then closes the deepest."""
     for group in root.walk():
         by_stem: dict[str, list[ScopeBox]] = defaultdict(list)
         for child in group.children:

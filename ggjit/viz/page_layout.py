@@ -35,7 +35,7 @@ class Wire(NamedTuple):
 
 
 class PageLayout(NamedTuple):
-    """In pixels, from the top left corner."""
+    """The places of a scope's cards and wires, in pixels from the top left corner."""
 
     size: Point
     centres: dict[End, Point]

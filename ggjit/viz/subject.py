@@ -51,11 +51,11 @@ class Subject:
         self._copies = {self._arrival(c.target, c.tensor): c for split in self.splits for c in split.copies}
 
     def _arrival(self, place: str, tensor: Tensor) -> tuple[str, Tensor]:
-        """One copy serves every device that computes in the host's memory."""
+        """A key for a copy's destination. One copy serves every device that computes in the host's memory."""
         return self._memories.get(place, place), tensor.base
 
     def origin(self, operand: Tensor) -> Tensor:
-        """In a plan, a view is no step: what reads it reads the tensor that it looks at."""
+        """The tensor that an operand's link comes from. A view is no step of a plan, so there it is the view's base."""
         return operand.base if self.variant else operand
 
     def copy_to(self, place: str, tensor: Tensor) -> Copy | None:

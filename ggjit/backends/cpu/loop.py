@@ -85,7 +85,7 @@ class _LoopBuilder(Builder):
         return self.call(name, I64, self.parameters[0], *map(self.index, integers))
 
     def now(self) -> Value:
-        """In nanoseconds."""
+        """Reads the clock, in nanoseconds."""
         if sys.version_info < (3, 13):
             return self.call("python_clock", I64)
         stored = self.stack_cell(I64)

@@ -53,7 +53,7 @@ class Team(IntEnum):
 
 
 class Seat(IntEnum):
-    """One for each thread, from `Team.SEATS` on. The caller has the first."""
+    """The fields of one thread. Seats start at `Team.SEATS`, and the calling thread has the first."""
 
     RANGE = 0
     """The chunks that nobody has claimed: the first in the low half of the word, the stop in the high half."""

@@ -169,7 +169,7 @@ def _parameters(arguments: Sequence[int]) -> Array:
 
 
 def _blocks(launch: Launch, sizes: Sizes) -> int:
-    """For cuBLAS, which reads no sizes from memory, the exact count of rows."""
+    """The blocks to launch, rounded up to a power of two. cuBLAS reads no sizes from memory, so its count is exact."""
     groups = launch.groups(sizes)
     if isinstance(launch, Gemm) or not groups:
         return groups

@@ -18,7 +18,7 @@ from ggjit.kernels.selection import Selection
 
 
 def writes_state(steps: Iterable[Step]) -> bool:
-    """Such a split starts only when the indices that came before it are known to be good."""
+    """Whether any step writes a state. Such a split must wait until earlier indices are known to be in range."""
     return any(node.definition.writes_state for step in steps for node in step.nodes)
 
 
@@ -39,7 +39,10 @@ class GpuBackend(Backend):
         return merge_siblings(steps, self.target) if self._fuse else steps
 
     def steps(self, graph: Graph | Split) -> list[Step]:
-        """Their `work` is their launches. If the graph was not optimised, every node reaches memory."""
+        """The steps to run, each with its launches as `work`.
+
+        If the graph was not optimised, every node reaches memory.
+        """
         if isinstance(graph, Split) and all(step.work for step in graph.steps):
             return graph.steps
         return self._covered(graph.nodes, graph.nodes)

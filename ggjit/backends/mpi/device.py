@@ -91,7 +91,7 @@ class RemoteDevice(Device):
         return isinstance(buffer_type, RemoteMemory) and buffer_type.device is self
 
     def offload_op(self, node: Tensor, sizes: Sizes) -> bool:
-        """Never: weights cross the network once."""
+        """A rank never takes weights in each call, so that they cross the network only once."""
         return False
 
     def generated_code_for_step(self, step: Step, language: str) -> str:

@@ -21,7 +21,10 @@ from ggjit.graph.tensor import Tensor
 
 
 class ValuesNeeded(BaseException):
-    """Not an `Exception`, which a kernel's check may swallow as a no."""
+    """Raised on reading a constant whose values were not sent.
+
+    It is no `Exception`, which a kernel's check may catch.
+    """
 
 
 class AbsentSource(Source):
@@ -36,7 +39,7 @@ class AbsentSource(Source):
 
 
 def as_text(text: str) -> str:
-    """With any lone surrogate spelled out, as UTF-8 has none."""
+    """Escapes any lone surrogate in the text, because UTF-8 cannot encode one."""
     return text.encode(errors="backslashreplace").decode()
 
 

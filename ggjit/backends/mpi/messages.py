@@ -46,7 +46,7 @@ class Payload:
 
 
 class WireRecord(msgspec.Struct, tag=True, tag_field="record", array_like=True, forbid_unknown_fields=True):
-    """It travels as its class's name and then its fields."""
+    """The base of all that messages hold. A record is sent as its class's name and then its fields."""
 
 
 # Graphs. A tensor is known by its position among the nodes.

@@ -97,7 +97,7 @@ class Service:
         return [self._device.buffer_type]
 
     def perform(self, task: messages.RemoteTask, used: Sequence[object]) -> object:
-        """What the task makes, or its answer."""
+        """Carries out a task, and returns the object that it makes or its answer."""
         match task, *used:
             case [messages.Describe()]:
                 return self._description()
@@ -160,7 +160,7 @@ class Service:
         added = []
 
         def numbered(some: Iterable[Tensor]) -> tuple[int, ...]:
-            """Of a view or a write that the backend added, rank 0 needs only the memory."""
+            """Numbers some tensors. A view or a write that the backend added gets the number of its memory."""
             known = [x if x in numbers else x.base if x.base in numbers else x.home for x in some]
             for tensor in known:
                 if numbers.setdefault(tensor, len(tensors)) == len(tensors):

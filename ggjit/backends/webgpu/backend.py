@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class WebGpuEvent(Event):
-    """It happens when a submission is done, and the downloads before it are delivered."""
+    """An event that happens when a submission is done, and the downloads before it are delivered."""
 
     def __init__(self, connection: Connection, submission: int, downloads: Sequence[Download]) -> None:
         self.connection, self.submission, self.downloads = connection, submission, tuple(downloads)
@@ -70,7 +70,7 @@ class WebGpuBackend(GpuBackend):
         plan.forget()
 
     def _await_checks(self, plan: Program) -> None:
-        """Its kernels see the failures of their own split only."""
+        """Waits for earlier index checks before a plan writes a state. A kernel sees only its own split's failures."""
         if plan.writes_state:
             for download in self._downloads:
                 download.finish()

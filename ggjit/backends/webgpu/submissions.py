@@ -26,7 +26,7 @@ FIRST_GROUP = Memory("sizes", 1, I32, 1)
 
 
 class WorkgroupRange(NamedTuple):
-    """Some of the workgroups of the dispatch with a number."""
+    """A range of the workgroups of one dispatch, which is given by its number."""
 
     dispatch: int
     first: int

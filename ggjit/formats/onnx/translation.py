@@ -175,7 +175,7 @@ def _labels(node: NodeProto, frame: _Frame) -> tuple[str, str]:
 
 
 def _attributes(node: NodeProto, frame: _Frame) -> dict[str, AttributeProto]:
-    """With those of the calling node in the place of references to them."""
+    """A node's attributes, with each reference replaced by the attribute of the calling node."""
     found = {}
     for attribute in node.attribute:
         if not attribute.ref_attr_name:

@@ -182,5 +182,5 @@ def conv1d(
     dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Tensor:
-    """As `conv2d`, for (batch, in, length) and a weight of shape (out, in / groups, taps)."""
+    """Convolves (batch, in, length) with a weight of shape (out, in / groups, taps). The options are `conv2d`'s."""
     return _convolution("conv1d", 1, x, weight, bias, groups, stride, padding, dilation)

@@ -28,7 +28,7 @@ _ODD = (nan, nan, inf, -inf, 0.0, -0.0, 0.0, 1, 1)
 
 
 def _swapped(op: str, x: Tensor, axis: int) -> Tensor:
-    """With `axis` and the last axis in each other's place."""
+    """Swaps `axis` with the last axis."""
     order, axis = list(range(x.ndim)), as_axis(op, axis, x.shape)
     order[axis], order[-1] = order[-1], order[axis]
     return permute_dims(x, order)

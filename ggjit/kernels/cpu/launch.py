@@ -108,7 +108,7 @@ class Launch:
         return cache.load(self.key(isa), lambda: self.source(isa), isa.machine, ("kernel", "measure"), callees=callees)
 
     def error(self, op: str, *words: int) -> Error:
-        """What it means that the kernel failed, leaving these three words in its scratch memory."""
+        """The error for a kernel that failed, and left these three words in its scratch memory."""
         return index_error(op, *words)
 
     def run(self, isa: Isa, *memories: Array) -> None:

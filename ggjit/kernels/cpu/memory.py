@@ -157,7 +157,7 @@ class View:
             self._spread(pointer, lanes, stride).store(stored.splat(lanes.count), lanes.mask)
 
     def gather(self, indices: Value, lanes: Lanes) -> Value:
-        """For one axis: the elements at a vector of indices."""
+        """Loads the elements at a vector of indices, from a view of one axis."""
         return self._load(self.advanced(indices * self.k.size(self.strides[0])).pointer, lanes)
 
     def _spread(self, pointer: Value, lanes: Lanes, stride: Size) -> Value:

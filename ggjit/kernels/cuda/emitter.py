@@ -241,7 +241,7 @@ class _Emitter:
         raise AssertionError(f"there is no op {op!r}")
 
     def _defined(self, instruction: Instruction, second: Term) -> Term:
-        """As in WGSL, a shift's count wraps, and a division by zero is one by 1. LLVM leaves both undefined."""
+        """Changes the second operand so that a shift's count wraps and a divisor of 0 is 1, as in WGSL but not LLVM."""
         if instruction.op in ("shl", "shr"):
             return self.operator("and", second, _integer(31))
         if instruction.op == "div" and second.type == "i32":

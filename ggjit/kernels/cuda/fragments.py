@@ -46,11 +46,11 @@ class WarpGrid(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Of each product."""
+        """The columns of each product that one block computes."""
         return self.across * _WIDTH // self.products
 
     def launch(self, job: Product, generator: Callable[..., None], activations: Sequence[Tensor]) -> Launch:
-        """For many rows. Neighbouring blocks read the same weights."""
+        """The launch for many rows. Neighbouring blocks read the same weights."""
         grid = ceil_div(job.columns, self.width), ceil_div(job.rows, self.height)
         merge_key = generator, self, job.weights[0].dtype
         return job.launch(

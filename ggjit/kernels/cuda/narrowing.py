@@ -48,7 +48,7 @@ def narrow_rows(k: KernelBuilder, out: Sequence[View], x: View) -> None:
 
 
 def narrowed(job: Product, selection: Selection) -> tuple[list[Launch], Tensor, list[Tensor]]:
-    """For many rows: the launch, the activations in the weights' dtype, and their scales and outliers.
+    """Converts many rows of activations to the weights' dtype. Returns the launch, them, and their scales and outliers.
 
     Activations that have that dtype already need only themselves.
     """

@@ -62,7 +62,7 @@ def decodable(tensor: Tensor) -> Support | bool:
 
 
 def read_piece(row: View, start: Index, count: int = PART) -> Piece:
-    """Of a row of whole blocks, the `count` weights from `start`, which is a multiple of that."""
+    """Reads `count` weights from `start`, which is a multiple of `count`, in a row of whole blocks."""
     dtype, first = row.dtype, row.k.index(start).known(natural=True)
     block = row.k.index(row.offset).known(natural=True) // dtype.block_size + first // dtype.block_size
     piece = first % dtype.block_size // count if count < dtype.block_size else 0
@@ -191,7 +191,7 @@ class _Reader:
         return sum(terms, self._k.constant(I32, factors[0])).known(multiple_of=math.gcd(*numbers))
 
     def _half(self, by_piece: Sequence[int]) -> Value:
-        """In the low bits of a word."""
+        """Loads 16 bits of the block into the low half of a word."""
         origin, at = self._origin(by_piece)
         if origin.alignment > 1:
             return self._load(origin, at // 2) >> 16 * (at % 2)
@@ -214,7 +214,7 @@ class _Reader:
         return self._block + self._pick([at - by_piece[0] for at in by_piece]), by_piece[0]
 
     def _load(self, origin: Value, word: int) -> Value:
-        """With its neighbours, as widely as the origin's alignment allows."""
+        """Loads a word together with its neighbours, as widely as the origin's alignment allows."""
         first = origin >> 1
         width = min(first.alignment, self._block.alignment // 2 or 1, 4)
         key = first.ir, word // width

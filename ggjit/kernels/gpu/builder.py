@@ -89,7 +89,7 @@ class Builder:
 
     @contextmanager
     def reusing(self, declared: list[DeviceArray]) -> Iterator[None]:
-        """For branches of which a workgroup takes one: `shared` hands out these arrays again, and lists new ones."""
+        """Lets exclusive branches share memory: `shared` hands out these arrays again, and lists new ones."""
         self._spare, self._declared = list(declared), declared
         yield
         self._spare, self._declared = [], []

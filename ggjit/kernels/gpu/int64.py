@@ -138,7 +138,7 @@ def select(condition: Value, a: Scalar, b: Scalar) -> Scalar:
 
 
 def converted(x: Scalar, dtype: DType) -> Scalar:
-    """As `astype` does it, but for the rounding of narrow floats."""
+    """Converts a value as `astype` does, but does not round to a narrow float."""
     type = register_type(dtype)
     if dtype is dtypes.INT64:
         return x if isinstance(x, Int64Pair) else Int64Pair.of(x)

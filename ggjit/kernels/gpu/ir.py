@@ -57,7 +57,7 @@ BOOL, I32, U32, F32, F16 = Type.BOOL, Type.I32, Type.U32, Type.F32, Type.F16
 
 @dataclass(frozen=True, slots=True)
 class Register:
-    """No tuple, which would equal the constant that has its number."""
+    """A value that an instruction computes. As a tuple, it would equal the `Immediate` that has its number."""
 
     type: Type
     number: int
@@ -120,7 +120,7 @@ class KernelProgram:
 
     @property
     def memories(self) -> list[Memory]:
-        """Those that it uses."""
+        """The memories that the program uses."""
         return list(dict.fromkeys(each.detail for each in walk(self.body) if isinstance(each.detail, Memory)))
 
     @property

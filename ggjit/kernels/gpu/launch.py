@@ -147,7 +147,7 @@ class Launch:
 
 
 def reachable(*launches: Launch) -> list[Launch]:
-    """Those that run at some sizes."""
+    """The launches that run at some sizes."""
     return [launch for launch in launches if upper(launch.when) > 0]
 
 

@@ -26,7 +26,7 @@ def run_width(shape: Shape) -> int:
 
 
 def run_at(view: View, index: Index, width: int) -> View:
-    """As a row, the elements from the one that comes `index`th. They do not pass the end of the last axis."""
+    """A view of `width` elements from the one with a flat index. They must not pass the end of the last axis."""
     return replace(view.flat(index, len(view.shape)), shape=(width,), strides=view.strides[-1:] or (1,))
 
 

@@ -99,7 +99,7 @@ class SharedTile:
             self.write(row, run * count, fetch(row, run * count, count))
 
     def fill_from(self, matrix: View, first_row: Index, start: Value) -> None:
-        """With zeros past the end of the inner axis. Rows past the matrix's last repeat another."""
+        """Fills the tile from a matrix, with zeros past the inner axis. Rows past the matrix's last repeat another."""
 
         def fetch(row: Value, ahead: Value, count: int) -> list[Value]:
             source = matrix.row(clamped(self._k, row + first_row, matrix.rows, self._height))

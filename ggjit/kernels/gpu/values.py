@@ -80,7 +80,7 @@ class Value:
         return self // other, self % other
 
     def __floordiv__(self, other: Index) -> Value:
-        """As in Python, but the divisor must be positive."""
+        """Divides and rounds down, as Python does. The divisor must be positive."""
         a, b = self.builder.alike(self, other)
         if b.literal is not None and b.literal.bit_count() == 1:
             return a >> b.literal.bit_length() - 1
@@ -139,7 +139,7 @@ class Value:
         return self.builder.apply(op, self, type=type)
 
     def at_least(self, other: Number) -> Value:
-        """Of floats, a NaN gives either operand; and so for `at_most`."""
+        """The larger of two values. If one is NaN, either may be the result, as in `at_most`."""
         a, b = self.builder.alike(self, other)
         most = self.builder.apply("max", a, b)
         return most.known(multiple_of=min(a.alignment, b.alignment), natural=a.is_natural or b.is_natural)
@@ -158,7 +158,7 @@ class Value:
         return chosen.known(multiple_of=min(a.alignment, b.alignment), natural=a.is_natural and b.is_natural)
 
     def is_nan(self) -> Value:
-        """By its bits: a shader compiler may take `x != x` to be false."""
+        """Tests the bits for NaN, because a shader compiler may take `x != x` to be false."""
         return self.bitcast(U32) & 0x7FFFFFFF > 0x7F800000
 
     def to(self, type: Type) -> Value:

@@ -74,12 +74,12 @@ class View:
         return replace(self, offset=self.offset + elements)
 
     def at(self, *indices: Index) -> View:
-        """With its first axes fixed."""
+        """The view with its first axes fixed at some indices."""
         offset = sum((index * self.k.size(stride) for index, stride in zip(indices, self.strides, strict=False)), 0)
         return replace(self.advanced(offset), shape=self.shape[len(indices) :], strides=self.strides[len(indices) :])
 
     def flat(self, index: Index, axes: int) -> View:
-        """With its first `axes` axes fixed, at the combination that comes `index`th."""
+        """The view with its first `axes` axes fixed, at the position that has a flat index among them."""
         runs = Layout(self.shape[:axes], self.strides[:axes]).runs()
         sizes, strides = (tuple(run[part] for run in runs) for part in (0, 1))
         merged = self.laid_out(Layout(sizes + self.shape[axes:], strides + self.strides[axes:]))

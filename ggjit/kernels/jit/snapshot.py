@@ -59,7 +59,7 @@ def _is_known_by_name(value: Any) -> bool:
 
 
 def _can_be_copied(value: Any) -> bool:
-    """Not so if numba knows more of a function than its text: signatures, types of locals, or an overload."""
+    """Whether a function's text says all that numba knows of it, with no signatures, types of locals or overload."""
     numba = sys.modules.get("numba")
     if numba is None:
         return isinstance(value, FunctionType)

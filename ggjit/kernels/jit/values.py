@@ -130,7 +130,7 @@ class Value:
         return self.like(other) // self
 
     def __divmod__(self, other: Index) -> tuple[Value, Value]:
-        """For indices: neither operand may be negative."""
+        """Divides indices. Neither operand may be negative."""
         a, b = self.builder.alike(self, other)
         return self._new(self.builder.ir.udiv(a.ir, b.ir)), self._new(self.builder.ir.urem(a.ir, b.ir))
 
@@ -221,7 +221,7 @@ class Value:
         return self._new(self.builder.ir.extract_element(self.ir, I32(lanes)))
 
     def halves(self) -> tuple[Value, Value]:
-        """Those of two lanes are scalars."""
+        """Splits a vector into its two halves. A vector of two lanes gives scalars."""
         half = (self.lanes or 1) // 2
         return (self[0], self[1]) if half == 1 else (self[:half], self[half:])
 
@@ -239,14 +239,14 @@ class Value:
         return self if self.lanes is None else self.bitcast(ir.IntType(self.lanes))[0] != 0
 
     def offset(self, count: Index, element: Type = I8) -> Value:
-        """For a pointer: the address `count` elements on. A vector of counts gives a vector of pointers."""
+        """Moves a pointer on by `count` elements. A vector of counts gives a vector of pointers."""
         steps = self.builder.index(count)
         address = self.builder.ir.gep(self.ir, [steps.ir], source_etype=element)
         address.type = vector(POINTER, steps.lanes)
         return self._new(address)
 
     def load(self, element: Type, lanes: int | None = None, mask: Value | None = None) -> Value:
-        """From a pointer, or a vector of them. Lanes outside `mask` are not read, and give zero."""
+        """Loads from a pointer, or a vector of them. Lanes outside `mask` are not read, and give zero."""
         type = vector(element, lanes)
         if mask is None and self.lanes is None:
             return self._new(self.builder.ir.load(self.ir, typ=type, align=1))

@@ -21,12 +21,12 @@ class Profile:
 
     @cached_property
     def steps(self) -> tuple[StepTime, ...]:
-        """One for each step of the variant that ran."""
+        """The time of each step of the variant that ran."""
         return tuple(step_times(self.trace))
 
     @property
     def seconds(self) -> float:
-        """From the start of the first step or copy to the end of the last."""
+        """The time from the start of the first step or copy to the end of the last."""
         start, end = self.trace.extent
         return (end - start) * 1e-9
 

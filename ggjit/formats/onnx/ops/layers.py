@@ -40,7 +40,7 @@ def gemm(
 
 
 def _rows(x: Tensor, axis: int) -> Tensor:
-    """With the axes from `axis` on made one."""
+    """Flattens the axes from `axis` on into one."""
     axis = as_axis("flatten", axis, x.shape)
     return x.reshape((*x.shape[:axis], product(x.shape[axis:])))
 

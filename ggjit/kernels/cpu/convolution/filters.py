@@ -49,7 +49,7 @@ class Filters:
 
     @property
     def panels(self) -> int:
-        """In a group."""
+        """The number of panels in one group of filters."""
         return -(-self.per_group // self.width)
 
     @property
@@ -74,7 +74,7 @@ class Filters:
             self.packing(weights.origin).run(self.isa, packed, plain)
 
     def unpack(self, weights: PackedWeights, packed: Array) -> Array:
-        """From the constant itself, since a transformed filter cannot be turned back exactly."""
+        """Reads the values from the constant itself, since a transformed filter cannot be turned back exactly."""
         values = constant_values(weights.origin)
         assert values is not None
         return values.copy()

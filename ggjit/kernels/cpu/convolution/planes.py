@@ -18,7 +18,7 @@ _UNIT_PIXELS = 256
 
 
 def by_channel(image: Layout) -> Layout | None:
-    """As (batch, channels, pixels), if there are several pixels and they are evenly spaced."""
+    """The image as (batch, channels, pixels), if there are several pixels and they are evenly spaced."""
     runs = Layout(image.shape[2:], image.strides[2:]).runs()
     if len(runs) != 1:
         return None

@@ -67,7 +67,7 @@ class PixelTiling(NamedTuple):
 
     @property
     def _has_two_heights(self) -> bool:
-        """That doubles the code, and is worth it where a short tile would waste 3%: 49 pixels are 4 × 6 + 5 × 5."""
+        """Whether to use two tile heights. That doubles the code, so it is done only where one would waste 3%."""
         return isinstance(self.size, int) and int(self.tiles) * self.height > 1.03 * self.size
 
 

@@ -97,7 +97,7 @@ class _ConvolutionMatch:
         return self.run_first(Launch(rearrange, _pixels(image.shape, dtype), image)) if _is_planar(image) else image
 
     def input(self, *, padded: bool = False, by_pixel: bool = True) -> Tensor:
-        """In float32, and copied only if it must be. `by_pixel` asks for a pixel's channels to lie together."""
+        """The image in float32, copied only if it must be. `by_pixel` asks for a pixel's channels to lie together."""
         x = self._by_pixel(self.x, FLOAT32) if by_pixel else self.x
         widths = [(0, 0)] * 2 + [(s.before * padded, s.after * padded) for s in (self.down, self.across)]
         shape = tuple(size + sum(sides) for size, sides in zip(x.shape, widths, strict=True))
@@ -185,7 +185,7 @@ def _suits_pointwise(layer: _ConvolutionMatch, match: Match) -> Support:
 @_register("pointwise", 60, _suits_pointwise)
 @_register("direct", 50, lambda layer, match: layer.packable)
 def direct(match: Match, selection: Selection) -> list[Launch]:
-    """With 1 × 1 filters, the input is itself the matrix, and nothing is copied."""
+    """Convolves straight from the image. With 1 × 1 filters, the input is itself the matrix, and nothing is copied."""
     layer = _ConvolutionMatch(match)
     x = layer.input(padded=True, by_pixel=layer.channels > _FEW_CHANNELS)
     return layer.launches(convolve, layer.panels(), x, layer.down, layer.across)

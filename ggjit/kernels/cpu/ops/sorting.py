@@ -35,7 +35,7 @@ def _of_rows(op: str, flops: int) -> Callable[[Callable[..., None]], None]:
 
 
 def _precedes(a: Any, b: Any, descending: bool) -> Any:
-    """Strictly, with NaN as the largest value."""
+    """Whether `a` sorts strictly before `b`, with NaN as the largest value."""
     low, high = (b, a) if descending else (a, b)
     return (low == low) & ~np.bool_(low >= high)
 

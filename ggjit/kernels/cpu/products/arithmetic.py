@@ -126,7 +126,7 @@ class FloatArithmetic(Arithmetic):
 
     @contextmanager
     def totals(self, k: KernelBuilder, cells: Totals) -> Iterator[Totals]:
-        """They start from zero, so that a long sum is made in blocks."""
+        """Yields totals that start from zero and are added to the cells afterwards, so a long sum is made in blocks."""
         totals = [[k.variable(F32, 0, k.lanes) for _ in row] for row in cells]
         yield totals
         for cell, total in _pairs(cells, totals):

@@ -95,7 +95,7 @@ class CodePanels(Panels):
 
     @property
     def sub_bytes(self) -> int:
-        """Of one row, in a part."""
+        """The bytes that one row's sub-block factors take in a part."""
         return self._kinds * self.groups if self.format.parts > 1 and not self.format.has_one_scale else 0
 
     @property

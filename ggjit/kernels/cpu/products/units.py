@@ -144,7 +144,7 @@ class _ProductUnit(NamedTuple):
                 yield _Stretch(panel * self.panels.strips + strip, strips, *span)
 
     def _addresses(self, stretch: _Stretch, slices: Index = 0) -> list[Value]:
-        """Of each of a stretch's strips, or of the place that many slices into it."""
+        """The address of each strip of a stretch, or of the place that is `slices` slices into it."""
         panel, strip = divmod(stretch.strip, self.panels.strips)
         start = self.weights.offset((panel * self.slices + slices) * self.panels.slice_bytes)
         return [start.offset((strip + number) * self.stream_bytes) for number in range(stretch.strips)]

@@ -65,7 +65,7 @@ class AttentionTiling(NamedTuple):
 
 
 def _words(size: Size) -> int:
-    """Of a row in whole products."""
+    """The 32-bit words that a row of halves takes, padded to a multiple of 16 elements."""
     return -(-upper(size) // 16) * 8
 
 

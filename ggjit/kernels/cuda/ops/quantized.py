@@ -134,7 +134,7 @@ class _WeightTile:
                     self._factors[(part * self._kinds + kind) * self._rows + row] = factor
 
     def factors(self, rows: Sequence[Value], part: Value, kind: int) -> list[Value]:
-        """Of each of the rows and the one after it."""
+        """Loads one kind of factor for each of the rows, and for the row after each."""
         return [x for row in rows for x in self._factors.load((part * self._kinds + kind) * self._rows + row, 2)]
 
 

@@ -107,7 +107,7 @@ class _Stream:
         k.barrier()
 
     def gathered(self, number: int) -> Iterator[tuple[Value, Value]]:
-        """Of one head's result, the dimensions that a thread stores, each with the sum of all the teams' sums."""
+        """Yields the dimensions of one head's result that this thread stores, each with its sum over all the teams."""
         k, cells = self._k, iter(self._sums[number])
         for start in range(0, self._size, self._width):
             self._exchange.store(k.thread * _RUN, [next(cells).value for _ in range(_RUN)])

@@ -1,10 +1,9 @@
-"""Records a loop as a kernel; or as the prologue or a function within a tuned kernel."""
+"""Records a loop as a kernel, or as the prologue of a tuned kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ggjit.graph.dtypes import FLOAT32
 from ggjit.kernels.gpu import int64
 from ggjit.kernels.gpu.ir import I32, U32
 from ggjit.kernels.gpu.kernel import KernelBuilder
@@ -16,8 +15,8 @@ from ggjit.kernels.gpu.values import Index, Value, alignment
 from ggjit.kernels.gpu.views import View, register_type
 from ggjit.kernels.parts import Part
 from ggjit.loops.ends import Prologue
-from ggjit.loops.expressions import Axis, Expression, apply
-from ggjit.loops.ir import Given, Loop, Reduce, Scan, Store, most_turns, volume, walk
+from ggjit.loops.expressions import Axis, Expression
+from ggjit.loops.ir import Loop, Reduce, Scan, Store, most_turns, volume, walk
 from ggjit.loops.legalize import legalize
 from ggjit.loops.passes import Pass, passes
 from ggjit.loops.verify import verify
@@ -149,10 +148,3 @@ def row_of(k: KernelBuilder, prologue: Prologue, operands: Sequence[View]) -> Ca
         _pass(scope, team, teams, each, False)
     scope.hoist([value], [prologue.column])
     return lambda start, count: [x[value] for x in scope.inside({}).neighbours(prologue.column, start, count, [])]
-
-
-def function(op: str, x: Value) -> Value:
-    """One of the loop IR's functions, such as "quick_exp", of a float."""
-    assert isinstance(x.builder, KernelBuilder)
-    value: Value = ThreadScope(x.builder, {}).call(apply(op, Given.of(0, FLOAT32)), [x])
-    return value

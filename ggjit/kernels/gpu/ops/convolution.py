@@ -26,7 +26,7 @@ _FEWEST_TILED = 8  # filters in a group; with fewer, as in a depthwise convoluti
 
 
 def _tap(image: View, window: Sequence[Slide], place: Sequence[Value], term: Value) -> Value:
-    """Of the window at a place in (channels, *sizes), the value that comes `term`th; zero in the padding."""
+    """Loads value number `term` of the window at a place in a (channels, *sizes) image. The padding is zero."""
     k = image.k
     channel, *taps = k.unravel(term, [image.shape[0], *(slide.taps for slide in window)])
     indices = [slide.source(output, tap) for slide, output, tap in zip(window, place, taps, strict=True)]

@@ -72,7 +72,10 @@ class Product:
         when: Size,
         merge_key: Hashable = None,
     ) -> Launch:
-        """Of `generator(k, out, activations, weights, epilogue, leaves, *options)`. The batch leads the grid."""
+        """A launch of `generator(k, out, activations, weights, epilogue, leaves, *options)`.
+
+        The batch leads the grid.
+        """
         arguments = activations, self.weights, self.epilogue, self.leaves, *options
         grid = product(self.batch), *grid
         return Launch(

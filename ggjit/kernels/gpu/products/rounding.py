@@ -47,7 +47,7 @@ _MOST_PROLOGUE_FLOPS = 10
 
 
 class Rounded(NamedTuple):
-    """One part."""
+    """One part of a row of activations, rounded to 8 bits: its codes and its factors."""
 
     codes: Sequence[Value]
     factors: Sequence[Value]
