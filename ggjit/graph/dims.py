@@ -345,12 +345,14 @@ def as_size(value: Any) -> Size:
 def key(value: Any) -> Any:
     """A stand-in that is safe to compare and hash, for a size or nested tuples that hold sizes."""
     if isinstance(value, tuple):
-        return tuple(map(key, value))
+        return tuple([item if type(item) is int else key(item) for item in value])
     return value.key if isinstance(value, Expr) else value
 
 
 def same(a: Size | Shape, b: Size | Shape) -> bool:
     """Whether two sizes, or two shapes, are known to be equal in every call. Unlike `==`, this always has an answer."""
+    if a is b or (type(a) is int and type(b) is int):
+        return a is b or a == b
     if isinstance(a, tuple) or isinstance(b, tuple):
         return isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b) and all(map(same, a, b))
     if key(a) == key(b):
@@ -378,7 +380,7 @@ def lower(size: Size) -> int:
 
 
 def upper(size: Size) -> int:
-    return bounds(size)[1]
+    return size if type(size) is int else bounds(size)[1]
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -469,6 +471,8 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
 
 def split_constant(size: Size) -> tuple[int, Size]:
     """The part of a size that never changes, and the rest."""
+    if type(size) is int:
+        return size, 0
     constant = _terms(size).get((), 0)
     return constant, size - constant
 
@@ -478,7 +482,8 @@ def dims_in(values: Iterable[object]) -> list[Dim]:
     found: dict[str, Dim] = {}
     pending = list(values)
     while pending:
-        value = pending.pop()
+        if type(value := pending.pop()) is int:
+            continue
         if isinstance(value, tuple):
             pending.extend(value)
         elif isinstance(value, Dim):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ggjit.graph.dims import key, same
+from ggjit.graph.dims import same
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.ir import Loop
 from ggjit.loops.passes import reductions_in, rows_of
@@ -15,8 +15,8 @@ def overwritable(out: Tensor, same_index: Sequence[Tensor], others: Sequence[Ten
 
     def matches(tensor: Tensor) -> bool:
         layout = tensor.layout
-        in_step = key((*layout.runs(),)) == key((*out.layout.runs(),)) and same(layout.offset, 0)
-        lines_up = same(tensor.shape, out.shape) and in_step
+        in_step = same(layout.strides, out.layout.strides) or same((*layout.runs(),), (*out.layout.runs(),))
+        lines_up = same(tensor.shape, out.shape) and in_step and same(layout.offset, 0)
         return lines_up and tensor.dtype.block_bytes == out.dtype.block_bytes
 
     barred = {tensor.home for tensor in (*others, *(t for t in same_index if not matches(t)))}

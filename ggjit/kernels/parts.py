@@ -23,8 +23,11 @@ PRODUCTS = ("matmul", "linear")
 
 
 def no_float64(match: Match) -> Support:
-    tensors = (tensor for node in match.nodes for tensor in (node, *node.inputs))
-    return no("it has no float64 arithmetic") if any(t.dtype is FLOAT64 for t in tensors) else YES
+    for node in match.nodes:
+        for tensor in (node, *node.inputs):
+            if tensor.dtype is FLOAT64:
+                return no("it has no float64 arithmetic")
+    return YES
 
 
 def is_thin(node: Tensor) -> bool:

@@ -99,6 +99,8 @@ class Selection:
             if (choice := next(self._ranked(node), None)) is None:
                 reason = supports(node, self._backend, self._target).reason
                 raise DeviceError(f"{self._backend} cannot compute {node}: {reason}")
+            if len(choice.match.nodes) == 1:
+                self._winners[node] = choice.kernel
             if choice.kernel.limits:
                 self._alone[node] = choice
             else:

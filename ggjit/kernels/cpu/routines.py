@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ggjit.caching import cached_property
 from ggjit.graph.dtypes import BYTES
 from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.kernel import KernelBuilder
@@ -28,8 +29,12 @@ class Routine:
     def name(self) -> str:
         return self.generator.__name__
 
-    def __repr__(self) -> str:
+    @cached_property
+    def _text(self) -> str:
         return f"{self.generator.__module__}.{self.name} {self.options}"
+
+    def __repr__(self) -> str:
+        return self._text
 
     def call(self, k: KernelBuilder, *values: Value) -> None:
         """Lends it the scratch memory that the caller has not taken so far."""

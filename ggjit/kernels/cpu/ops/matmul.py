@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ggjit.buffers.packed import PackedWeights
-from ggjit.graph.dims import Shape, dims_in, product, upper
+from ggjit.graph.dims import Shape, dims_in, key, product, upper
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.graph.leaves import Constant
 from ggjit.graph.tensor import Tensor
@@ -79,13 +79,15 @@ def _encoding(node: Tensor, batch: Shape, target: Target, selection: Selection) 
     return selection.share((id(x), len(batch), arithmetic), make)
 
 
-def _multiplication(match: Match, panels: Panels, batch: Shape, activations: Tensor, weights: list[Tensor]) -> Launch:
+def _multiplication(
+    match: Match, selection: Selection, panels: Panels, batch: Shape, activations: Tensor, weights: list[Tensor]
+) -> Launch:
     root, products = match.root, match.sources
     node = products[0]
     epilogue, leaves = epilogue_of(products, match.group)
     sizes = product(node.shape[len(batch) : -1]), node.inputs[0].shape[-1], node.shape[-1]
     job = Product(_arithmetic(node, match.target), panels, batch, *sizes, node.dtype)
-    arguments = job, unit_routine(job), activations, weights, epilogue, leaves
+    arguments = job, selection.share(key(job), lambda: unit_routine(job)), activations, weights, epilogue, leaves
     return Launch(multiply, root, *arguments, overwrites=overwritable(root, leaves))
 
 
@@ -134,7 +136,7 @@ def packed_product(match: Match, selection: Selection) -> list[Launch]:
     panels = _panels(products[0], match.target, constant=True)
     encoding = _encoding(products[0], (), match.target, selection)
     weights: list[Tensor] = [PackedWeights(_weights(node), panels) for node in products]
-    return [encoding, _multiplication(match, panels, (), encoding.tensors[0], weights)]
+    return [encoding, _multiplication(match, selection, panels, (), encoding.tensors[0], weights)]
 
 
 def _is_tileable(match: Match) -> Support | bool:
@@ -162,4 +164,4 @@ def tiled_product(match: Match, selection: Selection) -> list[Launch]:
     encoding = _encoding(node, node.inputs[0].shape[:-2] if batched else (), match.target, selection)
     packings = [panels.packing(_weights(each)) for each in products]
     batch, weights = node.shape[:-2] if batched else (), [packing.tensors[0] for packing in packings]
-    return [encoding, *packings, _multiplication(match, panels, batch, encoding.tensors[0], weights)]
+    return [encoding, *packings, _multiplication(match, selection, panels, batch, encoding.tensors[0], weights)]
