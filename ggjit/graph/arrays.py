@@ -11,7 +11,10 @@ import numpy as np
 
 from ggjit.cgroups import total_memory
 from ggjit.errors import DTypeError, OutOfMemoryError
-from ggjit.graph.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, DType, dtype_of
+from ggjit.graph.dtypes import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Array, DType, dtype_of
+
+SINGLE = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
+"""For each dtype of double precision, the one of single precision."""
 
 _SURELY_FITS = 1 << 28  # bytes; asking the system takes longer than making a small array
 
@@ -40,7 +43,7 @@ def as_array(what: str, data: Any) -> Array:
         raise DTypeError(f"{what}: cannot read a {type(data).__name__} as an array: {error}") from error
     except MemoryError:
         raise OutOfMemoryError(f"{what}: this {type(data).__name__} is too large for host memory") from None
-    if array.dtype.kind not in "biuf" and array.dtype.name != BFLOAT16.name:
+    if array.dtype.kind not in "biufc" and array.dtype.name != BFLOAT16.name:
         raise DTypeError(f"{what}: expected numbers that fit in 64 bits, got {array.dtype} values")
     return array
 
@@ -68,13 +71,13 @@ def has_dtype(data: Any) -> bool:
     """Whether data has a dtype of its own, as arrays and NumPy's scalars do, and Python's numbers do not."""
     if isinstance(data, list | tuple):
         return any(map(has_dtype, data))
-    return isinstance(data, np.generic) or not isinstance(data, int | float)
+    return isinstance(data, np.generic) or not isinstance(data, int | float | complex)
 
 
 def default_dtype(data: Any, array: Array) -> DType:
     """The dtype for `data`, read as `array`, when the user names none. Python's floats get the default float."""
     dtype = dtype_of(array)
-    return FLOAT32 if dtype is FLOAT64 and not has_dtype(data) else dtype
+    return SINGLE[dtype] if dtype in SINGLE and not has_dtype(data) else dtype
 
 
 def _from_pytorch(tensor: Any) -> Any:
@@ -89,7 +92,9 @@ def convert(what: str, data: Any, dtype: DType) -> Array:
     if array.dtype == dtype.dtype and array.flags.c_contiguous and array.flags.aligned:
         return array
     with allocating(what, array.size * dtype.dtype.itemsize), np.errstate(all="ignore"):
-        if array.dtype != dtype.dtype and dtype.kind != "float" and array.size:
+        if array.dtype.kind == "c" and dtype.kind != "complex":
+            raise DTypeError(f"{what}: expected {dtype} values, got {array.dtype}; take their real part or their abs")
+        if array.dtype != dtype.dtype and dtype.kind in ("bool", "int") and array.size:
             _require_fits(what, array, dtype)
         return array.astype(dtype.dtype, order="C")
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeVar
 
+from ggjit.errors import DTypeError
 from ggjit.graph.dims import Shape
 from ggjit.graph.dtypes import DType
 from ggjit.graph.layout import Layout
@@ -21,7 +22,13 @@ def new_node(op: str, inputs: Iterable[Tensor], types: Sequence[TensorType], att
     """A node in the current scope, with the current pin."""
     for shape, _ in types:
         require_addressable(op, shape)
-    return Node(op, tuple(inputs), tuple(types), MappingProxyType(attrs), current_scope.get(), current_pin.get())
+    node = Node(op, tuple(inputs), tuple(types), MappingProxyType(attrs), current_scope.get(), current_pin.get())
+    definition = node.definition
+    if not (definition.elementwise or definition.view or definition.function or definition.takes_complex):
+        for operand in node.inputs:
+            if operand.dtype.kind == "complex":
+                raise DTypeError(f"{op}: takes real operands, not {operand.dtype}")
+    return node
 
 
 def new_tensor(op: str, inputs: Iterable[Tensor], shape: Shape, dtype: DType, /, **attrs: Any) -> Tensor:

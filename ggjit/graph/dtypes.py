@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -13,7 +14,7 @@ from ggjit.errors import DTypeError
 
 Array: TypeAlias = NDArray[Any]
 DTypeLike: TypeAlias = "DType | str | type | np.dtype[Any]"
-Kind: TypeAlias = Literal["bool", "int", "float", "quantized", "bytes"]
+Kind: TypeAlias = Literal["bool", "int", "float", "complex", "quantized", "bytes"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +29,16 @@ class DType:
     @property
     def is_quantized(self) -> bool:
         return self.kind == "quantized"
+
+    @cached_property
+    def is_unsigned(self) -> bool:
+        return self.name.startswith("uint")
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer dtype."""
+        low = 0 if self.is_unsigned else -1 << 8 * self.block_bytes - 1
+        return low, low + (1 << 8 * self.block_bytes) - 1
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -53,15 +64,17 @@ class DType:
 
 
 BOOL = DType("bool", "bool", 1)
-INT32 = DType("int32", "int", 4)
-INT64 = DType("int64", "int", 8)
+SIGNED = INT8, INT16, INT32, INT64 = tuple(DType(f"int{8 * size}", "int", size) for size in (1, 2, 4, 8))
+UNSIGNED = UINT8, UINT16, UINT32, UINT64 = tuple(DType(f"uint{8 * size}", "int", size) for size in (1, 2, 4, 8))
 FLOAT16 = DType("float16", "float", 2)
 BFLOAT16 = DType("bfloat16", "float", 2)
 FLOAT32 = DType("float32", "float", 4)
 FLOAT64 = DType("float64", "float", 8)
+COMPLEX64 = DType("complex64", "complex", 8)
+COMPLEX128 = DType("complex128", "complex", 16)
 BYTES = DType("bytes", "bytes", 1)  # a backend's own layout; users cannot name it
 
-PLAIN = (BOOL, INT32, INT64, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+PLAIN = (BOOL, *SIGNED, *UNSIGNED, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)
 QUANTIZED = (
     DType("q8_0", "quantized", block_bytes=34, block_size=32),
     DType("q4_0", "quantized", block_bytes=18, block_size=32),
@@ -78,7 +91,12 @@ QUANTIZED = (
 )
 
 _BY_NAME = {dtype.name: dtype for dtype in PLAIN + QUANTIZED}
-_RANK = {"bool": 0, "int": 1, "float": 2}
+_RANK = {"bool": 0, "int": 1, "float": 2, "complex": 3}
+
+
+@functools.lru_cache(64)
+def _named_like(dtype: np.dtype[Any]) -> DType | None:
+    return _BY_NAME.get(dtype.name)  # NumPy takes microseconds to spell a name
 
 
 def _find(spec: Any) -> DType | None:
@@ -87,7 +105,7 @@ def _find(spec: Any) -> DType | None:
     if isinstance(spec, str):
         return _BY_NAME.get(spec.lower())
     if isinstance(spec, type | np.dtype):
-        return _BY_NAME.get(np.dtype(spec).name)
+        return _named_like(np.dtype(spec))
     return _BY_NAME.get(str(spec).removeprefix("torch.")) if type(spec).__module__ == "torch" else None
 
 
@@ -123,21 +141,45 @@ def dtype_or_default(op: str, spec: DTypeLike | None) -> DType:
 
 
 def dtype_of(array: Array) -> DType:
-    """The dtype that holds an array's values: its own, or a wider integer."""
     if dtype := _find(array.dtype):
         return dtype
-    if array.dtype.kind in "iu":
-        return INT32 if array.dtype.itemsize < 4 else INT64
     raise DTypeError(f"an array of {array.dtype} cannot be a tensor")
 
 
 def promote(*dtypes: DType) -> DType:
-    """The highest kind wins, then the widest type. The two 16-bit floats meet in float32."""
+    """The highest kind wins, and then the narrowest type of that kind that holds the others of its kind.
+
+    A complex type also holds the floats. The two 16-bit floats meet in float32.
+    """
     plain = {FLOAT32 if dtype.is_quantized else dtype for dtype in dtypes}
+    if len(plain) == 1:
+        return plain.pop()
     if {FLOAT16, BFLOAT16} <= plain:
         plain.add(FLOAT32)
-    return max(plain, key=lambda dtype: (_RANK[dtype.kind], dtype.block_bytes))
+    best = max(plain, key=lambda dtype: (_RANK[dtype.kind], dtype.block_bytes, dtype.is_unsigned))
+    if best is COMPLEX64 and FLOAT64 in plain:
+        return COMPLEX128
+    if best.is_unsigned and not plain.isdisjoint(SIGNED):
+        if best is UINT64:
+            raise DTypeError("no dtype holds both uint64 and a signed integer; use astype")
+        return SIGNED[UNSIGNED.index(best) + 1]
+    return best
 
 
 def floating(dtype: DType) -> DType:
-    return dtype if dtype.kind == "float" else FLOAT32
+    """The dtype of a function such as `exp`: a float or complex one stays, and any other becomes float32."""
+    return dtype if dtype.kind in ("float", "complex") else FLOAT32
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The dtype of each part of a complex number. Any other dtype is its own."""
+    return FLOAT32 if dtype is COMPLEX64 else FLOAT64 if dtype is COMPLEX128 else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    return promote(dtype, COMPLEX64)
+
+
+def sum_dtype(dtype: DType) -> DType:
+    """Integers and booleans are summed in 64 bits."""
+    return dtype if dtype.kind in ("float", "complex") else UINT64 if dtype.is_unsigned else INT64

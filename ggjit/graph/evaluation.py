@@ -44,7 +44,9 @@ def evaluate_results(node: Tensor, inputs: Sequence[Array], sizes: Sizes) -> lis
             values = definition.function.interpret(node, inputs, sizes)
         else:
             assert definition.evaluate is not None
-            wide = [x if x.dtype.kind in "biu" else x.astype(np.float64) for x in inputs]
+            wide = [
+                x if x.dtype.kind in "biu" else np.asarray(x, complex if x.dtype.kind == "c" else float) for x in inputs
+            ]
             value = definition.evaluate(*wide, **{name: resolve(x, sizes) for name, x in node.attrs.items()})
             values = value if node.result_count > 1 else [value]
         pairs = zip(values, node.results, strict=True)

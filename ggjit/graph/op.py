@@ -72,6 +72,10 @@ class Op:
     guards: Callable[[Tensor], Iterable[Guard]] | None = None
     indices: Callable[[Tensor], IndexRange | None] | None = None
     elementwise: bool = False
+    takes_complex: bool = False
+    """Elementwise ops, views and users' ops need not say so."""
+    updates: bool = False
+    """Whether the result is the first input with some elements changed, which is cheap if that input is then dead."""
     writes_state: bool = False
     in_place: bool = False
     """Whether the result lives in the memory of the first input."""

@@ -11,9 +11,21 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ggjit.errors import ArgumentError, DTypeError
-from ggjit.graph.arrays import as_array, has_dtype
+from ggjit.graph.arrays import SINGLE, as_array, has_dtype
 from ggjit.graph.dims import Expr, bounds
-from ggjit.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, floating, promote
+from ggjit.graph.dtypes import (
+    BOOL,
+    COMPLEX64,
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    INT64,
+    UINT64,
+    DType,
+    dtype_of,
+    floating,
+    promote,
+)
 from ggjit.graph.leaves import constant
 from ggjit.graph.op import OPS
 from ggjit.graph.tensor import Tensor
@@ -22,7 +34,7 @@ TensorLike: TypeAlias = Any
 """A tensor, a NumPy array, nested lists, a number or a size."""
 
 _FLOAT16_OVERFLOW = 65520
-_WEAK: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT32}
+_WEAK: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT32, complex: COMPLEX64}
 
 
 def _weak_dtype(value: TensorLike) -> DType | None:
@@ -35,7 +47,7 @@ def _weak_dtype(value: TensorLike) -> DType | None:
 def as_tensor(value: TensorLike, dtype: DType | None = None) -> Tensor:
     """`value` as a tensor; of `dtype`, if one is given."""
     tensor: Tensor
-    if dtype is FLOAT16 and _weak_dtype(value):
+    if dtype is FLOAT16 and isinstance(value, int | float | Expr):
         largest = max(map(abs, bounds(value)))
         if _FLOAT16_OVERFLOW <= largest < math.inf:
             raise DTypeError(f"{value} meets a float16 tensor, but {largest} does not fit in float16; use astype")
@@ -43,7 +55,7 @@ def as_tensor(value: TensorLike, dtype: DType | None = None) -> Tensor:
         tensor = OPS["full"].build((), value, dtype=dtype or INT64)
     elif isinstance(value, Tensor):
         tensor = value
-    elif dtype and (dtype.kind == "float" or _weak_dtype(value) in (BOOL, INT64)):
+    elif dtype and (dtype.kind in ("float", "complex") or _weak_dtype(value) in (BOOL, INT64)):
         tensor = constant(value, dtype)
     else:
         tensor = constant(value)
@@ -57,27 +69,23 @@ def side_by_side(*values: TensorLike) -> list[TensorLike]:
     take the precision of the other operands.
     """
     bare = {n: as_array("constant", x) for n, x in enumerate(values) if not _is_symbolic(x) and not isinstance(x, int)}
-    if floats := [x.dtype for x in values if isinstance(x, Tensor) and x.dtype.kind in ("float", "quantized")]:
-        is_wide = any(dtype is FLOAT64 for dtype in floats)
+    if floats := [x.dtype for x in values if isinstance(x, Tensor) and x.dtype.kind not in ("bool", "int")]:
+        is_wide = any(dtype in SINGLE for dtype in floats)
     else:
-        is_wide = any(_is_float64(array) and has_dtype(values[n]) for n, array in bare.items())
+        is_wide = any(dtype_of(array) in SINGLE and has_dtype(values[n]) for n, array in bare.items())
     operands = list(values)
     for n, array in bare.items():
-        if not _is_float64(array):
+        if is_wide or (dtype := dtype_of(array)) not in SINGLE:
             operands[n] = constant(array)
-        elif is_wide or not isinstance(values[n], float):
-            operands[n] = constant(array, FLOAT64 if is_wide else FLOAT32)
+        elif isinstance(values[n], float | complex):
+            operands[n] = array.item()
         else:
-            operands[n] = float(values[n])
+            operands[n] = constant(array, SINGLE[dtype])
     return operands
 
 
 def _is_symbolic(value: TensorLike) -> bool:
     return value is None or isinstance(value, Tensor | Expr)
-
-
-def _is_float64(array: Array) -> bool:
-    return array.dtype.kind == "f" and array.dtype.itemsize == 8
 
 
 def plain(value: TensorLike) -> Tensor:
@@ -105,7 +113,9 @@ def as_indices(op: str, value: TensorLike) -> Tensor:
         if tensor.max_bytes:
             raise DTypeError(f"{op}: indices and positions must be integers, not {tensor.dtype}")
         return tensor.astype(INT64)  # NumPy reads an empty list as floats
-    return tensor
+    if tensor.dtype is UINT64:  # so that a huge one does not wrap round into the range
+        return OPS["minimum"].build(tensor, INT64.limits[1]).astype(INT64)  # type: ignore[no-any-return]
+    return tensor.astype(promote(tensor.dtype, INT32))
 
 
 def unify(*values: TensorLike, rule: Callable[[DType], DType] = lambda dtype: dtype) -> list[Tensor]:

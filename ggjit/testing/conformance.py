@@ -14,6 +14,7 @@ from ggjit.backends.split import Split
 from ggjit.buffers import packed
 from ggjit.buffers.bindings import Bindings, Slot, aligned, live_bytes
 from ggjit.errors import ArgumentError
+from ggjit.graph.arrays import SINGLE
 from ggjit.graph.cases import Case, Data, N
 from ggjit.graph.dims import Sizes, resolve
 from ggjit.graph.dtypes import Array, as_dtype
@@ -29,7 +30,7 @@ from ggjit.testing.oracle import error, expected
 
 _LIVE_SIZES = (N.max, 0, 1, 2, 7, 23)
 _GUARD_BYTES, _GUARD = 256, 0xFF  # as a float, NaN: a stray read shows too
-_EXACT_OPS = frozenset({"copy", "take", "concat", "set_rows", "assign", "astype", "full", "where", "top_k"})
+_EXACT_OPS = frozenset({"copy", "take", "concat", "set_rows", "assign", "astype", "full", "where", "top_k", "update"})
 
 
 class NonconformanceError(AssertionError):
@@ -74,6 +75,8 @@ def _draw(data: Data, shape: tuple[int, ...], random: np.random.Generator) -> Ar
         values = np.asarray(random.integers(int(data.low), int(data.high), shape))
     else:
         values = np.asarray(random.uniform(data.low, data.high, shape))
+    if dtype.kind == "complex":
+        values = np.asarray(values + 1j * random.uniform(data.low, data.high, shape))
     flat = values.reshape(-1)
     count = min(flat.size, len(data.special))
     flat[random.choice(flat.size, count, replace=False)] = data.special[:count]
@@ -121,10 +124,16 @@ class _TrialGraph:
     def bound(self) -> float:
         if all(node.op in _EXACT_OPS for node in self.computed):
             return 0
+        if self.graph.results[0].dtype in SINGLE and all(
+            x.dtype in SINGLE for x in self._data if x.dtype.kind != "int"
+        ):
+            return 1e-26
         if self.graph.results[0].dtype.block_bytes == 2:
             return 1e-6  # a narrow result may round the other way here and there
         products = (node for node in self.computed if node.op in ("linear", "matmul"))
-        narrow_weights = any(node.inputs[1].dtype.block_bytes != 4 for node in products)
+        narrow_weights = any(
+            node.inputs[1].dtype.is_quantized or node.inputs[1].dtype.block_bytes == 2 for node in products
+        )
         return 1e-4 if narrow_weights and self._trial.precision == "default" else 1e-10
 
 

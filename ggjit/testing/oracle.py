@@ -33,6 +33,8 @@ def error(got: Array, want: Array) -> float:
         return np.inf
     if want.dtype.kind in "biu":
         return 0 if np.array_equal(got, want) else np.inf
+    if want.dtype.kind == "c":
+        got, want = (np.stack([x.real, x.imag]) for x in (got, want))
     got, want = got.astype(np.float64), want.astype(np.float64)
     finite = np.isfinite(want)
     if not np.isfinite(got[finite]).all() or not np.array_equal(got[~finite], want[~finite], equal_nan=True):

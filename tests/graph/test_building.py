@@ -41,7 +41,7 @@ def floats(*shape):
         (lambda: gg.exp(of("int32")), "float32"),
         (lambda: gg.sum(of("bool", 3)), "int64"),
         (lambda: gg.quantize(np.ones(32), "q8_0") * of("float16"), "float32"),
-        (lambda: gg.constant(np.ones(2, np.uint8)), "int32"),
+        (lambda: gg.constant(np.ones(2, np.uint8)), "uint8"),
         (lambda: gg.constant(np.ones(2), np.float64), "float64"),
     ],
 )

@@ -3,6 +3,7 @@
 from ggjit.graph.ops import (  # noqa: F401
     arithmetic,
     attention,
+    complexes,
     convolution,
     creation,
     hadamard,
@@ -18,6 +19,7 @@ from ggjit.graph.ops import (  # noqa: F401
     slicing,
     sorting,
     unary,
+    updates,
     views,
     writes,
 )

@@ -7,10 +7,10 @@ from math import inf, nan
 import numpy as np
 
 from ggjit.graph.cases import Case, N, bools, floats, ints
-from ggjit.graph.dtypes import Array
+from ggjit.graph.dtypes import Array, as_dtype
 from ggjit.graph.op import op, per_element
-from ggjit.graph.operands import TensorLike, plain
-from ggjit.graph.ops.elementwise import any_dtype, apply, binary, numbers, to_float
+from ggjit.graph.operands import TensorLike, plain, unify
+from ggjit.graph.ops.elementwise import any_dtype, apply, binary, numbers, ordered, reals, to_float, to_real_float
 from ggjit.graph.tensor import Tensor
 
 _FLOATS = Case(floats(N, 37, special=(nan, inf, 0)), floats(37, special=(-inf,)))
@@ -19,6 +19,7 @@ _BOOLS = Case(bools(67), bools(67))
 _DIVISIONS = [
     Case(floats(7, 37, special=(1e30, inf, 0)), floats(37, special=(0, -inf, 1e-3))),
     Case(ints(67, special=(-(2**31),)), ints(67, low=-3, high=4)),
+    Case(ints(67, dtype="uint8", low=0, high=256), ints(67, dtype="uint8", low=0, high=256, special=(0, 255))),
 ]
 
 add = binary(
@@ -41,14 +42,32 @@ add = binary(
 subtract = binary("subtract", np.subtract, numbers, [_FLOATS, _INTS])
 multiply = binary("multiply", np.multiply, any_dtype, [_FLOATS, _INTS, _BOOLS, Case(floats(N, 3), N)])
 divide = binary("divide", np.divide, to_float, [_FLOATS, _INTS], flops=4)
-floor_divide = binary("floor_divide", np.floor_divide, numbers, _DIVISIONS, flops=20)
-remainder = binary("remainder", np.remainder, numbers, _DIVISIONS, flops=20)
-maximum = binary("maximum", np.maximum, any_dtype, [_FLOATS, _INTS, _BOOLS])
-minimum = binary("minimum", np.minimum, any_dtype, [_FLOATS, _INTS, _BOOLS])
+floor_divide = binary("floor_divide", np.floor_divide, reals, _DIVISIONS, flops=20)
+remainder = binary("remainder", np.remainder, reals, _DIVISIONS, flops=20)
+maximum = binary("maximum", np.maximum, ordered, [_FLOATS, _INTS, _BOOLS])
+minimum = binary("minimum", np.minimum, ordered, [_FLOATS, _INTS, _BOOLS])
+_PLANE = [Case(floats(5, 37, special=(nan, inf, -inf, 0, -0.0, 1e30)), floats(37, special=(0, -0.0, inf, 1e30)))]
+
+atan2 = binary("atan2", np.arctan2, to_real_float, _PLANE, flops=40)
+copysign = binary("copysign", np.copysign, to_real_float, _PLANE)
+hypot = binary("hypot", np.hypot, to_real_float, _PLANE, flops=20)
+logaddexp = binary("logaddexp", np.logaddexp, to_real_float, _PLANE, flops=50)
+
+
+@op(
+    evaluate=lambda a, b, dtype: np.nextafter(*(x.astype(as_dtype(dtype).dtype) for x in (a, b))),
+    cases=_PLANE,
+    flops=per_element(8),
+    elementwise=True,
+)
+def nextafter(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The number of their dtype that comes next after `x1`, in the direction of `x2`."""
+    x1, x2 = unify(x1, x2, rule=lambda dtype: to_real_float("nextafter", dtype))
+    return apply("nextafter", x1, x2, rule=any_dtype, dtype=x1.dtype.name)
 
 
 def _power(base: Array, exponent: Array) -> Array:
-    if base.dtype.kind == "f":
+    if base.dtype.kind in "fc":
         return np.asarray(np.power(base, exponent))
     # A negative power of an integer is truncated toward zero, where NumPy would raise.
     whole = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
@@ -80,4 +99,4 @@ def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Te
     """Limits `x` to the range from `min` to `max`. Either may be left out."""
     if min is None:
         return plain(x) if max is None else minimum(x, max)
-    return maximum(x, min) if max is None else apply("clip", x, min, max, rule=numbers)
+    return maximum(x, min) if max is None else apply("clip", x, min, max, rule=reals)

@@ -23,9 +23,9 @@ from ggjit.graph.tensor import Tensor
     cases=[Case((N, 19), 2.5), Case((3,), N * 2 + 1, dtype="int32"), Case((N,), True)],
     elementwise=True,
 )
-def full(shape: ShapeLike, fill_value: float | Size, *, dtype: DTypeLike | None = None) -> Tensor:
+def full(shape: ShapeLike, fill_value: complex | Size, *, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor with one value everywhere. The value may be a size."""
-    if not isinstance(fill_value, int | float | np.generic | Expr):
+    if not isinstance(fill_value, int | float | complex | np.generic | Expr):
         raise ArgumentError("full: the value must be one number or a size; for more, use broadcast_to")
     extremes = np.asarray(bounds(fill_value) if isinstance(fill_value, Expr) else fill_value)
     target = default_dtype(fill_value, extremes) if dtype is None else plain_dtype("full", dtype)

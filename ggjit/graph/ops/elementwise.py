@@ -17,6 +17,9 @@ from ggjit.graph.tensor import Tensor
 DTypeRule = Callable[[str, DType], DType]
 """From an op's name and its operands' promoted dtype to the dtype that it computes in."""
 
+Result = DType | Callable[[DType], DType] | None
+"""The dtype of an op's result, or how that follows from the dtype that it computes in. None means that same one."""
+
 
 class Unary(Protocol):
     def __call__(self, x: TensorLike, /) -> Tensor: ...
@@ -43,25 +46,34 @@ def only(*kinds: str) -> DTypeRule:
     return rule
 
 
-numbers = only("int", "float")
+def to_real_float(name: str, dtype: DType) -> DType:
+    return reals(name, floating(dtype))
 
 
-def apply(name: str, *values: TensorLike, rule: DTypeRule, result: DType | None = None, **attrs: Any) -> Tensor:
+numbers = only("int", "float", "complex")
+reals = only("int", "float")
+ordered = only("bool", "int", "float")
+
+
+def apply(name: str, *values: TensorLike, rule: DTypeRule, result: Result = None, **attrs: Any) -> Tensor:
     operands = unify(*values, rule=lambda dtype: rule(name, dtype))
     shape = broadcast(name, *(operand.shape for operand in operands))
-    return new_tensor(name, operands, shape, result or operands[0].dtype, **attrs)
+    dtype = result(operands[0].dtype) if callable(result) else result or operands[0].dtype
+    return new_tensor(name, operands, shape, dtype, **attrs)
 
 
-def unary(name: str, evaluate: Any, rule: DTypeRule, cases: Sequence[Case], flops: int = 1, **more: Any) -> Unary:
+def unary(
+    name: str, evaluate: Any, rule: DTypeRule, cases: Sequence[Case], flops: int = 1, result: Result = None, **more: Any
+) -> Unary:
     def build(x: TensorLike, /) -> Tensor:
-        return apply(name, x, rule=rule)
+        return apply(name, x, rule=rule, result=result)
 
     _define(build, name, evaluate=evaluate, cases=cases, flops=per_element(flops), **more)
     return build
 
 
 def binary(
-    name: str, evaluate: Any, rule: DTypeRule, cases: Sequence[Case], flops: int = 1, result: DType | None = None
+    name: str, evaluate: Any, rule: DTypeRule, cases: Sequence[Case], flops: int = 1, result: Result = None
 ) -> Binary:
     def build(x1: TensorLike, x2: TensorLike, /) -> Tensor:
         return apply(name, x1, x2, rule=rule, result=result)

@@ -22,14 +22,15 @@ _MOST_DIMS = 8
 number. A `concat` of more is built as a tree, which copies the values once for each level."""
 
 
-def _index_range(node: Tensor) -> IndexRange:
+def take_range(node: Tensor) -> IndexRange:
     size = node.inputs[0].shape[node.attrs["axis"]]
     return IndexRange(1, -size, size)
 
 
 @op(
     evaluate=lambda x, indices, axis: np.take(x, indices, axis),
-    indices=_index_range,
+    indices=take_range,
+    takes_complex=True,
     cases=[
         Case(floats(11, 37), ints(N, low=-11, high=11), axis=0),
         Case(floats(3, 11, 5, dtype="float16"), ints(2, 7, dtype="int64", low=0, high=11), axis=1),
@@ -55,6 +56,7 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
 
 @op(
     evaluate=lambda *parts, axis: np.concatenate(parts, axis),
+    takes_complex=True,
     cases=[
         Case([floats(N, 37), floats(3, 37), floats(0, 37)]),
         Case([floats(5, 19), floats(5, N), ints(5, 1)], axis=-1),

@@ -10,13 +10,15 @@ from ggjit.errors import DTypeError, ShapeError
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, ints, weights
 from ggjit.graph.dims import Size, product
-from ggjit.graph.dtypes import QUANTIZED, DType, promote
+from ggjit.graph.dtypes import COMPLEX64, COMPLEX128, FLOAT64, QUANTIZED, DType, promote
 from ggjit.graph.op import op
 from ggjit.graph.operands import TensorLike, as_tensor, plain, side_by_side
 from ggjit.graph.ops.arithmetic import add
 from ggjit.graph.ops.views import expand_dims, squeeze
 from ggjit.graph.shapes import broadcast, require_broadcasts, require_same
 from ggjit.graph.tensor import Tensor
+
+_DOUBLE_OR_COMPLEX = FLOAT64, COMPLEX64, COMPLEX128
 
 
 def _flops(node: Tensor) -> Size:
@@ -30,13 +32,16 @@ def _operands(name: str, x: Tensor, w: Tensor, rows: Tensor) -> tuple[Tensor, Te
         raise DTypeError(f"{name}: takes int or float operands, not bool; use astype")
     if w.dtype.is_quantized and (w.ndim > 2 or not rows.layout.has_whole_blocks(w.dtype.block_size)):
         w = plain(w)
-    x, w = (t.astype(dtype) if t.dtype.kind in ("int", "bool") else t for t in (plain(x), w))
+    x, w = (
+        t.astype(dtype) if t.dtype.kind in ("int", "bool") or dtype in _DOUBLE_OR_COMPLEX else t for t in (plain(x), w)
+    )
     return x, w, dtype
 
 
 @op(
     evaluate=np.matmul,
     flops=_flops,
+    takes_complex=True,
     cases=[
         Case(floats(N, 67), floats(67, 37)),
         Case(floats(3, 1, 7, N), floats(2, N, 19)),
@@ -73,6 +78,7 @@ def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     evaluate=lambda x, weight: x @ weight.T,
     decompose=lambda x, weight: matmul(x, weight.mT),
     flops=_flops,
+    takes_complex=True,
     cases=[
         *(Case(floats(N, 67), weights(101, 67, dtype=of)) for of in ("float32", "float16", "bfloat16")),
         *(Case(floats(N, 768, special=(nan,)), weights(53, 768, dtype=of.name), floats(53)) for of in QUANTIZED),

@@ -72,6 +72,7 @@ def _widths(x: Tensor, amounts: Any) -> Widths:
 
 
 @op(
+    takes_complex=True,
     evaluate=_pad,
     decompose=_decompose,
     guards=_guards,

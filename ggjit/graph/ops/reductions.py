@@ -12,7 +12,7 @@ from ggjit.errors import ShapeError, as_flag
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints
 from ggjit.graph.dims import Size, product
-from ggjit.graph.dtypes import BOOL, INT64, Array, DType, DTypeLike, floating, plain_dtype
+from ggjit.graph.dtypes import BOOL, INT64, Array, DType, DTypeLike, floating, plain_dtype, sum_dtype
 from ggjit.graph.op import Guard, checked, op
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.ops.unary import astype
@@ -68,10 +68,10 @@ def _total(name: str, evaluate: Callable[..., Any], cases: Sequence[Case]) -> To
             target = plain_dtype(name, dtype)
             return build(astype(x, target), axis, keepdims=keepdims).astype(target)
         x = plain(x)
-        return _node(name, x, axis, keepdims, x.dtype if x.dtype.kind == "float" else INT64)
+        return _node(name, x, axis, keepdims, sum_dtype(x.dtype))
 
-    details = "\n\nIntegers and booleans give int64. With a `dtype`, `x` is converted first, and the result has it."
-    _define(build, name, details, evaluate=evaluate, cases=cases)
+    details = "\n\nIntegers are widened to 64 bits. With a `dtype`, `x` is converted first, and the result has it."
+    _define(build, name, details, evaluate=evaluate, cases=cases, takes_complex=True)
     return build
 
 
@@ -88,7 +88,7 @@ def _position(find: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def _mean(x: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
-    return np.sum(x, axis, np.float64, keepdims=keepdims) / np.prod([x.shape[a] for a in axis])
+    return np.sum(x, axis, np.result_type(x, float), keepdims=keepdims) / np.prod([x.shape[a] for a in axis])
 
 
 _EXTREMES = [
@@ -96,6 +96,7 @@ _EXTREMES = [
     Case(floats(7, N, 19, special=(nan,)), 0, keepdims=True),
     Case(ints(3, 5, 37, low=-9, high=9)),
     Case(bools(3, 5), 1),
+    Case(ints(3, 67, dtype="uint8", low=0, high=256), -1),
     Case(floats(100_003)),
 ]
 _TRUTHS = [Case(bools(N, 3), -1), Case(ints(2, 37, low=0, high=2), 0)]
@@ -116,11 +117,13 @@ sum = _total(
         Case(bools(5, 37), 0),
     ],
 )
-mean = _reduction("mean", _mean, floating, [Case(floats(N, 67), -1), Case(floats(N, 19), 0), Case(ints(5, 7))])
+mean = _reduction(
+    "mean", _mean, floating, [Case(floats(N, 67), -1), Case(floats(N, 19), 0), Case(ints(5, 7))], takes_complex=True
+)
 prod = _total("prod", np.prod, [Case(floats(N, 19), -1), Case(ints(5, 19), 0)])
 max = _reduction("max", np.max, lambda dtype: dtype, _EXTREMES, guards=_not_empty)
 min = _reduction("min", np.min, lambda dtype: dtype, _EXTREMES[:3], guards=_not_empty)
 argmax = _reduction("argmax", _position(np.argmax), lambda dtype: INT64, _EXTREMES, guards=_not_empty)
 argmin = _reduction("argmin", _position(np.argmin), lambda dtype: INT64, _EXTREMES[:3], guards=_not_empty)
-any = _reduction("any", np.any, lambda dtype: BOOL, _TRUTHS)
-all = _reduction("all", np.all, lambda dtype: BOOL, _TRUTHS)
+any = _reduction("any", np.any, lambda dtype: BOOL, _TRUTHS, takes_complex=True)
+all = _reduction("all", np.all, lambda dtype: BOOL, _TRUTHS, takes_complex=True)

@@ -15,7 +15,7 @@ from ggjit.graph.building import new_tensor, new_tensors
 from ggjit.graph.cases import Case, N, floats, ints
 from ggjit.graph.custom import computed_as
 from ggjit.graph.dims import Size, as_size, is_size, lower, product, upper
-from ggjit.graph.dtypes import INT64, Array, DTypeLike, plain_dtype
+from ggjit.graph.dtypes import INT64, Array, DTypeLike, plain_dtype, sum_dtype
 from ggjit.graph.node import TensorType
 from ggjit.graph.op import Guard, checked, op
 from ggjit.graph.operands import TensorLike, plain
@@ -110,6 +110,7 @@ def top_k(x: TensorLike, /, k: Size, *, axis: int = -1, largest: bool = True) ->
         Case(ints(5, 37, special=(2**31 - 1,) * 9), 1),
     ],
     flops=lambda node: 64 * product(node.shape),  # each sum waits for the last
+    takes_complex=True,
 )
 def cumsum(x: TensorLike, /, axis: int | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
     """Running sums along an axis, which only a vector may leave out. For the dtype, see `sum`."""
@@ -120,5 +121,5 @@ def cumsum(x: TensorLike, /, axis: int | None = None, *, dtype: DTypeLike | None
     if axis is None and x.ndim > 1:
         raise ShapeError(f"cumsum: shape {x.shape} has several axes; say which, with axis=")
     rows = _rows("cumsum", x, axis := 0 if axis is None else axis)
-    sums = new_tensor("cumsum", [rows], rows.shape, rows.dtype if x.dtype.kind == "float" else INT64)
+    sums = new_tensor("cumsum", [rows], rows.shape, sum_dtype(rows.dtype))
     return _swapped("cumsum", sums.astype(x.dtype) if x.dtype.kind == "float" else sums, axis)

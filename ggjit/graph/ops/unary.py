@@ -7,16 +7,16 @@ from math import inf, nan
 
 import numpy as np
 
-from ggjit.errors import ArgumentError
+from ggjit.errors import ArgumentError, DTypeError
 from ggjit.graph.arrays import as_array
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints, weights
 from ggjit.graph.dims import Expr
-from ggjit.graph.dtypes import FLOAT32, QUANTIZED, Array, DTypeLike, as_dtype, plain_dtype
+from ggjit.graph.dtypes import FLOAT32, QUANTIZED, Array, DTypeLike, as_dtype, plain_dtype, real_dtype
 from ggjit.graph.leaves import constant
 from ggjit.graph.op import op, per_element
 from ggjit.graph.operands import TensorLike, as_tensor
-from ggjit.graph.ops.elementwise import apply, numbers, to_float, unary
+from ggjit.graph.ops.elementwise import apply, numbers, reals, to_float, to_real_float, unary
 from ggjit.graph.tensor import Tensor
 
 _ODD = (nan, inf, -inf, 0.0)
@@ -40,13 +40,13 @@ def _sigmoid(x: Array) -> Array:
 
 
 negative = unary("negative", np.negative, numbers, _NUMBERS)
-abs = unary("abs", np.abs, numbers, _NUMBERS)
-floor = unary("floor", np.floor, numbers, _ROUNDED)
-ceil = unary("ceil", np.ceil, numbers, _ROUNDED)
+abs = unary("abs", np.abs, numbers, _NUMBERS, result=real_dtype)
+floor = unary("floor", np.floor, reals, _ROUNDED)
+ceil = unary("ceil", np.ceil, reals, _ROUNDED)
 round = unary("round", np.round, numbers, _ROUNDED)
-relu = unary("relu", lambda x: np.maximum(x, 0), numbers, _NUMBERS)
+relu = unary("relu", lambda x: np.maximum(x, 0), reals, _NUMBERS)
 sqrt = unary("sqrt", np.sqrt, to_float, _POSITIVE, flops=4)
-rsqrt = unary("rsqrt", lambda x: 1 / np.sqrt(x), to_float, _POSITIVE, 8, decompose=lambda x: 1 / sqrt(x))
+rsqrt = unary("rsqrt", lambda x: 1 / np.sqrt(x), to_real_float, _POSITIVE, 8, decompose=lambda x: 1 / sqrt(x))
 exp = unary(
     "exp",
     np.exp,
@@ -58,9 +58,30 @@ log = unary("log", np.log, to_float, _POSITIVE, flops=20)
 sin = unary("sin", np.sin, to_float, _PERIODIC, flops=30)
 cos = unary("cos", np.cos, to_float, _PERIODIC, flops=30)
 tanh = unary("tanh", np.tanh, to_float, _SATURATING, flops=20)
-erf = unary("erf", _erf, to_float, _SATURATING, flops=35)
-sigmoid = unary("sigmoid", _sigmoid, to_float, _SATURATING, 18, decompose=lambda x: 1 / (1 + exp(-x)))
-silu = unary("silu", lambda x: x * _sigmoid(x), to_float, _SATURATING, 18, decompose=lambda x: x * sigmoid(x))
+erf = unary("erf", _erf, to_real_float, _SATURATING, flops=35)
+sigmoid = unary("sigmoid", _sigmoid, to_real_float, _SATURATING, 18, decompose=lambda x: 1 / (1 + exp(-x)))
+silu = unary("silu", lambda x: x * _sigmoid(x), to_real_float, _SATURATING, 18, decompose=lambda x: x * sigmoid(x))
+
+_WIDE = [Case(floats(67, low=-30, high=30, special=(*_ODD, -0.0, 1e-20, -1e-5, 1, -1, 0.5)))]
+_UNIT = [Case(floats(67, low=-1, high=1, special=(*_ODD, -0.0, 1e-20, -1e-5, 1, -1, 2)))]
+
+trunc = unary("trunc", np.trunc, reals, _ROUNDED[:1])
+sign = unary("sign", np.sign, numbers, _NUMBERS)
+square = unary("square", np.square, numbers, _NUMBERS[:1], decompose=lambda x: x * x)
+reciprocal = unary("reciprocal", np.reciprocal, to_float, _WIDE, flops=4, decompose=lambda x: 1 / x)
+expm1 = unary("expm1", np.expm1, to_float, _UNIT, flops=20)
+log1p = unary("log1p", np.log1p, to_float, _UNIT, flops=25)
+log2 = unary("log2", np.log2, to_float, _WIDE, flops=20)
+log10 = unary("log10", np.log10, to_float, _WIDE, flops=25)
+tan = unary("tan", np.tan, to_float, _UNIT, flops=35)
+asin = unary("asin", np.arcsin, to_float, _UNIT, flops=45)
+acos = unary("acos", np.arccos, to_float, _UNIT, flops=45)
+atan = unary("atan", np.arctan, to_float, _WIDE, flops=35)
+sinh = unary("sinh", np.sinh, to_float, _WIDE, flops=30)
+cosh = unary("cosh", np.cosh, to_float, _WIDE, flops=25)
+asinh = unary("asinh", np.arcsinh, to_float, _WIDE, flops=40)
+acosh = unary("acosh", np.arccosh, to_float, _WIDE, flops=40)
+atanh = unary("atanh", np.arctanh, to_float, _UNIT, flops=35)
 
 GELU_TANH_SCALE, GELU_TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -89,7 +110,7 @@ def gelu(x: TensorLike, /, approximate: str = "none") -> Tensor:
     """x · Φ(x), exactly or with `approximate="tanh"`."""
     if approximate not in ("none", "tanh"):
         raise ArgumentError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
-    return apply("gelu", x, rule=to_float, approximate=approximate)
+    return apply("gelu", x, rule=to_real_float, approximate=approximate)
 
 
 def _astype(x: Array, dtype: str) -> Array:
@@ -112,6 +133,9 @@ _HALF_EDGES = (*_ODD, 65504, 65520, 1e-7, 6e-5, 1e-9, 2049, 2051)
         *(Case(floats(67, low=-99, high=99, special=(*_ODD, 3e9, -1e19)), to) for to in ("int32", "int64")),
         *(Case(ints(37, dtype="int64", special=(2**40 + 1,)), to) for to in ("float32", "int32", "bool")),
         *(Case(weights(5, 2 * of.block_size, dtype=of.name), "float32") for of in QUANTIZED),
+        Case(floats(67, low=-9, high=300, special=_ODD), "uint8"),
+        Case(ints(37, dtype="uint64", low=0, special=(2**62,)), "float64"),
+        Case(ints(37, dtype="int8"), "uint32"),
         Case(ints(37), "float16"),
         Case(bools(37), "float32"),
         Case(bools(37), "int32"),
@@ -122,11 +146,13 @@ def astype(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
     """Converts to another dtype. Floats become integers by truncation, saturating, and NaN becomes 0."""
     if not isinstance(x, Tensor | Expr):  # it is rounded once, to the dtype that is asked for
         target = plain_dtype("astype", dtype)
-        x = constant(as_array("astype", x), target if target.kind == "float" else None)
+        x = constant(as_array("astype", x), target if target.kind in ("float", "complex") else None)
     x = as_tensor(x)
     if x.dtype == dtype:
         return x  # type: ignore[no-any-return]
     target = plain_dtype("astype", dtype)
+    if x.dtype.kind == "complex" and target.kind not in ("complex", "bool"):
+        raise DTypeError(f"astype: {x.dtype} values do not fit in {target}; take their real part or their abs")
     if x.dtype.is_quantized and target is not FLOAT32:
         return astype(astype(x, FLOAT32), target)
     if x.dtype.is_quantized and not x.layout.has_whole_blocks(x.dtype.block_size):

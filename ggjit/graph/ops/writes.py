@@ -50,6 +50,7 @@ def _set_rows(state: Array, indices: Array, values: Array, axis: int) -> Array:
     ],
     writes_state=True,
     in_place=True,
+    takes_complex=True,
 )
 def set_rows(state: Tensor, indices: TensorLike, values: TensorLike, axis: int = -2) -> Tensor:
     """Writes `values` at `indices` along an axis of a state. Of rows with one index, the last wins."""

@@ -14,8 +14,9 @@ from ggjit.graph.dtypes import BOOL, FLOAT64, DType
 from ggjit.graph.op import OPS
 from ggjit.graph.ops import arithmetic, unary
 from ggjit.graph.ops.creation import full
-from ggjit.graph.ops.logarithms import expm1, log1p, widened
+from ggjit.graph.ops.logarithms import widened
 from ggjit.graph.ops.logic import where
+from ggjit.graph.ops.unary import expm1, log1p
 from ggjit.graph.rewrites import constant_values
 from ggjit.graph.tensor import Tensor
 

@@ -1,0 +1,66 @@
+"""The three ops that take complex numbers apart and put them together."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ggjit.graph.cases import Case, N, floats
+from ggjit.graph.dtypes import FLOAT32, Array, complex_dtype, promote, real_dtype
+from ggjit.graph.op import op
+from ggjit.graph.operands import TensorLike, plain
+from ggjit.graph.ops.creation import zeros
+from ggjit.graph.ops.elementwise import any_dtype, apply, to_real_float
+from ggjit.graph.ops.views import broadcast_to
+from ggjit.graph.tensor import Tensor
+
+_CASES = [Case(floats(N, 37, dtype="complex64")), Case(floats(19, dtype="complex128"))]
+
+
+def _joined(real: Array, imag: Array) -> Array:
+    """`real + 1j * imag` would turn an infinite part into NaN."""
+    result = np.empty(np.broadcast_shapes(real.shape, imag.shape), complex)
+    result.real, result.imag = real, imag
+    return result
+
+
+@op(
+    name="complex",
+    evaluate=_joined,
+    cases=[Case(floats(N, 37), floats(37)), Case(floats(19, dtype="float64"), 2)],
+    elementwise=True,
+)
+def from_parts(real: TensorLike, imag: TensorLike, /) -> Tensor:
+    """The complex numbers that have these real and imaginary parts."""
+    return apply(
+        "complex",
+        real,
+        imag,
+        rule=lambda name, dtype: promote(to_real_float(name, dtype), FLOAT32),
+        result=complex_dtype,
+    )
+
+
+def _part(name: str, position: int, x: Tensor) -> Tensor:
+    if x.op == "complex":
+        return broadcast_to(x.inputs[position], x.shape)
+    return apply(name, x, rule=any_dtype, result=real_dtype)
+
+
+@op(evaluate=np.real, cases=_CASES, elementwise=True)
+def real(x: TensorLike, /) -> Tensor:
+    """The real part of each element."""
+    x = plain(x)
+    return _part("real", 0, x) if x.dtype.kind == "complex" else x
+
+
+@op(evaluate=np.imag, cases=_CASES, elementwise=True)
+def imag(x: TensorLike, /) -> Tensor:
+    """The imaginary part of each element."""
+    x = plain(x)
+    return _part("imag", 1, x) if x.dtype.kind == "complex" else zeros(x.shape, dtype=x.dtype)
+
+
+def conj(x: TensorLike, /) -> Tensor:
+    """The complex conjugate of each element."""
+    x = plain(x)
+    return from_parts(real(x), -imag(x)) if x.dtype.kind == "complex" else x

@@ -1,0 +1,98 @@
+"""Ops that give a tensor with some elements changed. They work in place when nothing needs the old tensor later."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ggjit.errors import ArgumentError, DTypeError
+from ggjit.graph.building import new_tensor
+from ggjit.graph.cases import Case, N, floats, ints
+from ggjit.graph.dims import Shape, product, same, upper
+from ggjit.graph.dtypes import Array
+from ggjit.graph.evaluation import strided
+from ggjit.graph.layout import Layout
+from ggjit.graph.op import op
+from ggjit.graph.operands import TensorLike, as_indices, as_tensor, plain
+from ggjit.graph.ops.indexing import take_range
+from ggjit.graph.ops.views import broadcast_to, copy, reshape
+from ggjit.graph.shapes import as_axis, replaced, require_broadcasts
+from ggjit.graph.tensor import Tensor
+
+_COMBINE = {"add": np.add, "multiply": np.multiply, "max": np.maximum, "min": np.minimum}
+MODES = ("set", *_COMBINE)
+
+
+def _dense(x: TensorLike) -> Tensor:
+    x = plain(x)
+    return x if x.layout.is_dense else copy(x)
+
+
+def _update(x: Array, value: Array, window: Layout) -> Array:
+    result = np.array(x, order="C")
+    strided(result.reshape(-1), window, {})[...] = value
+    return result
+
+
+@op(
+    evaluate=_update,
+    cases=[
+        Case(floats(N, 37), Layout((N, 11), (37, 3), 2), floats(11)),
+        Case(ints(5, 19, dtype="int16"), Layout((19, 2), (1, -19), 38), ints(19, 2, dtype="int16")),
+    ],
+    flops=lambda node: product(node.attrs["window"].shape),
+    takes_complex=True,
+    updates=True,
+)
+def update(x: TensorLike, window: Layout, value: TensorLike, /) -> Tensor:
+    """`x`, with `value` in the elements that a layout picks from it. The layout is that of a view of a dense `x`."""
+    x = _dense(x)
+    value = as_tensor(value, x.dtype)
+    require_broadcasts("update", "a value", value.shape, window.shape)
+    if any(same(stride, 0) and upper(size) > 1 for size, stride in zip(window.shape, window.strides, strict=True)):
+        raise ArgumentError("update: a broadcast view cannot be written, as its elements share memory; copy it first")
+    if not upper(product(window.shape)):
+        return x
+    if window.is_dense and same(product(window.shape), product(x.shape)):
+        return copy(reshape(broadcast_to(value, window.shape), x.shape))
+    return new_tensor("update", (x, value), x.shape, x.dtype, window=window)
+
+
+def _put(x: Array, indices: Array, values: Array, axis: int, mode: str) -> Array:
+    result, place = np.array(x, order="C"), (*[slice(None)] * axis, indices)
+    if mode == "set":
+        result[place] = values  # of equal indices, NumPy keeps the last
+    else:
+        _COMBINE[mode].at(result, place, np.broadcast_to(values, result[place].shape))
+    return result
+
+
+def written_shape(node: Tensor) -> Shape:
+    """The shape of what a `put` or a `set_rows` writes."""
+    return replaced(node.shape, node.attrs["axis"], *node.inputs[1].shape)
+
+
+@op(
+    evaluate=_put,
+    indices=take_range,
+    cases=[
+        Case(floats(11, 37), ints(N, low=-11, high=11), floats(N, 37)),
+        Case(floats(11), ints(3, 67, dtype="int64", low=0, high=11), floats(67), mode="add"),
+        Case(ints(5, 11), ints(19, low=0, high=11), ints(5, 19), axis=1, mode="max"),
+    ],
+    flops=lambda node: 4 * product(written_shape(node)),
+    takes_complex=True,
+    updates=True,
+)
+def put(x: TensorLike, indices: TensorLike, values: TensorLike, /, axis: int = 0, mode: str = "set") -> Tensor:
+    """`x`, with `values` in the entries that `take(x, indices, axis)` reads. Of equal indices, the last wins.
+
+    The modes "add", "multiply", "max" and "min" combine each value with the entry instead, in the indices' order.
+    """
+    x, indices = _dense(x), as_indices("put", indices)
+    if mode not in MODES:
+        raise ArgumentError(f"put: mode must be one of {MODES}, not {mode!r}")
+    if mode in ("max", "min") and x.dtype.kind == "complex":
+        raise DTypeError(f"put: {x.dtype} values have no {mode}")
+    axis, values = as_axis("put", axis, x.shape), as_tensor(values, x.dtype)
+    require_broadcasts("put", "values", values.shape, replaced(x.shape, axis, *indices.shape))
+    return new_tensor("put", (x, indices, values), x.shape, x.dtype, axis=axis, mode=mode)
