@@ -12,6 +12,7 @@ import numpy as np
 from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.building import new_tensors
 from ggjit.graph.dims import Expr, Size, product, upper
+from ggjit.graph.dispatch import dispatched
 from ggjit.graph.dtypes import FLOAT32, DType, plain_dtype
 from ggjit.graph.functions import ArrayFunction
 from ggjit.graph.node import TensorType
@@ -38,6 +39,7 @@ def define(name: str, rule: Callable[..., Any], function: ArrayFunction) -> Op:
     op = CustomName(name)
     wanted = _keywords(rule, function.attributes)
 
+    @dispatched
     def build(*operands: TensorLike, **given: Any) -> Any:
         inputs, attrs = list(map(plain, operands)), _attributes(name, function, given)
         keywords = {each: attrs[each] for each in wanted}
