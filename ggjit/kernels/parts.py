@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ggjit.graph.dims import Dim, product, same, upper
-from ggjit.graph.dtypes import FLOAT64, DType
+from ggjit.graph.dtypes import COMPLEX64, COMPLEX128, FLOAT64, DType
 from ggjit.graph.op import OPS
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.in_place import read_in_step
@@ -22,12 +23,16 @@ LOWERED = {op: family for op, family in FAMILIES.items() if not OPS[op].view}
 PRODUCTS = ("matmul", "linear")
 
 
-def no_float64(match: Match) -> Support:
+def avoids(dtypes: Container[DType], match: Match) -> Support:
+    """Says no if any of the nodes, or of their operands, has one of some dtypes that a kernel lacks."""
     for node in match.nodes:
         for tensor in (node, *node.inputs):
-            if tensor.dtype is FLOAT64:
-                return no("it has no float64 arithmetic")
+            if tensor.dtype in dtypes:
+                return no(f"it has no {tensor.dtype} arithmetic")
     return YES
+
+
+no_float64 = partial(avoids, {FLOAT64, COMPLEX64, COMPLEX128})
 
 
 def is_thin(node: Tensor) -> bool:
@@ -42,7 +47,7 @@ def suits_a_loop(match: Match) -> Support:
         return no("it does not multiply blocks")
     if node.op in PRODUCTS and node.dtype.kind == "float" and not is_thin(node):
         return no("it multiplies only integers, or a single row or column")
-    return no_float64(match)
+    return avoids({COMPLEX64, COMPLEX128}, match)
 
 
 class Part(NamedTuple):

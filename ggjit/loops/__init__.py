@@ -5,7 +5,7 @@
     assemble     builds that loop from their lowerings
     simplify     turns indices into offsets, and merges or splits axes
     divide       cuts a loop into several, when one launch could not share its work among threads
-    legalize     rewrites what a target lacks, with the functions in `math`
+    legalize     rewrites what a target lacks, with `math`, `angles`, `division` and `formulas`
     passes       orders the sweeps over a row
 
 `verify`, `interpret` and `printer` check, run and show a loop at any of these stages.

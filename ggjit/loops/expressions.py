@@ -84,11 +84,14 @@ class Expression:
     __lt__, __gt__ = _operator("less")
     __le__, __ge__ = _operator("less_equal")
 
-    def __lshift__(self, count: int) -> Expression:
-        return Apply(self.dtype, [self], "shift_left", count)
+    def __lshift__(self, count: int | Expression) -> Expression:
+        return self._shifted("shift_left", count)
 
-    def __rshift__(self, count: int) -> Expression:
-        return Apply(self.dtype, [self], "shift_right", count)
+    def __rshift__(self, count: int | Expression) -> Expression:
+        return self._shifted("shift_right", count)
+
+    def _shifted(self, op: str, count: int | Expression) -> Expression:
+        return Apply(self.dtype, [self], op, count) if isinstance(count, int) else apply(op, self, count)
 
     def __neg__(self) -> Expression:
         return apply("negative", self) if self.dtype.kind == "float" else 0 - self

@@ -139,7 +139,7 @@ def _is_alone(node: Tensor) -> bool:
 
 def _sets_the_order(node: Tensor) -> bool:
     """Such a node is the one result of its loop."""
-    return node.definition.writes_state or node.op == "cumsum" or _is_alone(node)
+    return node.definition.writes_state or node.op in ("cumsum", "cumulative_prod") or _is_alone(node)
 
 
 class Fusion:

@@ -31,8 +31,8 @@ _OPS: dict[str, Callable[..., Any]] = {
     "exp2": np.exp2,
     "quick_exp": np.exp,
     "normal_cdf": lambda x: np.vectorize(math.erfc, [float])(x.astype(float) * -math.sqrt(0.5)) / 2,
-    "sin_of_turn": lambda turn: np.sin(turn * (math.tau / 2**32)),
-    "cos_of_turn": lambda turn: np.cos(turn * (math.tau / 2**32)),
+    "sin_of_turn": lambda turn: np.sin(turn * (math.tau / 256.0**turn.itemsize)),
+    "cos_of_turn": lambda turn: np.cos(turn * (math.tau / 256.0**turn.itemsize)),
     "convert": lambda x: x,
     "narrow": lambda x, dtype: x.astype(dtype.dtype),
     "after": lambda value, other: value,
@@ -102,9 +102,8 @@ class _Grid:
                 return (combine or getattr(np, node.op)).reduce(terms, tuple(range(len(node.axes))), initial=neutral)
             case Scan():
                 terms, positions = np.broadcast_arrays(operands[0], self.live)[0], operands[1]
-                return (
-                    np.cumsum(terms, int(np.argmax(positions.shape)) - positions.ndim) if positions.size > 1 else terms
-                )
+                along = int(np.argmax(positions.shape)) - positions.ndim if positions.size > 1 else None
+                return terms if along is None else getattr(np, node.op).accumulate(terms, along)
             case While():
                 return self._repeated(node, operands)
         assert isinstance(node, Apply)

@@ -10,6 +10,7 @@ A loop says what is computed. Each target's generator chooses the order.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from math import inf
 from typing import NamedTuple, TypeAlias
 
 from ggjit.graph.dims import Dim, Shape, Size, dims_in, product, same, upper
@@ -100,20 +101,29 @@ class Reduce(Expression):
 
     @property
     def neutral(self) -> Expression:
-        """Its value over no elements."""
-        most = float("inf") if self.dtype.kind == "float" else 2 ** (8 * self.dtype.block_bytes - 1) - 1
-        starts = {"multiply": 1, "minimum": most, "maximum": -most - 1, "at_least": -most - 1}
-        return self.like(starts.get(self.op, 0))
+        return _neutral(self.op, self.dtype)
 
 
 class Scan(Expression):
-    """The sum of `operands[0]` over the values of the axis `operands[1]`, up to and including the present one."""
-
-    op = "add"
+    """Combines `operands[0]` by a binary op over the values of the axis `operands[1]`, up to the present one."""
 
     @classmethod
-    def of(cls, axis: Expression, body: Expression) -> Expression:
-        return cls(body.dtype, (body, axis)) if isinstance(axis, Axis) else body
+    def of(cls, op: str, axis: Expression, body: Expression) -> Expression:
+        return cls(body.dtype, (body, axis), op) if isinstance(axis, Axis) else body
+
+    @property
+    def op(self) -> str:
+        return str(self.detail[0])
+
+    @property
+    def neutral(self) -> Expression:
+        return _neutral(self.op, self.dtype)
+
+
+def _neutral(op: str, dtype: DType) -> Expression:
+    """What a binary op gives over no elements."""
+    least, most = dtype.limits if dtype.kind == "int" else (-inf, inf)
+    return constant({"multiply": 1, "minimum": most, "maximum": least, "at_least": least}.get(op, 0), dtype)
 
 
 class While(Expression):

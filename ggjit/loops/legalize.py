@@ -6,7 +6,9 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 from ggjit.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32
+from ggjit.loops import angles, division
 from ggjit.loops.expressions import INDEX, Apply, Expression, apply
+from ggjit.loops.formulas import FORMULAS
 from ggjit.loops.ir import Loop, rewrite
 from ggjit.loops.math import Math
 
@@ -29,23 +31,24 @@ def _extreme(is_maximum: bool, math: Math, a: Expression, b: Expression) -> Expr
 
 
 _ON_FLOATS: dict[str, Rule] = {
-    **{op: getattr(Math, op) for op in ("round", "floor", "sqrt", "exp", "quick_exp", "log", "pow")},
-    **{op: getattr(Math, op) for op in ("sigmoid", "silu", "tanh", "erf", "normal_cdf")},
+    **{op: getattr(Math, op) for op in ("round", "floor", "sqrt", "exp", "quick_exp", "expm1", "pow", "tanh", "erf")},
+    **{op: getattr(Math, op) for op in ("log", "log2", "log10", "log1p", "sigmoid", "silu", "normal_cdf")},
     **{op: partial(_compared, op) for op in _COMPARISONS},
-    "sin": lambda math, x: math.sin_cos(x)[0],
-    "cos": lambda math, x: math.sin_cos(x)[1],
-    "floor_divide": lambda math, a, b: math.float_divmod(a, b)[0],
-    "remainder": lambda math, a, b: math.float_divmod(a, b)[1],
+    "sin": lambda math, x: angles.sin_cos(math, x)[0],
+    "cos": lambda math, x: angles.sin_cos(math, x)[1],
+    "atan2": lambda math, y, x: angles.atan2(y, x),
+    "floor_divide": lambda math, a, b: division.float_divmod(math, a, b)[0],
+    "remainder": lambda math, a, b: division.float_divmod(math, a, b)[1],
     "maximum": partial(_extreme, True),
     "minimum": partial(_extreme, False),
 }
 _ON_INTEGERS: dict[str, Rule] = {
     **dict.fromkeys(("round", "floor"), lambda math, x: x),
-    "pow": Math.integer_power,
-    "sin_of_turn": lambda math, turn: math.sin_cos_of_turn(turn)[0],
-    "cos_of_turn": lambda math, turn: math.sin_cos_of_turn(turn)[1],
-    "floor_divide": lambda math, a, b: math.integer_divmod(a, b)[0],
-    "remainder": lambda math, a, b: math.integer_divmod(a, b)[1],
+    "pow": lambda math, base, exponent: division.integer_power(base, exponent),
+    "sin_of_turn": lambda math, turn: angles.sin_cos_of_turn(turn)[0],
+    "cos_of_turn": lambda math, turn: angles.sin_cos_of_turn(turn)[1],
+    "floor_divide": lambda math, a, b: division.integer_divmod(math, a, b)[0],
+    "remainder": lambda math, a, b: division.integer_divmod(math, a, b)[1],
     "maximum": lambda math, a, b: a.at_least(b),
     "minimum": lambda math, a, b: a.at_most(b),
 }
@@ -63,6 +66,10 @@ def _legal(math: Math, node: Expression) -> Expression:
         return node
     if node.op == "convert":
         return node.operands[0].to(node.dtype)
+    if node.op == "saturate":
+        return math.saturate(node.operands[0], node.dtype)
+    if formula := FORMULAS.get(node.op):
+        return rewrite([formula(*node.operands)], partial(_legal, math), {x: x for x in node.operands})[0]
     rule = (_ON_BOOLS if dtype is BOOL else _ON_INTEGERS if dtype.kind == "int" else _ON_FLOATS).get(node.op)
     return rule(math, *node.operands) if rule else node
 

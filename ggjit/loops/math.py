@@ -1,78 +1,51 @@
-"""The elementary functions, written once for every target in the few ops that all have. None calls a C library."""
+"""Rounding, exponentials and logarithms, written once in the few ops that every target has. None calls a C library."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import cache
-from math import inf, nan, pi
+from math import inf, nan
 
-from ggjit.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from ggjit.graph.dtypes import FLOAT32, FLOAT64, INT32, DType
 from ggjit.loops import series
-from ggjit.loops.expressions import Expression, apply
-from ggjit.loops.ir import Lookup, While
-from ggjit.loops.series import LN2, LN2_HIGH
+from ggjit.loops.bits import (
+    Pair,
+    bits,
+    by_width,
+    exponent_bias,
+    has_sign,
+    head,
+    is_finite,
+    is_negative,
+    is_zero,
+    magnitude,
+    mantissa_bits,
+    power_of_two,
+    with_sign,
+)
+from ggjit.loops.expressions import Apply, Expression, apply
+from ggjit.loops.series import EXACT_LN2, EXACT_LN10, LN2, in_parts
 
-Pair = tuple[Expression, Expression]
-
-_LEAST_NORMAL, _ONE = 0x00800000, 0x3F800000  # the bits of these float32 values
-
-
-def _format(x: Expression) -> tuple[DType, int, int]:
-    """The integer dtype as wide as a float, its mantissa bits, and its exponent bias."""
-    return (INT32, 23, 127) if x.dtype is FLOAT32 else (INT64, 52, 1023)
-
-
-def _bits(x: Expression) -> Expression:
-    return x.bitcast(_format(x)[0])
-
-
-def _magnitude(x: Expression) -> Expression:
-    """The bits of |x|, which are in the order of the values."""
-    return _bits(x) & (1 << 8 * x.dtype.block_bytes - 1) - 1
-
-
-def _is_finite(x: Expression) -> Expression:
-    _, mantissa, bias = _format(x)
-    return _magnitude(x) < (2 * bias + 1) << mantissa
-
-
-def _is_zero(x: Expression) -> Expression:
-    return _magnitude(x).equals(0)
-
-
-def _is_negative(x: Expression) -> Expression:
-    """Whether x is below zero, if it is not NaN."""
-    return (_bits(x) < 0) & ~_is_zero(x)
-
-
-def _with_sign(x: Expression, of: Expression) -> Expression:
-    return (_magnitude(x) | _bits(of) & -1 << 8 * x.dtype.block_bytes - 1).bitcast(x.dtype)
-
-
-def _power_of_two(exponent: Expression, like: Expression) -> Expression:
-    _, mantissa, bias = _format(like)
-    return (exponent + bias << mantissa).bitcast(like.dtype)
+_NEGLIGIBLE = 2.0**-60  # below it, expm1(x) and log1p(x) round to x
 
 
 @dataclass(frozen=True)
 class Math:
-    """What a target's arithmetic has, and each function as that allows. Results keep float32's bound on all."""
+    """What a target's arithmetic has, and each function as that allows. Results are within a few ulps on all."""
 
     strict: bool
     """Whether it follows IEEE 754 to the letter. A GPU may flush subnormal numbers, regroup sums and assume that
     nothing is NaN, so those are told by their bits; but it rounds and has `exp2` in hardware."""
     float64: bool
 
-    def _keeping_nan(self, x: Expression, result: Expression) -> Expression:
+    def keeping_nan(self, x: Expression, result: Expression) -> Expression:
         return result if self.strict else x.is_nan().select(x, result)
 
     def round(self, x: Expression) -> Expression:
         if not self.strict:
             return apply("round", x)
-        limit = 2.0 ** _format(x)[1]  # at this size, the last place is 1
-        return (abs(x) < limit).select(_with_sign((abs(x) + limit) - limit, x), x)
+        limit = 2.0 ** mantissa_bits(x)  # at this size, the last place is 1
+        return (abs(x) < limit).select(with_sign((abs(x) + limit) - limit, x), x)
 
     def floor(self, x: Expression) -> Expression:
         if not self.strict:
@@ -85,96 +58,135 @@ class Math:
         if not self.strict:
             whole = self.round(x * factor)
             return whole, whole.to(INT32)
-        shift = x.like(1.5 * 2 ** _format(x)[1])
+        shift = x.like(1.5 * 2 ** mantissa_bits(x))
         shifted = x.fma(factor, shift)
-        return shifted - shift, _bits(shifted) - _bits(shift)
+        return shifted - shift, bits(shifted) - bits(shift)
 
-    def _normalised(self, x: Expression) -> Pair:
-        """Whether x is subnormal or zero; and if so x · 2^(mantissa + bias), or else x."""
-        _, mantissa, _ = _format(x)
-        is_tiny = _magnitude(x) < 1 << mantissa
-        return is_tiny, is_tiny.select(_with_sign((_magnitude(x) << 1).to(x.dtype), x), x)
+    def saturate(self, x: Expression, dtype: DType) -> Expression:
+        """x as an integer: truncated, and kept within the dtype's limits. NaN becomes 0."""
+        if not self.strict:
+            return Apply(dtype, [x], "saturate")
+        low, high = dtype.limits
+        top = high & -1 << max(0, high.bit_length() - mantissa_bits(x) - 1)  # the largest float that fits
+        inside = x.is_nan().select(0, x).at_least(low).at_most(top)
+        whole = inside.to(INT32 if dtype.block_bytes < 4 else dtype).to(dtype)
+        return whole if top == high else (x > top).select(high, whole)
+
+    def normalised(self, x: Expression) -> tuple[Expression, Expression, int]:
+        """Whether x is subnormal or zero; x · 2^n if so, and otherwise x; and that n."""
+        is_tiny = magnitude(x) < 1 << mantissa_bits(x)
+        if self.strict:
+            return is_tiny, x * is_tiny.select(x.like(2.0**64), 1), 64
+        return is_tiny, is_tiny.select(with_sign((magnitude(x) << 1).to(x.dtype), x), x), 150
 
     def sqrt(self, x: Expression) -> Expression:
         if self.strict:
             return apply("sqrt", x)
-        is_tiny, normal = self._normalised(x)
-        return _is_negative(x).select(nan, apply("sqrt", normal) * is_tiny.select(2.0**-75, 1.0))
+        is_tiny, normal, boost = self.normalised(x)
+        return is_negative(x).select(nan, apply("sqrt", normal) * is_tiny.select(2.0 ** (-boost / 2), 1.0))
 
-    def _scaled(self, x: Expression, exponent: Expression) -> Expression:
+    def scaled(self, x: Expression, exponent: Expression) -> Expression:
         """x · 2^exponent without subnormal arithmetic, for a float32 from ½ to 2 and an exponent within ±250."""
         half = exponent >> 1
-        subnormal = self.round(x * _power_of_two((exponent + 149).at_least(-9).at_most(24), x)).to(INT32)
-        is_tiny = (exponent < -125) & (subnormal < _LEAST_NORMAL)
-        return is_tiny.select(
-            subnormal.bitcast(FLOAT32), x * _power_of_two(half, x) * _power_of_two(exponent - half, x)
-        )
+        subnormal = self.round(x * power_of_two((exponent + 149).at_least(-9).at_most(24), x)).to(INT32)
+        is_tiny = (exponent < -125) & (subnormal < 1 << 23)
+        return is_tiny.select(subnormal.bitcast(FLOAT32), x * power_of_two(half, x) * power_of_two(exponent - half, x))
 
     def _reduced(self, x: Expression) -> Pair:
         """n and r such that x = n · ln(2) + r, with |r| ≤ ln(2) / 2."""
-        whole, exponent = self.nearest(x, 1 / LN2)
-        return exponent, whole.fma(LN2_HIGH - LN2, whole.fma(-LN2_HIGH, x))
+        (whole, exponent), (high, low) = self.nearest(x, 1 / LN2), in_parts(EXACT_LN2, 12)
+        return exponent, whole.fma(-low, whole.fma(-high, x))
 
     def quick_exp(self, x: Expression) -> Expression:
-        """exp in float32, for weights that are summed. It may give 0 below −87.7, and infinity above 88.4."""
+        """exp, for weights that are summed. In float32 it may give 0 below −87.7, and infinity above 88.4."""
+        if x.dtype is FLOAT64:
+            return self.exp(x)
         if not self.strict:
             return apply("exp2", x * (1 / LN2))
         exponent, rest = self._reduced(x.at_least(-88).at_most(88.7))
-        return (series.expm1_near_zero(rest, 5) + 1) * _power_of_two(exponent, x)
+        return series.exp_excess(rest, rest + 1) * power_of_two(exponent, x)
 
-    def exp(self, x: Expression) -> Expression:
-        exponent, rest = self._reduced(x.at_least(-110).at_most(90))  # the range of float32 results, also in float64
+    def exp(self, x: Expression, degree: int = 0) -> Expression:
+        exponent, rest = self._reduced(x.at_least(by_width(x, -110, -750)).at_most(by_width(x, 90, 712)))
         if not self.strict:
-            return self._keeping_nan(x, self._scaled(self.quick_exp(rest), exponent))
-        # 2^exponent may be no normal number, so a part of it goes into the polynomial.
-        part, grown = (
-            (x < 0).select(x.like(2.0**-64), 2.0**64),
-            series.expm1_near_zero(rest, 5 if x.dtype is FLOAT32 else 9),
-        )
-        others = _bits(_power_of_two(exponent, x)) + _bits(x.like(1)) - _bits(part)
-        return grown.fma(part, part) * others.bitcast(x.dtype)
+            return self.keeping_nan(x, self.scaled(self.quick_exp(rest), exponent))
+        return _grown(series.exp_excess(rest, rest, degree), exponent, x < 0)
 
     def _expm1(self, x: Expression) -> Expression:
-        """exp(x) − 1, for x from −87 to 88."""
+        """exp(x) − 1, for an x whose exp is a normal number well short of the largest."""
         exponent, rest = self._reduced(x)
-        scale = _power_of_two(exponent, x)
-        return series.expm1_near_zero(rest, 5).fma(scale, scale - 1)
+        scale = power_of_two(exponent, x)
+        return series.exp_excess(rest, rest).fma(scale, scale - 1)
+
+    def expm1(self, x: Expression) -> Expression:
+        exponent, rest = self._reduced(x.at_least(-40).at_most(by_width(x, 88.8, 709.8)))
+        half = power_of_two(exponent - 1, x)  # as 2^exponent may overflow where the result does not
+        result = series.exp_excess(rest, rest).fma(half, half - 0.5) * 2
+        return self.keeping_nan(x, (abs(x) < _NEGLIGIBLE).select(x, result))
 
     def _log_parts(self, x: Expression) -> Pair:
-        """n and l such that log |x| = n · ln(2) + l, with |l| below 0.35. x is finite, and not zero."""
-        _, mantissa, bias = _format(x)
-        is_tiny, normal = self._normalised(x)
-        root = _bits(x.like(math.sqrt(0.5)))
-        shifted = _magnitude(normal) + (_bits(x.like(1)) - root)
-        m = ((shifted & 2**mantissa - 1) + root).bitcast(x.dtype)
-        exponent = (shifted >> mantissa).to(INT32)
-        exponent -= is_tiny.select(exponent.like(2 * bias + mantissa), bias)
-        return exponent.to(x.dtype), series.log_near_one(m, 3 if x.dtype is FLOAT32 else 6)
+        """n and f such that |x| = 2ⁿ · (1 + f), with 1 + f from √½ to √2. x is finite, and not zero."""
+        (is_tiny, normal, boost), root = self.normalised(x), bits(x.like(math.sqrt(0.5)))
+        shifted = magnitude(normal) + (bits(x.like(1)) - root)
+        m = ((shifted & 2 ** mantissa_bits(x) - 1) + root).bitcast(x.dtype)
+        exponent = (shifted >> mantissa_bits(x)).to(INT32)
+        exponent -= is_tiny.select(exponent.like(exponent_bias(x) + boost), exponent_bias(x))
+        return exponent.to(x.dtype), m - 1
 
-    def log(self, x: Expression) -> Expression:
-        exponent, rest = self._log_parts(x)
-        result = _is_finite(x).select(exponent.fma(LN2, rest), x)
-        return _is_zero(x).select(-inf, (_bits(x) < 0).select(nan, result))
+    def log(self, x: Expression, degree: int = 0) -> Expression:
+        exponent, f = self._log_parts(x)
+        return _logarithm(x, exponent.fma(LN2, series.log1p_near_zero(f, degree)))
+
+    def log2(self, x: Expression) -> Expression:
+        exponent, f = self._log_parts(x)
+        return _logarithm(x, series.log1p_near_zero(f).fma(1 / LN2, exponent))
+
+    def log10(self, x: Expression) -> Expression:
+        """The large part is exact and is added last, so a power of ten gives a whole number."""
+        (exponent, f), (high, low) = self._log_parts(x), in_parts(EXACT_LN2 / EXACT_LN10, 12)
+        return _logarithm(x, exponent.fma(high, series.log1p_near_zero(f).fma(float(1 / EXACT_LN10), exponent * low)))
+
+    def log1p(self, x: Expression) -> Expression:
+        (exponent, f), is_small = self._log_parts(1 + x), (x > -0.29) & (x < 0.41)
+        result = is_small.select(0, exponent).fma(LN2, series.log1p_near_zero(is_small.select(x, f)))
+        return self.keeping_nan(x, (abs(x) < _NEGLIGIBLE).select(x, _logarithm(1 + x, result)))
 
     def _power_of_magnitude(self, base: Expression, y: Expression) -> Expression:
-        """The logarithm's error is multiplied by y. Without float64, its whole part meets y in two exact products."""
-        if self.float64:
-            return self.exp(y.to(FLOAT64) * self.log(abs(base).to(FLOAT64))).to(FLOAT32)
-        exponent, rest = self._log_parts(base)
-        extreme = (_is_zero(base) ^ _is_negative(y)).select(-inf, inf)
-        estimate = (_is_zero(base) | ~_is_finite(base)).select(extreme, y * rest.fma(1 / LN2, exponent))
-        whole, high = self.round(estimate), (_bits(y) & -0x1000).bitcast(FLOAT32)
+        """The logarithm's error is multiplied by y, so it needs more bits than the result has."""
+        if self.float64 and base.dtype is FLOAT32:
+            return self.exp(y.to(FLOAT64) * self.log(abs(base).to(FLOAT64), degree=4), degree=7).to(FLOAT32)
+        exponent, f = self._log_parts(base)
+        estimate, inside = (self._double_power if self.float64 else self._single_power)(exponent, f, y)
+        extreme = (is_zero(base) ^ is_negative(y)).select(y.like(-inf), inf)
+        estimate = (is_zero(base) | ~is_finite(base)).select(extreme, estimate)
+        return (estimate > by_width(y, 130, 1026)).select(inf, (estimate < by_width(y, -152, -1077)).select(0, inside))
+
+    def _single_power(self, exponent: Expression, f: Expression, y: Expression) -> Pair:
+        """Roughly log₂ of a float32 power, and that power if it is in range. The exponent meets y in exact products."""
+        rest = series.log1p_near_zero(f)
+        estimate = y * rest.fma(1 / LN2, exponent)
+        whole, high = self.round(estimate), head(y, 12)
         fraction = (y * rest).fma(1 / LN2, (y - high).fma(exponent, high.fma(exponent, -whole)))
-        inside = self._scaled(apply("exp2", fraction), whole.to(INT32))
-        return (estimate > 130).select(inf, (estimate < -152).select(0, inside))
+        return estimate, self.scaled(apply("exp2", fraction), whole.to(INT32))
+
+    def _double_power(self, exponent: Expression, f: Expression, y: Expression) -> Pair:
+        """The same in float64. Each quantity is a head, whose products are exact, and a tail."""
+        log_head, log_tail = _precise_log2(exponent, f)
+        y_head = head(y, 26)
+        high, low = y_head * log_head, (y - y_head).fma(log_head, y * log_tail)
+        (whole, count), (ln2_head, ln2_tail) = self.nearest(high + low, 1), in_parts(EXACT_LN2, 26)
+        fraction = head((high - whole) + low, 26)
+        large, small = fraction * ln2_head, fraction.fma(ln2_tail, (((high - whole) - fraction) + low) * LN2)
+        return y * log_head, _grown(large + series.exp_excess(large + small, small), count, whole < 0)
 
     def pow(self, base: Expression, y: Expression) -> Expression:
-        is_one = _is_zero(y) | _bits(base).equals(_ONE) | _magnitude(base).equals(_ONE) & ~y.is_nan()
-        magnitude = is_one.select(1, (base.is_nan() | y.is_nan()).select(nan, self._power_of_magnitude(base, y)))
+        one = bits(base.like(1))
+        is_one = is_zero(y) | bits(base).equals(one) | magnitude(base).equals(one) & ~y.is_nan()
+        size = is_one.select(1, (base.is_nan() | y.is_nan()).select(nan, self._power_of_magnitude(base, y)))
         is_whole = self.round(y).equals(y)
         is_odd = is_whole & ~self.round(y * 0.5).equals(y * 0.5)
-        is_undefined = _is_negative(base) & _is_finite(base) & ~is_whole
-        return is_undefined.select(nan, is_odd.select(_with_sign(magnitude, base), magnitude))
+        is_undefined = is_negative(base) & is_finite(base) & ~is_whole
+        return is_undefined.select(nan, is_odd.select(with_sign(size, base), size))
 
     def sigmoid(self, x: Expression, times: Expression | float = 1) -> Expression:
         if self.strict:
@@ -186,103 +198,54 @@ class Math:
         return self.sigmoid(x, times=x)
 
     def tanh(self, x: Expression) -> Expression:
-        grown = self._expm1((2 * abs(x)).at_most(20))
-        return self._keeping_nan(x, _with_sign(grown / (grown + 2), x))
+        grown = self._expm1((2 * abs(x)).at_most(by_width(x, 20, 40)))
+        return self.keeping_nan(x, with_sign(grown / (grown + 2), x))
+
+    def _erfc(self, a: Expression) -> Expression:
+        """In float64, for a of at least 1."""
+        a = a.at_most(28)
+        high = head(a, 26)
+        lost = (high - a) * (high + a)  # what the exact square of the head lacks
+        return self.exp(-high * high) * lost.fma(lost.fma(lost.fma(1 / 6, 0.5), 1), 1) * series.scaled_erfc(a)
 
     def erf(self, x: Expression) -> Expression:
-        return self._keeping_nan(x, _with_sign(self._expm1(series.log_erfc(x).at_least(-30)), x))
+        if x.dtype is FLOAT64:
+            return (abs(x) < 1).select(series.erf_near_zero(x), with_sign(1 - self._erfc(abs(x)), x))
+        return self.keeping_nan(x, with_sign(self._expm1(series.log_erfc(x).at_least(-30)), x))
 
     def normal_cdf(self, x: Expression) -> Expression:
-        tail = self.quick_exp(series.log_erfc(x * math.sqrt(0.5))) * 0.5
+        a = abs(x) * math.sqrt(0.5)
+        if x.dtype is FLOAT64:
+            tail = (a < 1).select(1 - series.erf_near_zero(a), self._erfc(a)) * 0.5
+        else:
+            tail = self.quick_exp(series.log_erfc(a)) * 0.5
         tail = tail if self.strict else (abs(x) > 13).select(0, tail)
         return (x < 0).select(tail, 1 - tail)
 
-    def sin_cos_of_turn(self, turn: Expression) -> Pair:
-        """The sine and the cosine of an integer whose whole range is one turn."""
-        return _turned(*_quadrant_and_angle(turn))
 
-    def sin_cos(self, x: Expression) -> Pair:
-        """|x| is m · 2^e, so its fraction of a turn is m times the 64 bits of 1 / 2π that start e places in."""
-        bits = _magnitude(x)
-        per_unit = Lookup.of(_turns_of_last_places(), INT64, bits >> 23)
-        quadrant, angle = _quadrant_and_angle(per_unit * (bits & _LEAST_NORMAL - 1 | _LEAST_NORMAL).to(INT64))
-        if self.float64:  # which holds enough digits of π for the usual sizes, and is quicker
-            is_near, turns = abs(x) <= 2**20, abs(x).to(FLOAT64) * (0.5 / pi)
-            quarters, count = self.nearest(turns, 4)
-            near = count.to(INT32), (turns.fma(4, -quarters) * (pi / 2)).to(FLOAT32)
-        else:
-            is_near, near = abs(x) < pi / 4, (bits.like(0), abs(x))
-        quadrant = is_near.select(near[0], is_near.branch(0, quadrant))
-        sine, cosine = _turned(quadrant, _is_finite(x).select(is_near.select(near[1], is_near.branch(0, angle)), nan))
-        return (_bits(x) < 0).select(-sine, sine), cosine
-
-    def _truncated_remainder(self, a: Expression, b: Expression) -> Expression:
-        """|a| mod |b|, exactly, by long division. Both are finite, and |a| is at least |b|."""
-        if self.float64:
-
-            def take_24_bits(rest: Expression, divisor: Expression) -> tuple[Expression, Pair]:
-                step = divisor * (_bits((rest / divisor * 2.0**-23).at_least(1)) >> 52 << 52).bitcast(FLOAT64)
-                return rest >= divisor, (rest - self.floor(rest / step) * step, divisor)
-
-            divisor = abs(b).to(FLOAT64)
-            start = (_is_finite(a) & (divisor > 0)).select(abs(a).to(FLOAT64), nan)
-            return While.of([start, divisor], take_24_bits).to(FLOAT32)
-
-        def take_7_bits(rest: Expression, divisor: Expression, gap: Expression) -> tuple[Expression, list[Expression]]:
-            factor = _power_of_two(gap.at_most(7), a).to(INT32)
-            return gap > 0, [self.integer_divmod(rest * factor, divisor)[1], divisor, gap - 7]
-
-        places = [(_magnitude(x) >> 23).at_least(1) for x in (a, b)]
-        dividend, divisor = (_magnitude(x) - (place - 1 << 23) for x, place in zip((a, b), places, strict=True))
-        start = self.integer_divmod(dividend, divisor)[1]
-        whole = _bits(While.of([start, divisor, places[0] - places[1]], take_7_bits).to(FLOAT32))
-        scaled = self._scaled((whole & _LEAST_NORMAL - 1 | _ONE).bitcast(FLOAT32), (whole >> 23) + places[1] - 277)
-        return whole.equals(0).select(0, scaled)
-
-    def float_divmod(self, a: Expression, b: Expression) -> Pair:
-        """Python's `divmod` on float32, with an exact remainder."""
-        truncated = (_magnitude(a) < _magnitude(b)).select(a, _with_sign(self._truncated_remainder(a, b), a))
-        crosses = ~_is_zero(truncated) & (_is_negative(a) ^ _is_negative(b))
-        wide = FLOAT64 if self.float64 else FLOAT32
-        quotient = (self.round((a.to(wide) - truncated.to(wide)) / b.to(wide)) - crosses.to(wide)).to(FLOAT32)
-        remainder = crosses.select(truncated + b, _with_sign(truncated, b))
-        is_undefined = ~_is_finite(a) | b.is_nan()
-        quotient = _is_zero(b).select(a / b, is_undefined.select(nan, quotient))
-        return quotient, (_is_zero(b) | is_undefined).select(nan, remainder)
-
-    def integer_divmod(self, a: Expression, b: Expression) -> Pair:
-        """Python's `divmod`, but as in NumPy a zero divisor gives zeros and the quotient wraps."""
-        is_special = b.equals(0) | b.equals(-1)
-        divisor = is_special.select(1, b)
-        truncated = apply("quotient", a, divisor)
-        rest = a - truncated * divisor
-        crosses = ~rest.equals(0) & (rest ^ divisor < 0)
-        return is_special.select(a * b, truncated - crosses.to(a.dtype)), crosses.select(rest + divisor, rest)
-
-    def integer_power(self, base: Expression, exponent: Expression) -> Expression:
-        def square(result: Expression, factor: Expression, rest: Expression) -> tuple[Expression, list[Expression]]:
-            return rest > 0, [(rest & 1).equals(1).select(result * factor, result), factor * factor, rest >> 1]
-
-        result = While.of([base.like(1), base, (exponent < 0).select(exponent & 1, exponent)], square)
-        return ((exponent < 0) & ~abs(base).equals(1)).select(0, result)
+def _grown(excess: Expression, exponent: Expression, is_small: Expression) -> Expression:
+    """(1 + excess) · 2^exponent. That power may be no normal number, so a part of it goes into the sum."""
+    part = is_small.select(excess.like(2.0**-64), 2.0**64)
+    others = bits(power_of_two(exponent, excess)) + bits(excess.like(1)) - bits(part)
+    return excess.fma(part, part) * others.bitcast(excess.dtype)
 
 
-def _quadrant_and_angle(turn: Expression) -> Pair:
-    """An integer whose whole range is one turn, as the nearest count of quarter turns and the angle that is left."""
-    bits = 8 * turn.dtype.block_bytes
-    quadrant = turn + (1 << bits - 3) >> bits - 2
-    return quadrant.to(INT32), (turn - (quadrant << bits - 2)).to(FLOAT32) * (math.tau / 2**bits)
+def _logarithm(x: Expression, usual: Expression) -> Expression:
+    """A logarithm of x, given its value where x is positive and finite."""
+    return is_zero(x).select(-inf, has_sign(x).select(nan, is_finite(x).select(usual, x)))
 
 
-def _turned(quadrant: Expression, angle: Expression) -> Pair:
-    """The sine and the cosine of so many quarter turns plus a small angle."""
-    (sine, cosine), is_swapped = series.sin_cos_near_zero(angle), (quadrant & 1).equals(1)
-    sine, cosine = is_swapped.select(cosine, sine), is_swapped.select(sine, cosine)
-    return (quadrant & 2).equals(2).select(-sine, sine), (quadrant + 1 & 2).equals(2).select(-cosine, cosine)
-
-
-@cache
-def _turns_of_last_places() -> tuple[int, ...]:
-    """For each float32 exponent, the turns that one unit in the last place makes, as a signed 64-bit fraction."""
-    turns = (int(Fraction(2) ** (exponent - 150 + 64) * series.turns_per_radian()) for exponent in range(256))
-    return tuple((each + 2**63) % 2**64 - 2**63 for each in turns)
+def _precise_log2(exponent: Expression, f: Expression) -> Pair:
+    """log₂(2^exponent · (1 + f)) to some 63 bits, as a head and a tail. It is 2 · atanh(s) for s = f / (2 + f)."""
+    inverse = 1 / (2 + f)
+    s_head, f_head = head(f * inverse, 17), head(f, 26)
+    s_tail = (((f - 2 * s_head) - s_head * f_head) - s_head * (f - f_head)) * inverse
+    s = s_head + s_tail
+    first, second = 3 * s_head, s_head * s_head * s_head  # the exact terms of 3 · atanh(s)
+    others = s_tail.fma(s.fma(s + s_head, s_head.fma(s_head, 3)), 3 * series.atanh_excess(s))
+    triple = head(first + second + others, 26)
+    factor = 2 / (3 * EXACT_LN2)
+    factor_head, factor_tail = in_parts(factor, 26)
+    high, low = triple * factor_head, (((first - triple) + second) + others).fma(float(factor), triple * factor_tail)
+    total = head(exponent + high + low, 26)
+    return total, ((exponent - total) + high) + low

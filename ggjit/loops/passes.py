@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from ggjit.loops.expressions import INDEX, Apply, Axis, Expression
 from ggjit.loops.ir import Load, Lookup, Loop, Reduce, Store, While, most_turns, walk
+from ggjit.loops.verify import FUNCTIONS
 
 WORTH_KEEPING = 6  # the cost above which a value is stored for a later pass, and not computed again
-_COSTS = {"divide": 4, "sqrt": 4, "maximum": 2, "minimum": 2, "quotient": 20, "floor_divide": 20, "remainder": 20}
-_FUNCTIONS = "exp quick_exp log sin cos tanh erf sigmoid silu normal_cdf sin_of_turn cos_of_turn pow"
-_COSTS |= dict.fromkeys(_FUNCTIONS.split(), 20)
+_COSTS = dict.fromkeys((*FUNCTIONS, "quotient", "floor_divide"), 20)
+_COSTS |= {"divide": 4, "sqrt": 4, "maximum": 2, "minimum": 2}
 
 
 def cost(roots: Sequence[Expression], known: Container[Expression] = ()) -> int:

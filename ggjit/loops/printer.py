@@ -79,14 +79,14 @@ class _Printer:
         ]
         self._define(hoisted, always=hoisted)
         totals = {node: self._name(_TOTALS[node.op]) for node in each.reductions}
-        scans = {node: self._name("sum") for node in nodes if isinstance(node, Scan)}
-        for node, name in (totals | scans).items():
-            self._say(f"{name} = {self._text(node.neutral) if isinstance(node, Reduce) else 0}")
+        scans = {node: self._name(_TOTALS[node.op]) for node in nodes if isinstance(node, Scan)}
+        for neutral, name in ((x.neutral, name) for named in (totals, scans) for x, name in named.items()):
+            self._say(f"{name} = {self._text(neutral)}")
         for _ in self._inside(each.axes):
-            for node, name in scans.items():
-                self._define(node.operands[:1])
-                self._say(f"{name} += {_bare(self._texts[node.operands[0]])}")
-                self._texts[node] = name
+            for scan, name in scans.items():
+                self._define(scan.operands[:1])
+                self._say(f"{name} {_INFIX[scan.op]}= {_bare(self._texts[scan.operands[0]])}")
+                self._texts[scan] = name
             self._define(each.roots)
             for target, value, _ in each.stores:
                 self._say(f"{self._text(target)} = {_bare(self._texts[value])}")

@@ -8,14 +8,15 @@
     floor_divide                     indices         the divisor is a size
     at_least at_most                 numbers         of floats, a NaN in the first stays where arithmetic is strict
     and or xor not                   integers, bool
-    shift_left shift_right           an integer      by the count in its detail; `shift_right` keeps the sign
+    shift_left shift_right           integers        by a count below the width, which may stand in the detail
     less less_equal equal is_nan     numbers
     select                           bool, a, b
-    convert saturate bitcast         a value         `saturate` makes a float an integer, with NaN as 0
+    convert saturate bitcast         a value         `saturate` is `astype` to an integer, where not strict
     narrow                           float32         rounds to the 16-bit dtype in its detail
     checked                          integer, range  fails the call unless it is in range, and gives it as an index
     after                            a, b            a, once b has been computed too
 
+Comparisons, `quotient`, `shift_right` and `convert` heed whether an integer is signed.
 `legalize` rewrites every other op into these.
 """
 
@@ -27,13 +28,15 @@ from ggjit.loops.expressions import INDEX, Affine, Apply, Axis, Branch, Expressi
 from ggjit.loops.ir import Given, Load, Loop, Reduce, walk
 
 _ARITIES = {
-    1: "abs negative sqrt exp2 round floor not shift_left shift_right is_nan convert saturate bitcast narrow",
-    2: "add subtract multiply divide quotient floor_divide at_least at_most and or xor less less_equal equal after",
+    1: "abs negative sqrt exp2 round floor not is_nan convert saturate bitcast narrow",
+    2: "add subtract multiply divide quotient floor_divide at_least at_most and or xor less less_equal equal after "
+    "shift_left shift_right",
     3: "fma select checked",
 }
 _FUNCTION_ARITIES = {
-    1: "exp quick_exp log sin cos tanh erf sigmoid silu normal_cdf sin_of_turn cos_of_turn",
-    2: "pow remainder maximum minimum",
+    1: "exp quick_exp expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf "
+    "sigmoid silu normal_cdf sin_of_turn cos_of_turn",
+    2: "pow remainder maximum minimum atan2 hypot logaddexp",
 }
 PRIMITIVES = {op: count for count, ops in _ARITIES.items() for op in ops.split()}
 FUNCTIONS = {op: count for count, ops in _FUNCTION_ARITIES.items() for op in ops.split()}
@@ -43,6 +46,8 @@ _TESTS = ("less", "less_equal", "equal", "is_nan")
 
 def _fault_in(node: Expression, ops: dict[str, int]) -> str | None:
     dtypes = [operand.dtype for operand in node.operands]
+    if isinstance(node, Apply) and node.op.startswith("shift") and node.detail[1:]:
+        dtypes.append(node.dtype)
     if isinstance(node, Apply) and ops.get(node.op) != len(dtypes):
         return f"there is no op {node.op} of {len(dtypes)} operands"
     if isinstance(node, Branch) or (isinstance(node, Apply) and node.op == "select"):

@@ -14,9 +14,8 @@ from ggjit.testing import conformance
 
 
 def passes(trial):
-    """The CPU must compute every case but those in float64."""
     try:
-        return (conformance.run(trial, gg.device("cpu"), threads=2) is None) == ("float64" in str(trial))
+        return conformance.run(trial, gg.device("cpu"), threads=2) is not None
     except Exception:
         traceback.print_exc()
         return False
@@ -39,12 +38,11 @@ def main(isa, *numbers):
     every = list(conformance.trials())
     trials = [every[int(number)] for number in numbers]
     failed = [trial for trial in trials if not passes(trial)]
-    refused = sum("float64" in str(trial) for trial in trials if trial not in failed)
     with tempfile.TemporaryDirectory() as empty:  # so that this machine compiles some kernels for itself
         os.environ["GGJIT_CACHE_DIR"] = empty
         check_pool()
-    passed = len(trials) - len(failed) - refused
-    print(f"{isa}: {passed} cases and the pool passed, {refused} in float64 were declined, {len(failed)} failed")
+    passed = len(trials) - len(failed)
+    print(f"{isa}: {passed} cases and the pool passed, {len(failed)} failed")
     for trial in failed:
         print(f"  FAILED {trial}")
     return bool(failed)

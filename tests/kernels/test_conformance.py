@@ -55,9 +55,8 @@ def on_isas():
 
 
 @pytest.mark.parametrize(("trial", "isa"), list(on_isas()))
-def test_cpu_computes_every_case_but_those_in_float64(trial, isa):
-    kernels = conformance.run(trial, device_for(isa))
-    assert (kernels is None) == ("float64" in str(trial))
+def test_cpu_computes_every_case(trial, isa):
+    assert conformance.run(trial, device_for(isa))
 
 
 @pytest.mark.parametrize("trial", TRIALS, ids=str)

@@ -3,6 +3,8 @@
 Lavapipe compiles slowly, so variants that take no new path are left to `ggjit check`.
 """
 
+import re
+
 import pytest
 
 from ggjit.backends.split import Split
@@ -12,7 +14,8 @@ from tests.kernels.launches import quantized_type
 
 pytestmark = pytest.mark.full
 
-LEFT_TO_THE_CPU = {"argsort", "top_k"}
+LEFT_TO_THE_CPU = {"argsort", "top_k", "put"}
+LACKING = re.compile(r"float64|complex|uint|int8|int16")
 
 
 def shows_something_new(trial):
@@ -40,7 +43,7 @@ TRIALS = list(filter(shows_something_new, conformance.trials()))
 
 def check(trial, device):
     if conformance.run(trial, device) is None:
-        assert trial.op in LEFT_TO_THE_CPU or "float64" in str(trial), conformance.refusal(trial, device)
+        assert trial.op in LEFT_TO_THE_CPU or LACKING.search(conformance.refusal(trial, device))
 
 
 @pytest.mark.parametrize("trial", TRIALS, ids=str)

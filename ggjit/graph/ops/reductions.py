@@ -1,4 +1,4 @@
-"""Reductions along any set of axes."""
+"""Reductions along any set of axes, and running products."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ggjit.graph.dtypes import BOOL, INT64, Array, DType, DTypeLike, floating, p
 from ggjit.graph.op import Guard, checked, op
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.ops.unary import astype
-from ggjit.graph.shapes import Axes, as_axes
+from ggjit.graph.shapes import Axes, as_axes, as_axis
 from ggjit.graph.tensor import Tensor
 
 
@@ -127,3 +127,25 @@ argmax = _reduction("argmax", _position(np.argmax), lambda dtype: INT64, _EXTREM
 argmin = _reduction("argmin", _position(np.argmin), lambda dtype: INT64, _EXTREMES[:3], guards=_not_empty)
 any = _reduction("any", np.any, lambda dtype: BOOL, _TRUTHS, takes_complex=True)
 all = _reduction("all", np.all, lambda dtype: BOOL, _TRUTHS, takes_complex=True)
+
+
+@op(
+    evaluate=np.cumprod,
+    cases=[
+        Case(floats(N, 67, low=0.5, high=1.6), axis=-1),
+        Case(floats(N, 5, 19, dtype="float64", low=0.5, high=1.6), axis=0),
+        Case(ints(5, 37, dtype="uint8", low=1, high=9), axis=1),
+    ],
+    flops=lambda node: 64 * product(node.shape),  # each product waits for the last
+    takes_complex=True,
+)
+def cumulative_prod(x: TensorLike, /, axis: int | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Running products along an axis, which only a vector may leave out. For the dtype, see `sum`."""
+    if dtype is not None:
+        target = plain_dtype("cumulative_prod", dtype)
+        return cumulative_prod(astype(x, target), axis=axis).astype(target)
+    x = plain(x)
+    if axis is None and x.ndim > 1:
+        raise ShapeError(f"cumulative_prod: shape {x.shape} has several axes; say which, with axis=")
+    axis = as_axis("cumulative_prod", 0 if axis is None else axis, x.shape)
+    return new_tensor("cumulative_prod", [x], x.shape, sum_dtype(x.dtype), axis=axis)

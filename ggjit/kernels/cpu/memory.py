@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 _TYPES: dict[DType, tuple[Type, Type]] = {  # in memory, and in registers
     dtypes.BOOL: (I8, BIT),
     dtypes.BYTES: (I8, I8),
-    dtypes.INT32: (I32, I32),
-    dtypes.INT64: (I64, I64),
+    **{
+        dtype: (type, type)
+        for dtype, type in zip(dtypes.SIGNED + dtypes.UNSIGNED, (I8, I16, I32, I64) * 2, strict=True)
+    },
     dtypes.FLOAT16: (I16, F32),
     dtypes.BFLOAT16: (I16, F32),
     dtypes.FLOAT32: (F32, F32),

@@ -6,15 +6,17 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from ggjit.graph.dims import dims_in, product, upper
-from ggjit.graph.dtypes import FLOAT64
+from ggjit.graph.dtypes import COMPLEX64, COMPLEX128, FLOAT64, INT8, INT16, UNSIGNED
 from ggjit.graph.patterns import Pattern
 from ggjit.kernels.gpu.launch import Window
 from ggjit.kernels.gpu.target import Target
+from ggjit.kernels.parts import avoids
 from ggjit.kernels.registry import YES, Generator, Match, Support, no, register_kernel
 from ggjit.loops.fuse import Limits
 
 BACKENDS = ("webgpu", "cuda")
 
+_LACKING = {INT8, INT16, *UNSIGNED, FLOAT64, COMPLEX64, COMPLEX128}
 _MAX_INDEX = 2**31 - 2**16  # indices are 32-bit, and a loop's last step may pass the end
 _SPARE_BINDINGS = 2  # for the status memory and a temporary, or for three temporaries in place of an operand
 
@@ -35,8 +37,6 @@ def within_limits(match: Match) -> Support:
     piecemeal = match.root.op == "concat"  # it can have a launch for each operand
     target, inside = match.target, set(match.nodes)
     tensors = [match.root, *dict.fromkeys(x for node in match.nodes for x in node.inputs if x not in inside)]
-    if any(tensor.dtype is FLOAT64 for tensor in (*tensors, *match.nodes)):
-        return no("it has no float64 arithmetic")
     windows = [Window.of(tensor) for tensor in tensors]
     for tensor, _, size in windows:
         indices = size // 4, size // tensor.dtype.block_bytes * tensor.dtype.block_size, upper(product(tensor.shape))
@@ -68,7 +68,7 @@ def gpu_kernel(
                 backend=backend,
                 priority=priority,
                 requires=requires,
-                supports=lambda match: supports(match) and within_limits(match),
+                supports=lambda match: avoids(_LACKING, match) and supports(match) and within_limits(match),
                 attrs=attrs,
                 **fusion,
             )(generate)

@@ -168,6 +168,15 @@ class Value:
     def at_most(self, bound: Number) -> Value:
         return (self > bound).select(bound, self)
 
+    def compared_unsigned(self, symbol: str, other: Number) -> Value:
+        a, b = self.builder.alike(self, other)
+        return self._new(self.builder.ir.icmp_unsigned(symbol, a.ir, b.ir))
+
+    def shifted_with_sign(self, count: Index) -> Value:
+        """Shifts right, and fills with the sign bit."""
+        a, b = self.builder.alike(self, count)
+        return self._new(self.builder.ir.ashr(a.ir, b.ir))
+
     def is_nan(self) -> Value:
         return self != self
 
@@ -175,15 +184,20 @@ class Value:
         return abs(self) < math.inf
 
     def to(self, element: Type, *, unsigned: bool = False) -> Value:
-        """Converts each lane. A float that does not fit in the integer type gives an undefined value."""
+        """Converts each lane. A float that does not fit in the integer type gives an undefined value.
+
+        `unsigned` speaks of the integer that is converted, or that a float becomes.
+        """
         if element == self.element:
             return self
         if element == BIT:
             return self != 0
         unsigned = unsigned or self.element == BIT
         narrows = bit_width(element) < bit_width(self.element)
-        if self.is_float:
-            method = "fptosi" if element not in _FLOAT_BITS else "fptrunc" if narrows else "fpext"
+        if self.is_float and element in _FLOAT_BITS:
+            method = "fptrunc" if narrows else "fpext"
+        elif self.is_float:
+            method = "fptoui" if unsigned else "fptosi"
         elif element in _FLOAT_BITS:
             method = "uitofp" if unsigned else "sitofp"
         else:

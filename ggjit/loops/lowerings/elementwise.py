@@ -5,11 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import partial
+from math import nan
 
 from ggjit.graph import dims
 from ggjit.graph.dims import Size, split_constant
-from ggjit.graph.dtypes import FLOAT64, INT32, INT64, DType
+from ggjit.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, INT32, INT64, DType
 from ggjit.graph.ops.unary import GELU_TANH_CUBIC, GELU_TANH_SCALE
+from ggjit.loops import bits
 from ggjit.loops.expressions import Apply, Expression, apply, constant
 from ggjit.loops.ir import register_dtype
 from ggjit.loops.lowering import Element, Operand, lowering
@@ -17,8 +19,24 @@ from ggjit.loops.lowering import Element, Operand, lowering
 _FUNCTIONS = (
     *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "maximum", "minimum"),
     *("equal", "less", "less_equal", "abs", "floor", "round", "sqrt", "exp", "log", "sin", "cos", "tanh", "erf"),
-    *("sigmoid", "silu"),
+    *("sigmoid", "silu", "expm1", "log1p", "log2", "log10", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh"),
+    *("asinh", "acosh", "atanh", "hypot", "logaddexp"),
 )
+
+
+def _on_floats(formula: Callable[[Expression], Expression], otherwise: bool | None = None) -> Callable[..., Expression]:
+    """A formula that gives integers and booleans a fixed answer, or else leaves them as they are."""
+    return lambda x: formula(x) if x.dtype.kind == "float" else x if otherwise is None else constant(otherwise, BOOL)
+
+
+def _sign(x: Expression) -> Expression:
+    return (x > 0).select(1, (x < 0).select(-1, x.equals(0).select(0, x)))
+
+
+def _shift(shifted: Callable[[Expression, Expression], Expression], x: Expression, count: Expression) -> Expression:
+    """As in NumPy, a count that is negative or past the width shifts every bit out."""
+    last = 8 * x.dtype.block_bytes - 1
+    return (count & ~last).equals(0).select(shifted(x, count & last), shifted(shifted(x, x.like(last)), x.like(1)))
 
 
 def _gelu(x: Expression, approximate: str) -> Expression:
@@ -39,7 +57,18 @@ _FORMULAS: dict[str, Callable[..., Expression]] = {
     "where": Expression.select,
     "clip": lambda x, low, high: apply("minimum", apply("maximum", x, low), high),
     "negative": operator.neg,
-    "ceil": lambda x: -apply("floor", -x),
+    "ceil": _on_floats(lambda x: -apply("floor", -x)),
+    "trunc": _on_floats(lambda x: bits.with_sign(apply("floor", abs(x)), x)),
+    "sign": _sign,
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "copysign": bits.with_sign,
+    "signbit": bits.has_sign,
+    "isnan": _on_floats(Expression.is_nan, otherwise=False),
+    "isinf": _on_floats(bits.is_infinite, otherwise=False),
+    "isfinite": _on_floats(bits.is_finite, otherwise=True),
+    "bitwise_left_shift": partial(_shift, operator.lshift),
+    "bitwise_right_shift": partial(_shift, operator.rshift),
     "relu": lambda x: apply("maximum", x, 0),
     "rsqrt": lambda x: 1 / apply("sqrt", x),
     "gelu": _gelu,
@@ -59,6 +88,21 @@ for _op, _formula in _FORMULAS.items():
 def astype(out: Element, x: Operand, dtype: str) -> Expression:
     value = x(*out.index)
     return Apply(out.dtype, [value], "saturate") if (value.dtype.kind, out.dtype.kind) == ("float", "int") else value
+
+
+@lowering("nextafter")
+def nextafter(out: Element, start: Operand, goal: Operand, dtype: str) -> Expression:
+    x, toward = start(*out.index), goal(*out.index)
+    step = {FLOAT16: 1 << 13, BFLOAT16: 1 << 16}.get(out.dtype, 1)  # in the bits of the register's float
+    own, other = bits.magnitude(x), bits.magnitude(toward)
+    grows = own.equals(0) | (other > own) & bits.has_sign(x).equals(bits.has_sign(toward))
+    size = grows.select(own + step, own - step).bitcast(x.dtype)
+    if out.dtype is FLOAT16:  # whose subnormal numbers and infinity are not those of float32
+        size = (abs(x) <= 2.0**-14).select(abs(x) + grows.select(2.0**-24, -(2.0**-24)), size)
+        size = bits.is_infinite(x).select(65504, size)
+    is_there = bits.bits(x).equals(bits.bits(toward)) | (own | other).equals(0)
+    moved = is_there.select(toward, bits.with_sign(size, own.equals(0).select(toward, x)))
+    return (x.is_nan() | toward.is_nan()).select(nan, moved)
 
 
 @lowering("assign")

@@ -7,7 +7,7 @@ from math import inf
 from typing import Any
 
 from ggjit.graph.dims import Shape, Size, maximum
-from ggjit.graph.dtypes import FLOAT32, FLOAT64
+from ggjit.graph.dtypes import FLOAT64
 from ggjit.graph.ops.resizing import Coordinates
 from ggjit.graph.windows import Slide, output_sizes, slides
 from ggjit.loops.expressions import Expression
@@ -36,7 +36,7 @@ def _taps_within(slide: Slide, output: Expression, start: Size, stop: Size) -> E
     origin = slide.source(output, 0)
     first, last = (((end - origin).at_least(0) + slide.dilation - 1) // slide.dilation for end in (start, stop))
     count: Expression = (last.at_most(slide.taps) - first).at_least(0)
-    return count.to(FLOAT32)
+    return count
 
 
 @lowering("avg_pool2d", family="pool")
@@ -50,7 +50,8 @@ def avg_pool2d(
         _taps_within(slide, output, -slide.before * count_include_pad, size + slide.after * count_include_pad)
         for slide, output, size in zip(window, out.index[2:], x.shape[2:], strict=True)
     )
-    return Reduce.of("add", taps, term.to(FLOAT64) if is_long else term).to(FLOAT32) / (rows * columns)
+    total = Reduce.of("add", taps, term.to(FLOAT64) if is_long else term).to(term.dtype)
+    return total / (rows.to(term.dtype) * columns.to(term.dtype))
 
 
 @lowering("im2col")
@@ -71,7 +72,7 @@ def interpolate(out: Element, x: Operand, size: Shape, mode: str, coordinates: S
         near = sample((*index, place // unit))
         if mode == "nearest":
             return near
-        share = ((place % unit).to(FLOAT64) / unit).to(FLOAT32)
+        share = ((place % unit).to(FLOAT64) / unit).to(near.dtype)
         return near * (1 - share) + sample((*index, (place // unit + 1).at_most(last))) * share
 
     return sample(out.index[:2])

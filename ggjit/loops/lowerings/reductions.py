@@ -1,11 +1,11 @@
-"""Reductions, running sums, and matrix products seen as sums."""
+"""Reductions, running sums and products, and matrix products seen as sums."""
 
 from __future__ import annotations
 
 from functools import partial
 
 from ggjit.graph.dims import product, upper
-from ggjit.graph.dtypes import BOOL, FLOAT64, INT32, INT64, promote
+from ggjit.graph.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64
 from ggjit.loops.expressions import Expression, constant
 from ggjit.loops.ir import Indices, Reduce, Scan, fresh_axes, ravel
 from ggjit.loops.lowering import Element, Operand, lowering
@@ -38,13 +38,12 @@ def _extreme(op: str, out: Element, x: Operand, axis: tuple[int, ...], keepdims:
 def _position(op: str, out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Expression:
     """The first position that holds the extreme. If there is a NaN, that is the extreme."""
     (axes, term), sizes = _terms(out, x, axis, keepdims), [x.shape[position] for position in axis]
-    term = term.to(promote(term.dtype, INT32))
+    term = term.to(INT32) if term.dtype is BOOL else term
     is_extreme = term.equals(Reduce.of(op, axes, term))
     if term.dtype.kind == "float":
         is_extreme |= term.is_nan()
     dtype = INT32 if upper(product(sizes)) < 2**31 else INT64  # wider lanes take thrice as long
-    last = 2 ** (8 * dtype.block_bytes - 1) - 1
-    return Reduce.of("minimum", axes, is_extreme.select(ravel(axes, sizes).to(dtype), last))
+    return Reduce.of("minimum", axes, is_extreme.select(ravel(axes, sizes).to(dtype), dtype.limits[1]))
 
 
 lowering("sum", family="reduce")(partial(_total, "add"))
@@ -69,13 +68,16 @@ def all_(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Exp
 @lowering("mean", family="reduce")
 def mean(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Expression:
     axes, term = _terms(out, x, axis, keepdims)
-    total = Reduce.of("add", axes, term.to(FLOAT64) if term.dtype is INT64 else widened(term))
+    total = Reduce.of("add", axes, term.to(FLOAT64) if term.dtype in (INT64, UINT64) else widened(term))
     return total.to(FLOAT64) / constant(product(x.shape[position] for position in axis), FLOAT64)
 
 
-@lowering("cumsum")
-def cumsum(out: Element, x: Operand) -> Expression:
-    return Scan.of(out.index[-1], widened(x(*out.index)))
+def _running(op: str, out: Element, x: Operand, axis: int = -1) -> Expression:
+    return Scan.of(op, out.index[axis], widened(x(*out.index)))
+
+
+lowering("cumsum")(partial(_running, "add"))
+lowering("cumulative_prod")(partial(_running, "multiply"))
 
 
 @lowering("matmul", family="dot")

@@ -29,13 +29,14 @@ def rope(out: Element, x: Operand, positions: Operand, frequencies: tuple[float,
     rates = [_rate(frequency) for frequency in frequencies]
     members += [(0, 0)] * (int(x.shape[-1]) - 2 * pairs)
     table = [(sign * rates[pair] + 2**63) % 2**64 - 2**63 for pair, sign in members]
-    turn = (positions(*row).to(INT64) * Lookup.of(table, INT64, column) >> 32).to(INT32)
+    own, turn = x(*out.index), positions(*row).to(INT64) * Lookup.of(table, INT64, column)
+    turn = (turn >> 32).to(INT32) if own.dtype is FLOAT32 else turn
     cosine: Expression
-    sine, cosine = (Apply(FLOAT32, [turn], op) for op in ("sin_of_turn", "cos_of_turn"))
+    sine, cosine = (Apply(own.dtype, [turn], op) for op in ("sin_of_turn", "cos_of_turn"))
     if not all(map(math.isfinite, frequencies)):
         is_finite = Lookup.of([math.isfinite(frequencies[pair]) for pair, _ in members], INT32, column)
         cosine = is_finite.equals(1).select(cosine, math.nan)
     is_first, gap = ((column.to(INT32) & 1).equals(0), 1) if interleaved else (column < pairs, pairs)
-    own, turns = x(*out.index), column < 2 * pairs
+    turns = column < 2 * pairs
     partner = turns.branch(is_first.branch(x(*row, column + gap), x(*row, column - gap)), 0)
     return turns.select(own.fma(cosine, partner * sine), own)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 
-from ggjit.graph.dtypes import BOOL, FLOAT32, FLOAT64
+from ggjit.graph.dtypes import BOOL, FLOAT64
+from ggjit.loops.bits import by_width
 from ggjit.loops.expressions import Expression, apply, constant
-from ggjit.loops.ir import Reduce, fresh_axes
+from ggjit.loops.ir import Reduce, fresh_axes, register_dtype
 from ggjit.loops.lowering import Element, Operand, lowering
 from ggjit.loops.series import LOWEST
 
@@ -29,12 +31,13 @@ class _Row:
 @lowering("softmax")
 def softmax(out: Element, x: Operand, axis: int) -> Expression:
     row = _Row(out, x, axis)
-    peak = row.reduce("at_least", lambda each: each).at_least(LOWEST)
+    peak = row.reduce("at_least", lambda each: each)
+    peak = peak.at_least(by_width(peak, LOWEST, -sys.float_info.max))
 
     def weight(each: Expression) -> Expression:
         return apply("quick_exp", each - peak)
 
-    total = row.reduce("add", lambda each: weight(each).to(FLOAT64)).to(FLOAT32)
+    total = row.reduce("add", lambda each: weight(each).to(FLOAT64)).to(peak.dtype)
     return weight(x(*out.index)) * total.to(BOOL).select(1 / total, 0)
 
 
@@ -43,8 +46,8 @@ def _square(value: Expression) -> Expression:
 
 
 def _scaled(out: Element, value: Expression, variance: Expression, eps: float, *parameters: Operand) -> Expression:
-    value = value * (1 / apply("sqrt", variance + eps)).to(FLOAT32)
-    weight_and_bias = [parameter(*out.index) for parameter in parameters]
+    value = value * (1 / apply("sqrt", variance + eps)).to(value.dtype)
+    weight_and_bias = [parameter(*out.index).to(value.dtype) for parameter in parameters]
     if len(parameters) == 2:
         return value.fma(*weight_and_bias)
     return value * weight_and_bias[0] if parameters else value
@@ -58,7 +61,7 @@ def rms_norm(out: Element, x: Operand, *weight: Operand, eps: float) -> Expressi
 @lowering("layer_norm", family="norm")
 def layer_norm(out: Element, x: Operand, *parameters: Operand, eps: float) -> Expression:
     row = _Row(out, x, len(x.shape) - 1)
-    mean = row.mean(lambda each: each.to(FLOAT64)).to(FLOAT32)
+    mean = row.mean(lambda each: each.to(FLOAT64)).to(register_dtype(x.dtype))
     rest = row.mean(lambda each: each - mean)  # what the mean lost in rounding, which matters when it dwarfs the spread
     variance = abs(row.mean(lambda each: _square(each - mean)) - rest * rest)
-    return _scaled(out, x(*out.index) - mean - rest.to(FLOAT32), variance, eps, *parameters)
+    return _scaled(out, x(*out.index) - mean - rest.to(mean.dtype), variance, eps, *parameters)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, Self
@@ -15,7 +15,7 @@ from ggjit.kernels.cpu.loops.order import accesses, in_memory_order, quickest, w
 from ggjit.kernels.cpu.memory import Lanes, View, from_memory, register_type, to_memory
 from ggjit.kernels.evaluation import Scope
 from ggjit.kernels.jit.builder import Variable
-from ggjit.kernels.jit.values import I32, I64, Index, Type, Value, suffix, vector
+from ggjit.kernels.jit.values import I32, I64, Index, Type, Value
 from ggjit.kernels.quant.formats import format_of
 from ggjit.loops.expressions import INDEX, Apply, Axis, Branch, Const, Expression, terms
 from ggjit.loops.ir import Load, Lookup, Reduce, Scan, walk
@@ -24,6 +24,16 @@ from ggjit.loops.passes import Pass
 
 Ranges = Mapping[Axis, tuple[Index, Index]]
 """The start and the count of each axis that does not run over its whole size."""
+
+_ON_UNSIGNED: dict[str, Callable[..., Value]] = {
+    "abs": lambda x: x,
+    "less": lambda a, b: a.compared_unsigned("<", b),
+    "less_equal": lambda a, b: a.compared_unsigned("<=", b),
+    "at_least": lambda a, b: a.intrinsic("umax", b),
+    "at_most": lambda a, b: a.intrinsic("umin", b),
+    "quotient": lambda a, b: divmod(a, b)[0],
+    "shift_right": lambda a, b: a >> b,
+}
 
 
 def _type(dtype: DType) -> Type:
@@ -61,21 +71,22 @@ class VectorScope(Scope):
 
     def computed(self, node: Expression) -> Value:
         if isinstance(node, Scan):
-            self._running[node].value += self[node.operands[0]]
+            self._running[node].value = self.combined(node, self._running[node].value, self[node.operands[0]])
             return self._running[node].value
         value: Value = super().computed(node)
         return value
 
     def primitive(self, node: Apply, *operands: Value) -> Value:
         x, element, source = operands[0], _type(node.dtype), node.operands[0]
+        if source.dtype.is_unsigned and node.op in _ON_UNSIGNED:
+            return _ON_UNSIGNED[node.op](*operands, *node.detail[1:])
         match node.op:
             case "less" if source.dtype is INDEX:
                 return self._narrow_index(node.operands[1] - source) > 0
+            case "convert" if source.dtype is INDEX and element != I64:
+                return self._narrow_index(source).to(element)
             case "convert":
-                return (self._narrow_index(source) if source.dtype is INDEX and element != I64 else x).to(element)
-            case "saturate":
-                result = vector(element, x.lanes)
-                return self.k.call(f"llvm.fptosi.sat.{suffix(result)}.{suffix(x.ir.type)}", result, x)
+                return x.to(element, unsigned=(node if x.is_float else source).dtype.is_unsigned)
             case "bitcast":
                 return x.bitcast(element)
             case "narrow":
@@ -83,7 +94,7 @@ class VectorScope(Scope):
             case "sqrt":
                 return x.intrinsic("sqrt")
             case "shift_right":
-                return Value(self.k, self.k.ir.ashr(x.ir, x.like(node.detail[1]).ir))
+                return x.shifted_with_sign(*operands[1:], *node.detail[1:])
             case "floor_divide" if source.span and lower(source.span[0]) >= 0:
                 return divmod(x, operands[1].at_least(1))[0]
             case "checked":
@@ -209,7 +220,7 @@ class VectorScope(Scope):
             node: Variable((self[node.neutral] if place is None else self.loaded(place)).splat(lanes))
             for node, place in each.reductions.items()
         }
-        self._running = {node: Variable(self[node.like(0)]) for node in scans}
+        self._running = {node: Variable(self[node.neutral]) for node in scans}
         for scope in self.sweep(axes, each.roots, ranges or self.range_of(each), widths):
             values = [scope[store.value] for store in each.stores]
             for node, total in totals.items():

@@ -81,10 +81,8 @@ def _pass(scope: ThreadScope, team: TeamMember, teams: Teams, each: Pass, may_st
     count = scope.count(each.axes, each.stop)
     last = count if len(each.axes) == 1 else k.size(each.axes[-1].size)
     width = RUN if teams.stride == 1 and alignment(last) >= RUN and not scans else 1
-    step, starts = (
-        teams.span * width,
-        {x: x.neutral if isinstance(x, Reduce) else x.like(0) for x in (*each.reductions, *scans)},
-    )
+    combining: list[Reduce | Scan] = [*each.reductions, *scans]
+    step, starts = teams.span * width, {node: node.neutral for node in combining}
     totals = {node: ScalarVariable(k, scope[start]) for node, start in starts.items()}
     block = BLOCK * teams.span if totals and most_turns(each.axes) > BLOCK * teams.span else 0
     for first in k.range(0, count, block) if block else [k.index(0)]:

@@ -55,7 +55,7 @@ class ThreadScope(Scope):
         super().__init__()
         self.k, self.views = k, views
         self.running: dict[Expression, tuple[ScalarVariable, ScalarVariable]] = {}
-        """For each scan, the sum of the earlier blocks, and that of this block so far."""
+        """For each scan, the total of the earlier blocks, and that of this block so far."""
         self.is_bad = k.constant(BOOL, False)
         """Whether an index that was checked in this scope is out of range."""
         self.run: _Neighbours | None = None
@@ -78,8 +78,8 @@ class ThreadScope(Scope):
     def computed(self, node: Expression) -> Any:
         if isinstance(node, Scan):
             earlier, block = self.running[node]
-            block.value += self[node.operands[0]]
-            return earlier.value + block.value
+            block.value = self.combined(node, block.value, self[node.operands[0]])
+            return self.combined(node, earlier.value, block.value)
         value = super().computed(node)
         return value.known(natural=True) if node.dtype is INDEX and node.span and lower(node.span[0]) >= 0 else value
 

@@ -20,13 +20,14 @@ from ggjit.loops.assemble import Group
 from ggjit.loops.expressions import INDEX, Apply
 from ggjit.loops.ir import Lookup, Loop, most_turns, walk
 
+_NOT_ON_PAIRS = ("floor_divide", "remainder", "shift_left", "shift_right")  # of words, with a second operand
 _LONGEST_TABLE = 2048  # its numbers are constants in the code
 _MOST_IN_ORDER = 1 << 16  # each row of a scatter looks through all the indices, and one thread runs a whole scan
 
 
 def _fits_32_bits(loop: Loop) -> Support:
     for node in walk(loop.roots):
-        if isinstance(node, Apply) and node.dtype is INT64 and node.op in ("floor_divide", "remainder"):
+        if isinstance(node, Apply) and node.dtype is INT64 and node.op in _NOT_ON_PAIRS and node.operands[1:]:
             return no(f"it has no {node.op} of int64")
         if node.dtype is INDEX and any(abs(end) >> 31 for size in node.span or () for end in bounds(size)):
             return no("a size is too large for 32 bits")

@@ -1,0 +1,169 @@
+"""Arithmetic on `cpu` in each dtype of the Array API, value by value against NumPy."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ggjit as gg
+from ggjit.graph.op import OPS
+from tests.kernels.isas import NATIVE, device_for
+
+INTEGERS = ["int8", "uint8", "uint32", "int64", "uint64"]
+INTEGERS += [pytest.param(dtype, marks=pytest.mark.full) for dtype in ("int16", "uint16", "int32")]
+
+
+def compute(functions, *arrays, isa=NATIVE[0]):
+    """Each function is an op's name, or takes tensors."""
+    inputs = {f"x{n}": array for n, array in enumerate(arrays)}
+    tensors = [gg.input(name, array.shape, array.dtype) for name, array in inputs.items()]
+    outputs = [(OPS[each].build if isinstance(each, str) else each)(*tensors) for each in functions]
+    return gg.compile(outputs, devices=[device_for(isa)], strict=True)(**inputs)
+
+
+@pytest.fixture(autouse=True)
+def quiet_arithmetic():
+    with np.errstate(all="ignore"):
+        yield
+
+
+def special(dtype):
+    info = np.finfo(dtype)
+    sizes = np.array([0, 0.5, 1, 2, 3, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal], dtype)
+    return np.concatenate([sizes, -sizes])
+
+
+def floats(dtype, seed=0):
+    """Of every size, and many near 0, near 1 and near the ends of `exp`."""
+    random, edge = np.random.default_rng(seed), math.log(np.finfo(dtype).max)
+    spread = random.normal(size=1500) * np.exp2(random.uniform(-30, 25, 1500))
+    parts = [random.uniform(-limit, limit, 1000) for limit in (1, 6, 40, 1.06 * edge)]
+    parts += [spread, 1 + spread / 2**25, edge + random.uniform(-1, 1, 200), np.arange(1, 500) * (math.pi / 2)]
+    hardest_angle = 6381956970095103 * 2.0**797
+    values = np.concatenate([*parts, [hardest_angle], np.frombuffer(random.bytes(8000), dtype)], dtype=dtype)
+    return np.concatenate([random.permutation(values), special(dtype)])
+
+
+def pairs(values, others, ends):
+    grids = (grid.ravel() for grid in np.meshgrid(ends, ends))
+    return [np.concatenate(parts) for parts in zip((values, others), grids, strict=True)]
+
+
+def assert_within(ulps, got, exact, floor=0):
+    want = exact.astype(got.dtype)
+    is_usual = np.isfinite(want) & (want != 0)
+    np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
+    np.testing.assert_array_equal(got[np.isinf(want)], want[np.isinf(want)])
+    np.testing.assert_allclose(got[want == 0], 0, atol=max(floor, np.finfo(got.dtype).smallest_subnormal))
+    assert floor or np.array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+    last_place = np.spacing(np.minimum(abs(want), np.finfo(got.dtype).max / 2))
+    assert (abs(got - exact) / np.maximum(last_place, floor))[is_usual].max() <= ulps
+
+
+def variants(names, *delicate):
+    """Those that rely on exact products also run on the last ISA, which has no fused one."""
+    cases = [(name, dtype, NATIVE[0]) for name in names.split() for dtype in ("float32", "float64")]
+    return [*cases, *((name, "float64", NATIVE[-1]) for name in delicate)]
+
+
+def whole_vectors(x):
+    """With no tail to compile."""
+    return x[len(x) % 64 :]
+
+
+UNARY = "exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh trunc erf"
+BINARY = "pow atan2 hypot logaddexp remainder floor_divide copysign"
+
+
+@pytest.mark.parametrize(("name", "dtype", "isa"), variants(UNARY, "exp", "sin"))
+def test_a_function_is_within_a_few_ulps_and_keeps_its_special_values(name, dtype, isa):
+    x = whole_vectors(floats(dtype))
+    exact = np.vectorize(math.erf)(x) if name == "erf" else getattr(np, name)(x.astype(np.longdouble))
+    assert_within(8 if (name, dtype) == ("erf", "float32") else 5, compute([name], x, isa=isa)[0], exact)
+
+
+@pytest.mark.parametrize(("name", "dtype", "isa"), variants(BINARY, "pow", "remainder"))
+def test_a_function_of_two_floats_is_too(name, dtype, isa):
+    a, b = map(whole_vectors, pairs(floats(dtype), floats(dtype, 1), special(dtype)))
+    if name == "pow":  # many results near the ends of the range
+        b[:3000] = np.random.default_rng(2).uniform(-1, 1, 3000) * np.finfo(dtype).maxexp / np.log2(abs(a[:3000]))
+    exact = getattr(np, name)(a.astype(np.longdouble), b.astype(np.longdouble))
+    ulps = {"remainder": 0.501, "copysign": 0, "pow": 2}.get(name, 4)
+    assert_within(ulps, compute([name], a, b, isa=isa)[0], exact, np.finfo(dtype).eps * (name == "logaddexp"))
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("float32", 10), ("float64", 22)])
+def test_whole_powers_and_their_logarithms_are_exact(dtype, most):
+    counts = np.arange(-most, most + 1).astype(dtype)
+    tens = np.array([f"1e{count:.0f}" for count in counts], dtype)
+    np.testing.assert_array_equal([*compute(["log10"], tens), *compute(["log2"], 2**counts)], [counts, counts])
+    cases = [(base, n, base**n) for base in range(1, 200) for n in range(40) if base**n < 2 / np.finfo(dtype).eps]
+    bases, exponents, powers = whole_vectors(np.array(cases, dtype)).T
+    np.testing.assert_array_equal(compute(["pow"], bases, exponents)[0], powers)
+
+
+def test_the_tail_of_gelu_keeps_its_digits_in_float64():
+    x = np.linspace(-37, 9, 3001)
+    np.testing.assert_allclose(compute(["gelu"], x)[0], x * np.vectorize(math.erfc)(-x * 0.5**0.5) / 2, rtol=4e-15)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
+def test_nextafter_takes_one_step_of_the_dtype(dtype):
+    info = ml_dtypes.finfo(dtype)
+    sizes = np.array([0, 1, 1.5, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal], dtype)
+    a, b = (grid.ravel() for grid in np.meshgrid(*[np.concatenate([sizes, -sizes])] * 2))
+    np.testing.assert_array_equal(compute(["nextafter"], a, b)[0].astype(float), np.nextafter(a, b).astype(float))
+
+
+def integers(dtype, seed=0):
+    random, info = np.random.default_rng(seed), np.iinfo(dtype)
+    return random.integers(info.min, info.max, 400, dtype) >> random.integers(0, info.bits, 400, dtype)
+
+
+def integer_ends(dtype):
+    info = np.iinfo(dtype)
+    return np.array(
+        [info.min, info.max, info.max // 2 + 1, 0, 1, 2, 7, info.bits - 1, info.bits, -bool(info.min)], dtype
+    )
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integer_arithmetic_is_numpys(dtype):
+    a, b = pairs(integers(dtype), integers(dtype, 1), integer_ends(dtype))
+    names = "multiply floor_divide remainder maximum minimum less greater_equal bitwise_left_shift bitwise_right_shift"
+    for name, got in zip(names.split(), compute(names.split(), a, b), strict=True):
+        np.testing.assert_array_equal(got, getattr(np, name)(a, b), name, strict=True)
+    names = "abs negative sign bitwise_invert ceil isfinite sum prod max min argmax argmin"
+    for name, got in zip(names.split(), compute(names.split(), a), strict=True):
+        np.testing.assert_array_equal(got, getattr(np, name)(a) if name != "ceil" else a, name, strict=True)
+    np.testing.assert_array_equal(compute(["pow"], a, b & 127)[0], a ** (b & 127))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_conversions_of_integers_wrap_and_those_of_floats_saturate(dtype):
+    a, info = np.concatenate([integers(dtype), integer_ends(dtype)]), np.iinfo(dtype)
+    targets = ["bool", "int8", "uint16", "int64", "uint64", "float32", "float64"]
+    for target, got in zip(targets, compute([lambda x, to=to: x.astype(to) for to in targets], a), strict=True):
+        np.testing.assert_array_equal(got, a.astype(target), strict=True)
+    for source in ("float32", "float64"):
+        x = np.concatenate([a.astype(source), a.astype(source) * 1.7, special(source)])
+        want = [0 if each != each else int(min(max(each, info.min), info.max)) for each in x.tolist()]
+        assert compute([lambda x: x.astype(dtype)], x)[0].tolist() == want
+
+
+def test_rows_and_images_keep_float64s_precision():
+    x = np.random.default_rng(0).normal(size=(2, 3, 9, 38))
+    functions = [
+        gg.softmax,
+        gg.layer_norm,
+        lambda x: gg.rms_norm(x, np.ones(38, "f")),
+        lambda x: gg.avg_pool2d(x, 3, padding=1),
+        lambda x: gg.max_pool2d(x, 2),
+        lambda x: gg.interpolate(x, (13, 20), mode="bilinear"),
+        lambda x: gg.rope(x, np.arange(9)),
+        lambda x: gg.sigmoid(x).astype("float16"),
+    ]
+    for function, got in zip(functions, compute(functions, x), strict=True):
+        want = gg.compile(function(gg.input("x", x.shape, x.dtype)), devices=["reference"])(x=x)
+        np.testing.assert_allclose(got, want, atol=1e-14, rtol=1e-14, strict=True)
