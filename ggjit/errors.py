@@ -26,6 +26,10 @@ class ArgumentError(Error, ValueError):
     """An argument, an input or a setting has a value that cannot be used."""
 
 
+class LinAlgError(Error, np.linalg.LinAlgError):
+    """A matrix cannot be factorised: it may be singular, not positive definite, or not finite."""
+
+
 class GraphError(Error, ValueError):
     """A graph cannot be computed as it was built."""
 

@@ -50,7 +50,7 @@ def test_products_match_numpy_whatever_the_threads(a, b, function, dtype):
     ("node", "reason"),
     [
         (product(4), "too small"),
-        (product(512) + 1, "only matmul and linear"),
+        (product(512) + 1, "only products"),
         (gg.linear(gg.input("x", (512, 512)), gg.constant(np.ones((512, 512)), "float16")), "both be float32"),
     ],
 )

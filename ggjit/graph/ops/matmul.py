@@ -10,7 +10,7 @@ from ggjit.errors import DTypeError, ShapeError
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, ints, weights
 from ggjit.graph.dims import Size, product
-from ggjit.graph.dtypes import COMPLEX64, COMPLEX128, FLOAT64, QUANTIZED, DType, promote
+from ggjit.graph.dtypes import BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, QUANTIZED, DType, promote
 from ggjit.graph.op import op
 from ggjit.graph.operands import TensorLike, as_tensor, plain, side_by_side
 from ggjit.graph.ops.arithmetic import add
@@ -70,6 +70,8 @@ def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     if a.ndim == 1:
         return squeeze(matmul(expand_dims(a, 0), b), -2)
     batch = broadcast("matmul", a.shape[:-2], b.shape[:-2], operands=operands)
+    if a.dtype is BOOL and b.dtype is BOOL:
+        return matmul(a.astype(FLOAT32), b.astype(FLOAT32)).astype(BOOL)
     a, b, dtype = _operands("matmul", a, b, b.mT)
     return new_tensor("matmul", (a, b), (*batch, a.shape[-2], b.shape[-1]), dtype)
 

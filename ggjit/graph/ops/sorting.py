@@ -19,10 +19,15 @@ from ggjit.graph.dtypes import INT64, Array, DTypeLike, plain_dtype, sum_dtype
 from ggjit.graph.node import TensorType
 from ggjit.graph.op import Guard, checked, op
 from ggjit.graph.operands import TensorLike, plain
+from ggjit.graph.ops.creation import arange
+from ggjit.graph.ops.indexing import take
 from ggjit.graph.ops.unary import astype
-from ggjit.graph.ops.views import permute_dims
+from ggjit.graph.ops.views import permute_dims, reshape
 from ggjit.graph.shapes import as_axis
 from ggjit.graph.tensor import Tensor
+
+SHORT_ROW = 32
+"""The CPU sorts rows of up to this many elements side by side, one in each lane."""
 
 _ODD = (nan, nan, inf, -inf, 0.0, -0.0, 0.0, 1, 1)
 
@@ -38,22 +43,30 @@ def _rows(op: str, x: Tensor, axis: int) -> Tensor:
     return _swapped(op, x.astype(computed_as(x.dtype)), axis)
 
 
-def _order(x: Array, descending: bool) -> Array:
+def stable_order(x: Array, descending: bool) -> Array:
+    """The meaning of `argsort`."""
     if not descending:
         return np.argsort(x, kind="stable")
     backwards: Array = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")
     return backwards[..., ::-1]
 
 
+def _sorting_flops(node: Tensor) -> Size:
+    """As many flops as the CPU does in the time that it takes to sort."""
+    size = upper(node.shape[-1])
+    return product(node.shape) * (4 * size if size <= SHORT_ROW else 800 * size.bit_length())
+
+
 @op(
-    evaluate=_order,
+    evaluate=stable_order,
     cases=[
         Case(floats(N, 67, special=_ODD)),
         Case(floats(3, N, 5, special=_ODD), axis=1, descending=True),
         Case(ints(2, 1031, low=-9, high=9), descending=True),
     ],
     defaults={"descending": False},
-    flops=lambda node: product(node.shape) * 16 * upper(node.shape[-1]).bit_length(),
+    flops=_sorting_flops,
+    takes_complex=True,
 )
 def argsort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The int64 indices that sort `x` along an axis. NaN is the largest value, and ties always keep their order."""
@@ -62,8 +75,33 @@ def argsort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stabl
     return _swapped("argsort", new_tensor("argsort", [rows], rows.shape, INT64, descending=descending), axis)
 
 
+def _sort_by_indices(x: Tensor, descending: bool) -> Tensor:
+    starts = reshape(arange(product(x.shape[:-1])) * x.shape[-1], (*x.shape[:-1], 1))
+    return take(reshape(x, (product(x.shape),)), starts + argsort(x, descending=descending))
+
+
+@op(
+    evaluate=lambda x, descending: np.take_along_axis(x, stable_order(x, descending), -1),
+    decompose=_sort_by_indices,
+    cases=[
+        Case(floats(N, 9, special=_ODD)),
+        Case(ints(5, N, 3), axis=0, descending=True),
+    ],
+    defaults={"descending": False},
+    flops=_sorting_flops,
+    takes_complex=True,
+)
+def sort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    """The values of `x` in order along an axis. NaN is the largest value, and ties always keep their order."""
+    as_flag("sort", "stable", stable)
+    x, descending = plain(x), as_flag("sort", "descending", descending)
+    rows = _rows("sort", x, axis)
+    values = new_tensor("sort", [rows], rows.shape, rows.dtype, descending=descending)
+    return _swapped("sort", values.astype(x.dtype), axis)
+
+
 def _top(x: Array, k: int, largest: bool) -> tuple[Array, Array]:
-    indices = _order(x, largest)[..., :k]
+    indices = stable_order(x, largest)[..., :k]
     return np.take_along_axis(x, indices, -1), indices
 
 
@@ -82,7 +120,7 @@ def _has_enough(node: Tensor) -> Iterator[Guard]:
     ],
     defaults={"largest": True},
     guards=_has_enough,
-    flops=lambda node: 16 * product(node.inputs[0].shape),
+    flops=lambda node: 16 * product(node.inputs[0].shape) + 4 * _sorting_flops(node),
 )
 def top_k(x: TensorLike, /, k: Size, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` largest values along an axis, or the smallest, best first; and their int64 indices.

@@ -1,6 +1,7 @@
 """`argsort` and `top_k`, as functions of one row that numba compiles, as it does a user's.
 
 A long row is sorted in pieces, which are then merged in pairs. So threads share it, and Ctrl-C is seen between pieces.
+The blas device sorts long rows many times faster, so these do that only for a plan that leaves it out.
 """
 
 from __future__ import annotations
@@ -25,10 +26,14 @@ PIECE = 1 << 18
 """The most elements that one call sorts or merges, which takes about 50 ms."""
 
 
+def _is_real(match: Match) -> Support | bool:
+    return match.root.inputs[0].dtype.kind != "complex" or no("it sorts real numbers")
+
+
 def _of_rows(op: str, flops: int) -> Callable[[Callable[..., None]], None]:
     def register(python: Callable[..., None]) -> None:
         function = ArrayFunction(op, python, rows=True, flops=flops)
-        define = register_kernel(op, name=function.name, backend="cpu", attrs=function.attributes)
+        define = register_kernel(op, name=function.name, backend="cpu", supports=_is_real, attrs=function.attributes)
         define(caller(function, BARE))
 
     return register
@@ -158,7 +163,7 @@ def gather_piece(x: Array, run: Array, values: Array, indices: Array, *, piece: 
 
 
 def _is_long(match: Match) -> Support | bool:
-    return upper(match.root.inputs[0].shape[-1]) > PIECE or no("its rows are short")
+    return _is_real(match) if upper(match.root.inputs[0].shape[-1]) > PIECE else no("its rows are short")
 
 
 @register_kernel(
