@@ -4,11 +4,12 @@
     plan = gg.compile(gg.relu(gg.linear(x, np.ones((4, 16)))))
     y = plan(x=np.ones((3, 16)))
 
-The names in `__all__` here, in `ggjit.models` and in `ggjit.testing` are the public interface. All other
-modules are private.
+It is a namespace of the Python Array API standard. The names in `__all__` here, in `ggjit.models` and in
+`ggjit.testing` are the public interface. All other modules are private.
 """
 
 import importlib
+from math import e, inf, nan, pi
 from types import ModuleType
 
 from ggjit.backends.backend import Backend
@@ -34,35 +35,77 @@ from ggjit.errors import (
 )
 from ggjit.formats import load_onnx, load_weights
 from ggjit.frontends.jit import jit
+from ggjit.graph import dtypes as _dtypes
 from ggjit.graph.dims import Dim
+from ggjit.graph.dispatch import dispatch_functions
+from ggjit.graph.dtype_info import can_cast, finfo, iinfo, isdtype, result_type
 from ggjit.graph.graph import Graph
 from ggjit.graph.leaves import constant, from_blocks, input, quantize
+from ggjit.graph.methods import API_VERSIONS
 from ggjit.graph.ops.arithmetic import (
     add,
+    atan2,
     clip,
+    copysign,
     divide,
     floor_divide,
+    hypot,
+    logaddexp,
     maximum,
     minimum,
     multiply,
+    nextafter,
     pow,
     remainder,
     subtract,
 )
+from ggjit.graph.ops.arranging import (
+    broadcast_arrays,
+    flip,
+    matrix_transpose,
+    meshgrid,
+    moveaxis,
+    repeat,
+    roll,
+    tile,
+    tril,
+    triu,
+    unstack,
+)
 from ggjit.graph.ops.attention import attention
+from ggjit.graph.ops.complexes import conj, imag, real
+from ggjit.graph.ops.conversion import asarray, astype, from_dlpack, never_a_view, positive
 from ggjit.graph.ops.convolution import conv1d, conv2d, im2col
-from ggjit.graph.ops.creation import arange, full, ones, zeros
+from ggjit.graph.ops.creation import (
+    arange,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
 from ggjit.graph.ops.hadamard import fwht
 from ggjit.graph.ops.indexing import concat, stack, take
+from ggjit.graph.ops.items import scatter, scatter_add, take_along_axis
 from ggjit.graph.ops.logarithms import log_softmax
 from ggjit.graph.ops.logic import (
     bitwise_and,
     bitwise_invert,
+    bitwise_left_shift,
     bitwise_or,
+    bitwise_right_shift,
     bitwise_xor,
     equal,
     greater,
     greater_equal,
+    isfinite,
+    isinf,
+    isnan,
     less,
     less_equal,
     logical_and,
@@ -70,6 +113,7 @@ from ggjit.graph.ops.logic import (
     logical_or,
     logical_xor,
     not_equal,
+    signbit,
     where,
 )
 from ggjit.graph.ops.matmul import linear, matmul
@@ -80,39 +124,68 @@ from ggjit.graph.ops.reductions import all, any, argmax, argmin, max, mean, min,
 from ggjit.graph.ops.resizing import interpolate
 from ggjit.graph.ops.rope import rope
 from ggjit.graph.ops.sorting import argsort, cumsum, top_k
+from ggjit.graph.ops.statistics import count_nonzero, cumulative_prod, cumulative_sum, diff, std, var
 from ggjit.graph.ops.unary import (
     abs,
-    astype,
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
     ceil,
     cos,
+    cosh,
     erf,
     exp,
+    expm1,
     floor,
     gelu,
     log,
+    log1p,
+    log2,
+    log10,
     negative,
+    reciprocal,
     relu,
     round,
     rsqrt,
     sigmoid,
+    sign,
     silu,
     sin,
+    sinh,
     sqrt,
+    square,
+    tan,
     tanh,
+    trunc,
 )
 from ggjit.graph.ops.views import broadcast_to, copy, expand_dims, permute_dims, reshape, squeeze
 from ggjit.graph.ops.writes import assign, set_rows
 from ggjit.graph.scopes import on, scope
 from ggjit.graph.state import state
 from ggjit.graph.tensor import Tensor
-from ggjit.guesses import ADVICE as _ADVICE
+from ggjit.graph.values import set_evaluator
+from ggjit.inspection import __array_namespace_info__ as __array_namespace_info__
 from ggjit.kernels.custom import custom_op
 from ggjit.kernels.extension import register_kernel
 from ggjit.runtime.compiler import compile
+from ggjit.runtime.on_demand import OnDemand
 from ggjit.runtime.plan import Plan
 from ggjit.viz import draw, to_networkx
 
 __version__ = "0.1.0"
+__array_api_version__ = API_VERSIONS[-1]
+
+bool = _dtypes.BOOL
+int8, int16, int32, int64 = _dtypes.SIGNED
+uint8, uint16, uint32, uint64 = _dtypes.UNSIGNED
+float16, bfloat16, float32, float64 = _dtypes.FLOAT16, _dtypes.BFLOAT16, _dtypes.FLOAT32, _dtypes.FLOAT64
+complex64, complex128 = _dtypes.COMPLEX64, _dtypes.COMPLEX128
+newaxis = None
+
+pad = never_a_view(pad)
 
 __all__ = [
     "ArgumentError",
@@ -136,6 +209,8 @@ __all__ = [
     "ShapeError",
     "Tensor",
     "abs",
+    "acos",
+    "acosh",
     "adaptive_avg_pool2d",
     "adaptive_max_pool2d",
     "add",
@@ -146,104 +221,188 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "asarray",
+    "asin",
+    "asinh",
     "assign",
     "astype",
+    "atan",
+    "atan2",
+    "atanh",
     "attention",
     "avg_pool2d",
+    "bfloat16",
     "bitwise_and",
     "bitwise_invert",
+    "bitwise_left_shift",
     "bitwise_or",
+    "bitwise_right_shift",
     "bitwise_xor",
+    "bool",
+    "broadcast_arrays",
     "broadcast_to",
+    "can_cast",
     "ceil",
     "clip",
     "compile",
+    "complex64",
+    "complex128",
     "concat",
+    "conj",
     "constant",
     "conv1d",
     "conv2d",
     "copy",
+    "copysign",
     "cos",
+    "cosh",
+    "count_nonzero",
     "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
     "custom_op",
     "device",
     "devices",
+    "diff",
     "divide",
     "draw",
+    "e",
+    "empty",
+    "empty_like",
     "equal",
     "erf",
     "exp",
     "expand_dims",
+    "expm1",
+    "eye",
     "find_kernels",
+    "finfo",
+    "flip",
+    "float16",
+    "float32",
+    "float64",
     "floor",
     "floor_divide",
     "from_blocks",
+    "from_dlpack",
     "full",
+    "full_like",
     "fwht",
     "gelu",
     "greater",
     "greater_equal",
+    "hypot",
+    "iinfo",
     "im2col",
+    "imag",
+    "inf",
     "input",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
     "interpolate",
+    "isdtype",
+    "isfinite",
+    "isinf",
+    "isnan",
     "jit",
     "layer_norm",
     "less",
     "less_equal",
     "linear",
+    "linspace",
     "load_onnx",
     "load_weights",
     "log",
+    "log1p",
+    "log2",
+    "log10",
     "log_softmax",
+    "logaddexp",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
     "matmul",
+    "matrix_transpose",
     "max",
     "max_pool2d",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
+    "moveaxis",
     "multiply",
+    "nan",
     "negative",
+    "newaxis",
+    "nextafter",
     "not_equal",
     "on",
     "ones",
+    "ones_like",
     "pad",
     "permute_dims",
+    "pi",
+    "positive",
     "pow",
     "prod",
     "quantize",
+    "real",
+    "reciprocal",
     "register_backend",
     "register_kernel",
     "relu",
     "remainder",
+    "repeat",
     "reshape",
+    "result_type",
     "rms_norm",
+    "roll",
     "rope",
     "round",
     "rsqrt",
+    "scatter",
+    "scatter_add",
     "scope",
     "set_rows",
     "sigmoid",
+    "sign",
+    "signbit",
     "silu",
     "sin",
+    "sinh",
     "softmax",
     "sqrt",
+    "square",
     "squeeze",
     "stack",
     "start_mpi",
     "state",
+    "std",
     "subtract",
     "sum",
     "take",
+    "take_along_axis",
+    "tan",
     "tanh",
+    "tile",
     "to_networkx",
     "top_k",
+    "tril",
+    "triu",
+    "trunc",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "unstack",
+    "var",
     "where",
     "zeros",
+    "zeros_like",
 ]
 
 
@@ -251,10 +410,13 @@ def __getattr__(name: str) -> ModuleType:
     """`gg.models` and `gg.testing` are imported when they are first used."""
     if name in ("models", "testing"):
         return importlib.import_module(f"{__name__}.{name}")
-    advice = f"; {_ADVICE[name]}" if name in _ADVICE else ""
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
     """Completion offers no private module."""
-    return [*__all__, "__version__", "models", "testing"]
+    return [*__all__, "__array_api_version__", "__array_namespace_info__", "__version__", "models", "testing"]
+
+
+set_evaluator(OnDemand())
+dispatch_functions(globals(), __all__)

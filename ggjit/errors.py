@@ -18,6 +18,14 @@ class ShapeError(Error, ValueError):
     """Shapes, axes or sizes do not fit together."""
 
 
+class AxisError(ShapeError, IndexError):
+    """An axis is out of range. The Array API standard asks for an `IndexError`."""
+
+
+class NoLengthError(ShapeError, TypeError):
+    """A tensor has no fixed first axis. Python's `len` and `iter` are expected to raise a `TypeError`."""
+
+
 class DTypeError(Error, TypeError, ValueError):
     """A dtype is unknown, or wrong for its use, or a value does not fit in it."""
 

@@ -26,6 +26,14 @@ def threads() -> int | None:
     return _integer("GGJIT_THREADS", 1)
 
 
+def fold() -> bool:
+    """Whether nodes of constants are computed with NumPy while compiling, and not by a device's kernels."""
+    text = os.environ.get("GGJIT_FOLD", "").strip()
+    if text not in ("", "0", "1"):
+        raise ArgumentError(f"GGJIT_FOLD={text!r}: expected 0 or 1")
+    return text != "0"
+
+
 class Debug(IntEnum):
     """The rungs of `GGJIT_DEBUG`. Each prints what those below it do, too."""
 

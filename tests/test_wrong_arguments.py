@@ -26,24 +26,38 @@ RIGHT = {
     "fill_value": 1,
     "graph_or_plan": PLAN,
     "indices": gg.input("indices", (4,), "int32"),
+    "from_": "int32",
     "inputs": {"x": np.ones((2, 4, 4))},
     "kernel_size": 2,
+    "kind": "numeric",
     "max": 3,
+    "n_rows": 2,
     "name": "name",
+    "num": 3,
     "output_size": 2,
+    "repeats": 2,
+    "repetitions": (2, 1),
     "shape": (2, 4, 4),
+    "shift": 1,
     "sizes": {},
     "start": 3,
     "state": STATE,
     "tensors": [X],
+    "to": "int64",
+    "values": 1,
     "weight": gg.input("weight", (4, 4)),
 }
 """By the name of a parameter that has no default; any other gets `X`."""
 RIGHT_FOR = {
     "conv1d": {"weight": gg.input("weight", (3, 4, 2))},
     "conv2d": {"x": IMAGE, "weight": gg.input("weight", (3, 2, 2, 2))},
+    "cumulative_prod": {"x": X[0, 0]},
+    "cumulative_sum": {"x": X[0, 0]},
     "from_blocks": {"raw": bytes(34), "dtype": "q8_0", "shape": (32,)},
+    "linspace": {"stop": 4},
+    "moveaxis": {"source": 0, "destination": 1},
     "quantize": {"dtype": "q8_0"},
+    "take_along_axis": {"indices": X.astype("int32")},
     "top_k": {"k": 2},
 }
 
@@ -51,6 +65,7 @@ LASTING = {"custom_op", "register_backend", "register_kernel"}  # a call that su
 FUNCTIONS = [getattr(gg, name) for name in gg.__all__ if name not in LASTING]
 FUNCTIONS = [function for function in FUNCTIONS if inspect.isfunction(function)]
 FUNCTIONS += [gg.Dim, gg.Graph, SimulatedDevice, PLAN.variant, PLAN.explain, PLAN.profile, STATE.set, X.__getitem__]
+FUNCTIONS += [gg.copy(X).__setitem__]
 
 
 def usual_arguments(function):
@@ -82,6 +97,8 @@ IDENTITY = parser.parse_model(
     '<ir_version: 8, opset_import: ["": 17]> g (float[n] x) => (float[n] y) {y = Identity(x)}'
 )
 FREE_TEXT = {"attrs", "backend", "name", "path", "revision"}
+PINS = {"arange", "asarray", "astype", "empty", "eye", "from_dlpack", "full", "linspace", "ones", "zeros"}
+"""Their `device` is a name that is looked up among a plan's devices."""
 NEEDS = {
     "check_device": {"ops": ["fwht"]},
     "custom_op": {"shape": lambda x: x, "function": lambda x, out: None},
@@ -96,6 +113,7 @@ OPTIONS = [
     for function in WITH_OPTIONS
     for name, parameter in inspect.signature(function).parameters.items()
     if parameter.default is not parameter.empty and name not in FREE_TEXT
+    if not (name == "device" and function.__name__.removesuffix("_like") in PINS)
 ]
 
 

@@ -11,10 +11,13 @@ import numpy as np
 
 from ggjit.cgroups import total_memory
 from ggjit.errors import DTypeError, OutOfMemoryError
-from ggjit.graph.dtypes import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Array, DType, dtype_of
+from ggjit.graph.dtypes import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, UINT64, Array, DType, dtype_of
 
 SINGLE = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
 """For each dtype of double precision, the one of single precision."""
+
+_INEXACT = {UINT64: "f"} | dict.fromkeys((FLOAT32, FLOAT64, COMPLEX64, COMPLEX128), "O")
+"""By the dtype that is wanted, the kind of array that NumPy falls back on for large integers which that dtype holds."""
 
 _SURELY_FITS = 1 << 28  # bytes; asking the system takes longer than making a small array
 
@@ -30,8 +33,11 @@ def allocating(what: str, size: int) -> Iterator[None]:
         raise OutOfMemoryError(f"{what}: there is no room for {size:,} bytes in host memory") from None
 
 
-def as_array(what: str, data: Any) -> Array:
-    """An array of numbers from an array, nested lists, a number or a DLPack tensor."""
+def as_array(what: str, data: Any, wanted: DType | None = None) -> Array:
+    """An array of numbers from an array, nested lists, a number or a DLPack tensor.
+
+    `wanted` is the dtype that it will be converted to. It decides how Python's integers past int64 are read.
+    """
     refuse_masks(what, data)
     try:
         if hasattr(data, "requires_grad") and hasattr(data, "detach"):
@@ -39,13 +45,19 @@ def as_array(what: str, data: Any) -> Array:
         elif hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
             data = np.from_dlpack(data)
         array = np.asarray(data)
-    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        if wanted and array.dtype.kind in _INEXACT.get(wanted, "") and _are_integers(data):
+            array = np.asarray(data, wanted.dtype if wanted is UINT64 else float)
+    except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
         raise DTypeError(f"{what}: cannot read a {type(data).__name__} as an array: {error}") from error
     except MemoryError:
         raise OutOfMemoryError(f"{what}: this {type(data).__name__} is too large for host memory") from None
     if array.dtype.kind not in "biufc" and array.dtype.name != BFLOAT16.name:
         raise DTypeError(f"{what}: expected numbers that fit in 64 bits, got {array.dtype} values")
     return array
+
+
+def _are_integers(data: Any) -> bool:
+    return all(map(_are_integers, data)) if isinstance(data, list | tuple) else isinstance(data, int)
 
 
 def refuse_masks(what: str, data: Any) -> None:
@@ -88,7 +100,7 @@ def _from_pytorch(tensor: Any) -> Any:
 
 def convert(what: str, data: Any, dtype: DType) -> Array:
     """A dense, aligned array of `dtype`: `data` itself if it is one. Only floats may lose precision."""
-    array = as_array(what, data)
+    array = as_array(what, data, dtype)
     if array.dtype == dtype.dtype and array.flags.c_contiguous and array.flags.aligned:
         return array
     with allocating(what, array.size * dtype.dtype.itemsize), np.errstate(all="ignore"):

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ggjit.errors import GraphError, warn
 from ggjit.graph.dims import dims_in, same
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
+from ggjit.graph.versions import latest
 
 Outputs: TypeAlias = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 
 
-def ordered(roots: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Tensor]:
-    """The roots and all that they depend on, each after its dependencies. The search stops short of `given`.
+def ordered(roots: Iterable[Tensor], given: Iterable[Tensor] | Callable[[Tensor], bool] = ()) -> list[Tensor]:
+    """The roots and all that they depend on, each after its dependencies. The search stops short of `given`,
+    which may be a test.
 
     A node with several results is listed as all of them in a row, whether they are needed or not.
     """
     order: list[Tensor] = []
     seen: set[Tensor] = set()
-    stops = given if isinstance(given, Mapping) else set(given)  # a long memo is not worth copying
+    if not callable(given):
+        given = (given if isinstance(given, Mapping) else set(given)).__contains__  # a long memo is not worth copying
     stack: list[tuple[Tensor | None, Any]] = [(None, iter(roots))]
     while stack:
         node, dependencies = stack[-1]
         for dependency in dependencies:
-            if dependency not in seen and dependency not in stops:
+            if dependency not in seen and not given(dependency):
                 seen.add(dependency)
                 stack.append((dependency, iter(dependency.inputs + dependency.after)))
                 break
@@ -73,7 +76,7 @@ class Graph:
     def __init__(
         self, outputs: Outputs = (), *, inputs: Iterable[Tensor] = (), updates: Tensor | Iterable[Tensor] = ()
     ) -> None:
-        self.results = as_tensors("outputs", outputs)
+        self.results = tuple(map(latest, as_tensors("outputs", outputs)))
         """The outputs as a tuple, whatever form they were given in."""
         self._keys = tuple(outputs) if isinstance(outputs, Mapping) else None
         self._single = isinstance(outputs, Tensor)

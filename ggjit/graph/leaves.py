@@ -24,6 +24,7 @@ from ggjit.graph.node import TensorType
 from ggjit.graph.op import op, per_element
 from ggjit.graph.shapes import ShapeLike, as_shape
 from ggjit.graph.tensor import Tensor
+from ggjit.graph.versions import latest
 
 
 class Source:
@@ -47,11 +48,15 @@ class Constant(Tensor):
         return decode(self.source.memory, self.dtype).reshape(tuple(map(upper, self.shape)))
 
     def numpy(self) -> Array:
+        if self.successor is not None:
+            return super().numpy()
         values = self.decoded()
-        with allocating(f"{self}.numpy", values.nbytes):
+        with allocating(f"<{self.label}>.numpy", values.nbytes):
             return values.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.successor is not None:
+            return super().__reduce__()
         slots = {"name": self.name}
         return from_blocks, (self.source.memory.tobytes(), self.dtype.name, self.shape), (None, slots)
 
@@ -74,8 +79,9 @@ def input(name: str, shape: ShapeLike, dtype: DTypeLike | None = "float32") -> T
 @op(flops=per_element(0))
 def constant(array: Any, dtype: DTypeLike | None = None) -> Tensor:
     """A snapshot of an array. With no dtype, an array keeps its own, and Python's floats become float32."""
-    values = as_array("constant", array)
-    target = default_dtype(array, values) if dtype is None else as_dtype(dtype)
+    wanted = None if dtype is None else as_dtype(dtype)
+    values = as_array("constant", array, wanted)
+    target = wanted or default_dtype(array, values)
     if target.is_quantized:
         return quantize(values, target)
     snapshot = convert("constant", values, target)
@@ -90,6 +96,7 @@ def quantize(array: Any, dtype: DTypeLike) -> Tensor:
     target = stored_dtype(dtype)
     if not target.is_quantized:
         return constant(array, target)
+    array = latest(array) if isinstance(array, Tensor) else array
     values = convert("quantize", array.decoded() if isinstance(array, Constant) else array, FLOAT32)
     _require_whole_blocks("quantize", values.shape, target)
     with allocating("quantize", values.nbytes), np.errstate(over="raise", invalid="raise"):

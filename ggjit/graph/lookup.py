@@ -25,6 +25,8 @@ def find_op(caller: str, op: OpLike) -> Op:
     if not isinstance(op, str):
         if found := next((each for each in _all_ops() if each.build is op), None):
             return found
+        if str(getattr(op, "__module__", "")).partition(".")[0] == "ggjit" and getattr(op, "__name__", "") in OPS:
+            return OPS[op.__name__]  # the public function may be a wrapper of the op's own
         raise ArgumentError(f"{caller}: expected an op's name or its function, such as 'relu' or gg.relu, not {op!r}")
     if sum(str(each.name) == op for each in _all_ops()) > 1:
         gc.collect()  # an op that the program has dropped does not count

@@ -29,6 +29,7 @@ from ggjit.graph.dtypes import (
 from ggjit.graph.leaves import constant
 from ggjit.graph.op import OPS
 from ggjit.graph.tensor import Tensor
+from ggjit.graph.versions import latest
 
 TensorLike: TypeAlias = Any
 """A tensor, a NumPy array, nested lists, a number or a size."""
@@ -54,12 +55,12 @@ def as_tensor(value: TensorLike, dtype: DType | None = None) -> Tensor:
     if isinstance(value, Expr):
         tensor = OPS["full"].build((), value, dtype=dtype or INT64)
     elif isinstance(value, Tensor):
-        tensor = value
+        tensor = latest(value)
     elif dtype and (dtype.kind in ("float", "complex") or _weak_dtype(value) in (BOOL, INT64)):
         tensor = constant(value, dtype)
     else:
         tensor = constant(value)
-    return tensor if dtype is None else tensor.astype(dtype)
+    return tensor if dtype is None or tensor.dtype is dtype else tensor.astype(dtype)
 
 
 def side_by_side(*values: TensorLike) -> list[TensorLike]:
@@ -73,7 +74,7 @@ def side_by_side(*values: TensorLike) -> list[TensorLike]:
         is_wide = any(dtype in SINGLE for dtype in floats)
     else:
         is_wide = any(dtype_of(array) in SINGLE and has_dtype(values[n]) for n, array in bare.items())
-    operands = list(values)
+    operands = [latest(x) if isinstance(x, Tensor) else x for x in values]
     for n, array in bare.items():
         if is_wide or (dtype := dtype_of(array)) not in SINGLE:
             operands[n] = constant(array)

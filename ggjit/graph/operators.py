@@ -1,15 +1,14 @@
-"""Python's operators and NumPy's methods on tensors. Each calls the function of an op, which it finds by name."""
+"""Python's operators on tensors. Each calls the function of an op, which it finds by name."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from ggjit.errors import ShapeError
-from ggjit.graph.dims import Expr, Shape, Size
-from ggjit.graph.dtypes import DTypeLike
+from ggjit.errors import NoLengthError
+from ggjit.graph.dims import Expr, Shape
+from ggjit.graph.dispatch import dispatched
 from ggjit.graph.op import OPS
-from ggjit.graph.shapes import ShapeLike
 
 if TYPE_CHECKING:
     from ggjit.graph.tensor import Tensor
@@ -25,47 +24,43 @@ def _unary(name: str) -> Callable[[Operators], Tensor]:
 
 
 def _binary(name: str) -> Callable[[Operators, Any], Tensor]:
-    return lambda self, other: NotImplemented if other is None else _call(name, self, other)
+    return dispatched(lambda self, other: NotImplemented if other is None else _call(name, self, other))
 
 
 def _reflected(name: str) -> Callable[[Operators, Any], Tensor]:
-    return lambda self, other: _call(name, other, self)
+    return dispatched(lambda self, other: _call(name, other, self))
 
 
 class Operators:
-    """The part of `Tensor` that builds new nodes."""
+    """The part of `Tensor` that gives it operators. `x += y` binds the name to a new tensor, and writes nothing."""
 
     __slots__ = ()
     __array_ufunc__ = None  # so that `array + tensor` is ours to answer
 
     shape: Shape
 
-    @property
-    def T(self) -> Tensor:
-        return _call("permute_dims", self, tuple(reversed(range(len(self.shape)))))
+    @dispatched
+    def __getitem__(self, key: Any) -> Tensor:
+        from ggjit.graph.ops.items import getitem
 
-    @property
-    def mT(self) -> Tensor:
-        if len(self.shape) < 2:
-            raise ShapeError(f"mT: {self.shape}: a matrix has at least two axes")
-        return _call("permute_dims", self, (*range(len(self.shape) - 2), -1, -2))
+        return getitem(self, key)
 
-    def reshape(self, shape: ShapeLike, *more: Size) -> Tensor:
-        return _call("reshape", self, (shape, *more) if more else shape)
+    @dispatched
+    def __setitem__(self, key: Any, value: Any) -> None:
+        from ggjit.graph.ops.items import setitem
 
-    def astype(self, dtype: DTypeLike) -> Tensor:
-        return _call("astype", self, dtype)
+        setitem(self, key, value)
 
-    def __getitem__(self, index: Any) -> Tensor:
-        return _call("slice", self, index)
+    def __len__(self) -> int:
+        if not self.shape or isinstance(rows := self.shape[0], Expr):
+            raise NoLengthError(f"a tensor of shape {self.shape} has no fixed number of rows to iterate over")
+        return rows
 
     def __iter__(self) -> Iterator[Tensor]:
-        if not self.shape or isinstance(self.shape[0], Expr):
-            raise ShapeError(f"a tensor of shape {self.shape} has no fixed number of rows to iterate over")
-        return (self[row] for row in range(self.shape[0]))
+        return (self[row] for row in range(len(self)))
 
     __hash__ = object.__hash__
-    __neg__, __pos__ = _unary("negative"), lambda self: self
+    __neg__, __pos__ = _unary("negative"), _unary("copy")
     __abs__, __invert__ = _unary("abs"), _unary("bitwise_invert")
     __add__, __radd__ = _binary("add"), _reflected("add")
     __sub__, __rsub__ = _binary("subtract"), _reflected("subtract")
@@ -78,6 +73,8 @@ class Operators:
     __and__, __rand__ = _binary("bitwise_and"), _reflected("bitwise_and")
     __or__, __ror__ = _binary("bitwise_or"), _reflected("bitwise_or")
     __xor__, __rxor__ = _binary("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _binary("bitwise_left_shift"), _reflected("bitwise_left_shift")
+    __rshift__, __rrshift__ = _binary("bitwise_right_shift"), _reflected("bitwise_right_shift")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ggjit.errors import OutOfMemoryError, ShapeError
+from ggjit.errors import AxisError, OutOfMemoryError, ShapeError
 from ggjit.graph.dims import Shape, Size, as_size, dims_in, evaluate, is_integer, is_size, lower, same, upper
 
 ShapeLike: TypeAlias = "Size | Sequence[Size]"
@@ -61,7 +61,7 @@ def as_axis(op: str, axis: int, shape: Shape, extra: int = 0) -> int:
     """The axis counted from the front. `extra` is the number of axes that the op adds."""
     rank = len(shape) + extra
     if not is_integer(axis) or not -rank <= axis < rank:
-        raise ShapeError(f"{op}: axis {axis!r} is out of range for shape {shape}")
+        raise AxisError(f"{op}: axis {axis!r} is out of range for shape {shape}")
     return int(axis) % rank
 
 

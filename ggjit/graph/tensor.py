@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, Self
 
-from ggjit.errors import ArgumentError, GraphError
-from ggjit.graph.dims import Size, product, upper
+from ggjit.errors import ArgumentError
+from ggjit.graph.dims import Size, dims_in, product, upper
 from ggjit.graph.dtypes import Array
 from ggjit.graph.layout import Layout
+from ggjit.graph.methods import Methods
 from ggjit.graph.operators import Operators
+from ggjit.graph.scopes import Pin
+from ggjit.graph.values import Values
+from ggjit.graph.values import set_evaluator as set_evaluator
 
 if TYPE_CHECKING:
     from ggjit.graph.node import Node
 
 _LEAVES = frozenset({"input", "constant", "state"})
-
-_evaluator: Callable[[Tensor], Array]
-
-
-def set_evaluator(evaluator: Callable[[Tensor], Array]) -> None:
-    """Sets the function behind `Tensor.numpy`. The runtime provides it, so that graphs need not import the runtime."""
-    global _evaluator
-    _evaluator = evaluator
 
 
 class Alias(NamedTuple):
@@ -36,16 +31,17 @@ class Alias(NamedTuple):
     """What it is a view of, if it is one."""
 
 
-class Tensor(Operators):
+class Tensor(Operators, Methods, Values):
     """A value in a graph. It has a shape and a dtype, but no address; a plan computes it.
 
-    A tensor repeats its node's fields, because the compiler reads them in its innermost loops. Only its labels,
-    `name` and `stands_for`, may change.
+    A tensor repeats its node's fields, because the compiler reads them in its innermost loops. Only its labels may
+    change: `name`, `stands_for`, `successor`, and what it remembers of being computed on demand.
     """
 
     __slots__ = (  # noqa: RUF023  # in the order of `__init__`
         "node", "number", "result_count", "shape", "dtype", "op", "definition", "inputs", "attrs", "scope", "pin",
-        "after", "is_leaf", "is_view", "stands_for", "name", "_home", "_layout", "_base", "_max_bytes", "__weakref__",
+        "after", "is_leaf", "is_view", "stands_for", "name", "successor", "kept", "was_computed", "_is_known",
+        "_home", "_layout", "_base", "_max_bytes", "__weakref__",
     )  # fmt: skip
 
     def __init__(self, node: Node, number: int = 0, alias: Alias | None = None) -> None:
@@ -66,11 +62,37 @@ class Tensor(Operators):
         self.stands_for: Tensor | None = node.originals[number] if node.originals else None
         """The user's tensor that a rewrite replaced by this one."""
         self.name: str | None = None if self.stands_for is None else self.stands_for.name
+        self.successor: Tensor | None = None
+        """What the user's handle stands for since a write to its memory; see `versions.py`."""
+        self.kept: Array | None = None
+        """Its bytes, for a while after they were computed on demand."""
+        self.was_computed = False
+        self._is_known: bool = self._has_one_value()
         self._home = None if alias is None else alias.home
         self._layout = None if alias is None else alias.layout
         self._base = None if alias is None else alias.base
         self._max_bytes: int | None = None
         node.handles[number] = weakref.ref(self)
+
+    def _has_one_value(self) -> bool:
+        for operand in self.inputs + self.after:
+            if not operand._is_known:  # noqa: SLF001
+                return False
+        return self.op == "constant" or not (self.is_leaf or dims_in((self.shape, *self.attrs.values())))
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it depends on no input, state or Dim, so that its values can be asked for."""
+        if self.base.successor is None:
+            return self._is_known
+        from ggjit.graph.versions import latest
+
+        return latest(self).is_known
+
+    @property
+    def device(self) -> Pin:
+        """The device that it is pinned to, as it was given. None means that the scheduler chooses."""
+        return self.pin
 
     @property
     def results(self) -> tuple[Tensor, ...]:
@@ -127,21 +149,19 @@ class Tensor(Operators):
         self.name = str(name)
         return self
 
-    def numpy(self) -> Array:
-        """Computes this tensor, which must not depend on an input."""
-        return _evaluator(self)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return self.numpy() if dtype is None else self.numpy().astype(dtype)
-
-    def __bool__(self) -> bool:
-        raise GraphError(f"{self} has no value while the graph is built; choose between tensors with where")
+    @property
+    def label(self) -> str:
+        name = f" {self.name!r}" if self.name else ""
+        return f"{self.op_label}{name} {self.shape} {self.dtype}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise ArgumentError(
-            f"{self} is not a constant, so it cannot be pickled or copied; build it again, or save a state's .numpy()"
-        )
+        """A known tensor is pickled as a constant."""
+        from ggjit.graph.leaves import from_blocks
 
-    def __repr__(self) -> str:
-        name = f" {self.name!r}" if self.name else ""
-        return f"<{self.op_label}{name} {self.shape} {self.dtype}>"
+        if not self.is_known:
+            raise ArgumentError(
+                f"{self} is not a constant, so it cannot be pickled or copied; "
+                "build it again, or save a state's .numpy()"
+            )
+        values = self.numpy()
+        return from_blocks, (values.tobytes(), values.dtype.name, self.shape), (None, {"name": self.name})

@@ -78,7 +78,7 @@ BAD_BUILDS = [
     (lambda: floats(3)[3], IndexError, "index 3 is out of range"),
     (lambda: floats(T)[8], IndexError, "index 8 is out of range"),
     (lambda: floats(3)[0, 0], IndexError, "too many"),
-    (lambda: floats(3)[[0, 1]], ValueError, "take"),
+    (lambda: floats(3)[[0, 3]], IndexError, "index 3 is out of range"),
     (lambda: floats(3)[::0], ValueError, "step"),
     (lambda: gg.concat(floats(2**33, 2)), ValueError, "a sequence of tensors, not a Tensor"),
     (lambda: gg.zeros(of("int32", 2**33)), ValueError, "a shape holds integers"),
@@ -191,4 +191,5 @@ def test_pytorchs_parameters_bfloat16_and_dtypes_are_taken():
 
 
 def test_every_public_function_can_be_sent_to_another_process():
-    assert all(pickle.loads(pickle.dumps(getattr(gg, name))) is getattr(gg, name) for name in gg.__all__)
+    values = [value for name in gg.__all__ if not isinstance(value := getattr(gg, name), float)]
+    assert all(pickle.loads(pickle.dumps(value)) is value for value in values)

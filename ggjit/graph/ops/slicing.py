@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ggjit.errors import BoundsError, ShapeError
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, weights
-from ggjit.graph.dims import Size, as_size, is_size, lower, maximum, minimum, positive_part, same, steps_over, upper
+from ggjit.graph.dims import (
+    Shape,
+    Size,
+    as_size,
+    is_size,
+    lower,
+    maximum,
+    minimum,
+    positive_part,
+    same,
+    steps_over,
+    upper,
+)
 from ggjit.graph.layout import Layout
 from ggjit.graph.op import Guard, op, per_element
 from ggjit.graph.operands import TensorLike, as_tensor
@@ -38,22 +51,28 @@ def _guards(node: Tensor) -> Iterator[Guard]:
             yield Guard(shape[axis] - start - 1, BoundsError, message)
 
 
+def _as_bound(value: Any) -> Size:
+    if is_size(value):
+        return as_size(value)
+    if isinstance(value, Tensor) and not value.is_known:
+        raise ShapeError(f"slice: the bound {value} is not known yet; index with `start + gg.arange(count)`")
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ShapeError(f"slice: a bound or a step must be an integer or a size, not {value!r}") from None
+
+
 def _from_front(index: Any, size: Size) -> Size:
-    if not is_size(index):
-        raise ShapeError(
-            f"slice: cannot index with {index!r}; use integers, Dims and slices, or take(x, indices, axis=0)"
-        )
-    index = as_size(index)
+    index = _as_bound(index)
     if lower(index) < 0 <= upper(index):
         raise ShapeError(f"slice: the bounds cannot decide whether the index {index} counts from the end")
     return as_size(index + size if upper(index) < 0 else index)
 
 
 def _range(index: slice, size: Size) -> Range:
-    step = 1 if index.step is None else index.step
-    if not isinstance(step, int | np.integer) or step == 0:
+    step = 1 if index.step is None else _as_bound(index.step)
+    if not isinstance(step, int) or step == 0:
         raise ShapeError(f"slice: the step must be an integer other than 0, not {step!r}")
-    step = int(step)
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def position(end: Any, default: Size, is_lower: bool) -> Size:
@@ -71,6 +90,51 @@ def _range(index: slice, size: Size) -> Range:
     return start if upper(length) else 0, length, step if upper(length) > 1 else 1
 
 
+class Selection(NamedTuple):
+    """What a basic index picks."""
+
+    ranges: tuple[Range, ...]
+    axes: tuple[int | None, ...]
+    """For each axis of the result, the one that it was, or None if it is new."""
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(1 if axis is None else self.ranges[axis][1] for axis in self.axes)
+
+    def within(self, layout: Layout) -> Layout:
+        _, strides, offset = _sliced(layout, self.ranges)
+        return Layout(self.shape, tuple(0 if axis is None else strides[axis] for axis in self.axes), offset)
+
+
+def without_ellipsis(items: list[Any], used: int, shape: Shape) -> list[Any]:
+    """The items of an index that uses some number of axes, with a whole slice for each of the other axes."""
+    ellipses = [position for position, item in enumerate(items) if item is Ellipsis]
+    if used > len(shape) or len(ellipses) > 1:
+        raise BoundsError(f"slice: too many indices in {tuple(items)!r} for shape {shape}")
+    position = ellipses[0] if ellipses else len(items)
+    return [*items[:position], *[slice(None)] * (len(shape) - used), *items[position + 1 :]]
+
+
+def select(shape: Shape, index: Any) -> Selection:
+    items = list(index) if isinstance(index, tuple) else [index]
+    ranges: list[Range] = []
+    axes: list[int | None] = []
+    for item in without_ellipsis(items, sum(item is not None and item is not Ellipsis for item in items), shape):
+        if item is None:
+            axes.append(None)
+            continue
+        size = shape[axis := len(ranges)]
+        if isinstance(item, slice):
+            ranges.append(_range(item, size))
+            axes.append(axis)
+            continue
+        start = _from_front(item, size)
+        if upper(start) < 0 or lower(start - size) >= 0:
+            raise BoundsError(f"slice: index {item} is out of range for axis {axis} of {shape}")
+        ranges.append((start, 1, 1))
+    return Selection(tuple(ranges), tuple(axes))
+
+
 @op(
     name="slice",
     view=_sliced,
@@ -84,33 +148,16 @@ def _range(index: slice, size: Size) -> Range:
     ],
     flops=per_element(0),
 )
-def getitem(x: TensorLike, index: Any) -> Tensor:
+def view_at(x: TensorLike, index: Any) -> Tensor:
+    """`x[index]`, for a basic index."""
     tensor = as_tensor(x)
-    items = list(index) if isinstance(index, tuple) else [index]
-    ellipses = [position for position, item in enumerate(items) if item is Ellipsis]
-    missing = tensor.ndim - sum(item is not None and item is not Ellipsis for item in items)
-    if missing < 0 or len(ellipses) > 1:
-        raise BoundsError(f"slice: too many indices in {index!r} for shape {tensor.shape}")
-    position = ellipses[0] if ellipses else len(items)
-    items[position : position + 1] = [slice(None)] * missing
+    selection = select(tensor.shape, index)
+    if not all(same(picked, (0, size, 1)) for picked, size in zip(selection.ranges, tensor.shape, strict=True)):
+        lengths = tuple(length for _, length, _ in selection.ranges)
+        tensor = new_tensor("slice", [tensor], lengths, tensor.dtype, ranges=selection.ranges)
+    return reshape(tensor, selection.shape)
 
-    ranges: list[Range] = []
-    shape: list[Size] = []
-    for item in items:
-        if item is None:
-            shape.append(1)
-            continue
-        size = tensor.shape[len(ranges)]
-        if isinstance(item, slice):
-            ranges.append(_range(item, size))
-            shape.append(ranges[-1][1])
-            continue
-        start = _from_front(item, size)
-        if upper(start) < 0 or lower(start - size) >= 0:
-            raise BoundsError(f"slice: index {item} is out of range for axis {len(ranges)} of {tensor.shape}")
-        ranges.append((start, 1, 1))
 
-    if not all(same(picked, (0, size, 1)) for picked, size in zip(ranges, tensor.shape, strict=True)):
-        lengths = tuple(length for _, length, _ in ranges)
-        tensor = new_tensor("slice", [tensor], lengths, tensor.dtype, ranges=tuple(ranges))
-    return reshape(tensor, shape)
+def along(x: Tensor, axis: int, index: Size | slice) -> Tensor:
+    """A view that indexes just one axis, which is counted from the front."""
+    return view_at(x, (*[slice(None)] * axis, index))

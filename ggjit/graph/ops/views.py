@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ggjit.errors import ShapeError
+from ggjit.errors import ArgumentError, ShapeError, as_flag
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints
 from ggjit.graph.dims import Shape, exact_quotient, product, same
@@ -28,6 +28,9 @@ def copy(x: TensorLike, /) -> Tensor:
     return new_tensor("copy", [x], x.shape, x.dtype)
 
 
+_copy = copy  # for a function that has a parameter of that name
+
+
 def _infer(x: Tensor, shape: Shape) -> Shape:
     count = product(x.shape)
     unknown = [axis for axis, size in enumerate(shape) if same(size, -1)]
@@ -46,14 +49,18 @@ def _infer(x: Tensor, shape: Shape) -> Shape:
     cases=[Case(floats(N, 6, 5), (-1, 10, 3)), Case(floats(N, 4, 3), (N * 4, -1)), Case(floats(1, 1), ())],
     flops=per_element(0),
 )
-def reshape(x: TensorLike, /, shape: ShapeLike) -> Tensor:
-    """The same elements in the same order. One size may be -1. Copies only if strides cannot do it."""
+def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
+    """The same elements in the same order. One size may be -1. By default, it copies only if strides cannot do it."""
     tensor = as_tensor(x)
     shape = _infer(tensor, as_sizes("reshape", shape))
+    if copy is not None and as_flag("reshape", "copy", copy):
+        tensor = _copy(tensor)
     if same(shape, tensor.shape):
         return tensor
     if tensor.layout.reshaped(shape) is None:
-        tensor = copy(tensor)
+        if copy is not None:
+            raise ArgumentError(f"reshape: strides cannot turn this view of {tensor.shape} into {shape} with no copy")
+        tensor = _copy(tensor)
     return new_tensor("reshape", [tensor], shape, tensor.dtype, shape=shape)
 
 
@@ -83,11 +90,15 @@ def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
     return new_tensor("broadcast_to", [tensor], shape, tensor.dtype, shape=shape)
 
 
-def expand_dims(x: TensorLike, /, axis: int = 0) -> Tensor:
-    """Inserts an axis of size 1."""
+def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
+    """Inserts an axis of size 1, or several. They are counted in the result."""
     x = as_tensor(x)
-    axis = as_axis("expand_dims", axis, x.shape, extra=1)
-    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+    axes = axis if isinstance(axis, Sequence) else [axis]
+    new = {as_axis("expand_dims", each, x.shape, extra=len(axes)) for each in axes}
+    if len(new) < len(axes):
+        raise ShapeError(f"expand_dims: the axes {axis} repeat, for shape {x.shape}")
+    sizes = iter(x.shape)
+    return reshape(x, [1 if a in new else next(sizes) for a in range(x.ndim + len(new))])
 
 
 def squeeze(x: TensorLike, /, axis: int | Sequence[int]) -> Tensor:
