@@ -118,7 +118,9 @@ def test_narrow_floats_and_integers_are_factorised_in_float32(dtype):
     assert got.dtype == {"int32": "float32"}.get(dtype, dtype) and got.tolist() == [[1, -0.5], [0, 0.25]]
 
 
-@pytest.mark.parametrize(("shape", "function"), [((3, 700, 3, 3), "inv"), ((3, 150, 150), "eigvalsh")])
+@pytest.mark.parametrize(
+    ("shape", "function"), [((3, 700, 3, 3), "inv"), ((3, 70, 12, 12), "inv"), ((3, 150, 150), "eigvalsh")]
+)
 def test_a_large_stack_is_the_same_whatever_the_threads(shape, function):
     x = positive_definite(shape, "float64")
     one, three = (run(lambda x: getattr(linalg, function)(x[::-1].mT), x, threads=threads) for threads in (1, 3))

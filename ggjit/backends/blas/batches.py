@@ -5,17 +5,21 @@ from __future__ import annotations
 import atexit
 import math
 import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ggjit.backends.blas.routines import Routine
+from ggjit.graph.dims import Sizes, resolve
 from ggjit.graph.dtypes import Array
+from ggjit.graph.tensor import Tensor
 from ggjit.locks import Lock
 from ggjit.threads import for_each, shielded
+
+Compute = Callable[[Sequence[Array], Sequence[Array]], None]
+"""Fills the outputs, given the inputs and the outputs."""
 
 _SHORTEST_SLAB, _LONGEST_SLAB = 300e-6, 20e-3  # seconds; starting a thread takes about 100 µs
 _SLABS = 16  # between those limits, a batch has this many, as each costs some Python and each FFT a new plan
@@ -23,7 +27,7 @@ LONG_CALL = 0.1
 """Seconds. An item that takes longer is computed where the caller can abandon it."""
 
 _detached: set[Lock] = set()
-"""A lock for each call that another thread is making for the main one, which it holds until it ends."""
+"""A lock for each long call that is running, which its thread holds until it ends."""
 
 
 def _slabs(batch: tuple[int, ...], count: int) -> Iterator[tuple[Any, ...]]:
@@ -38,7 +42,7 @@ def _slabs(batch: tuple[int, ...], count: int) -> Iterator[tuple[Any, ...]]:
             yield (*index, slice(start, start + step))
 
 
-def _detach(fill: Callable[[Sequence[Array]], None], outputs: Sequence[Array]) -> None:
+def _detach(fill: Compute, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
     """Makes a call that cannot be interrupted. After Ctrl-C it ends in the background, and writes to no plan."""
     private = [np.empty_like(out) for out in outputs]
 
@@ -46,7 +50,7 @@ def _detach(fill: Callable[[Sequence[Array]], None], outputs: Sequence[Array]) -
         with (running := Lock()):
             _detached.add(running)
             try:
-                fill(private)
+                fill(inputs, private)
             finally:
                 _detached.discard(running)
 
@@ -65,30 +69,32 @@ def _wait_for_abandoned_calls() -> None:
             pass
 
 
-def compute_in_slabs(
-    routine: Routine,
-    inputs: Sequence[Array],
-    outputs: Sequence[Array],
-    attrs: Mapping[str, Any],
-    seconds: float,
-    threads: int,
-) -> None:
-    """Fills the outputs, which takes about `seconds`. The slabs do not depend on `threads`, so neither do results."""
-    batch, item = inputs[0].shape[: -routine.axes], inputs[0].shape[-routine.axes :]
-    if not any(out.size for out in outputs):
-        return
+def in_slabs(routine: Routine, node: Tensor, sizes: Sizes, threads: int) -> Compute:
+    """A function that computes a node at some sizes. The slabs do not depend on `threads`, so neither do results."""
+    if not any(math.prod(resolve(x.shape, sizes)) for x in node.results):
+        return lambda inputs, outputs: None
+    attrs = {name: resolve(value, sizes) for name, value in node.attrs.items()}
+    shape, axis = list(resolve(node.inputs[0].shape, sizes)), attrs.pop("axis", -1)
+    shape[axis], shape[-1] = shape[-1], shape[axis]
+    batch, item, seconds = shape[: -routine.axes], shape[-routine.axes :], routine.seconds(node, sizes)
     each = max(seconds / math.prod(batch), 1e-9)
     slab_seconds = min(max(seconds / _SLABS, _SHORTEST_SLAB), _LONGEST_SLAB)
-    slabs = list(_slabs(batch, math.ceil(slab_seconds / each)))
-    is_long = each > LONG_CALL and threading.get_ident() == threading.main_thread().ident
-    in_turn = len(slabs) == 1 or is_long or math.prod(item) > routine.most_shared
+    slabs = list(_slabs(tuple(batch), math.ceil(slab_seconds / each)))
+    is_long = each > LONG_CALL
+    in_turn = len(slabs) == 1 or is_long or math.prod(item) not in routine.shared
 
-    def fill(slab: tuple[Any, ...], targets: Sequence[Array]) -> None:
-        with np.errstate(all="ignore"):
-            routine.fill([x[slab] for x in inputs], targets, threads if in_turn else 1, **attrs)
+    @np.errstate(all="ignore")
+    def fill(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        routine.fill(inputs, outputs, threads if in_turn else 1, **attrs)
 
-    def compute(slab: tuple[Any, ...]) -> None:
-        targets = [out[slab] for out in outputs]
-        return _detach(partial(fill, slab), targets) if is_long else fill(slab, targets)
+    fill_slab: Compute = partial(_detach, fill) if is_long else fill
 
-    for_each(slabs, compute, 1 if in_turn else threads)
+    def compute(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        if axis != -1:
+            inputs, outputs = ([x.swapaxes(axis, -1) for x in arrays] for arrays in (inputs, outputs))
+        if len(slabs) == 1:
+            return fill_slab(inputs, outputs)
+        parts = [([x[slab] for x in inputs], [out[slab] for out in outputs]) for slab in slabs]
+        for_each(parts, lambda part: fill_slab(*part), 1 if in_turn else threads)
+
+    return compute

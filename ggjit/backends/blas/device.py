@@ -1,49 +1,25 @@
-"""What the blas device supports and what that costs, and the backend that hands each node to its routine."""
+"""What the blas device supports, and what that costs."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ggjit.backends.backend import Backend
-from ggjit.backends.blas.batches import compute_in_slabs
-from ggjit.backends.blas.products import multiply
+from ggjit.backends.blas.backend import BlasBackend
 from ggjit.backends.blas.routines import ROUTINES
 from ggjit.backends.cpu.machine import thread_count
 from ggjit.backends.device import Device
-from ggjit.backends.reference import ReferenceBackend
-from ggjit.backends.split import Split
 from ggjit.cgroups import total_memory
-from ggjit.graph.dims import Sizes, resolve, upper
-from ggjit.graph.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Array
+from ggjit.graph.dims import Sizes, upper
+from ggjit.graph.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import YES, Support, no
 
-_CALL_SECONDS = 30e-6  # of Python, for each node
+_CALL_SECONDS = 10e-6  # of Python, for each node
 _PRODUCT_SECONDS = 200e-6  # a product also holds back the library's threads, and starts its own
 _LEAST_FLOPS = 1 << 24  # of a product; the CPU is estimated to do so few in less time than that
-
-
-class BlasBackend(ReferenceBackend):
-    def __init__(self, device: Device, threads: int) -> None:
-        super().__init__(device)
-        self._threads = threads
-
-    def graph_optimize(self, split: Split) -> None:
-        for step in split.steps:
-            routine = ROUTINES.get(step.nodes[-1].op)
-            step.kernel, step.reason = (routine.name, routine.library) if routine else ("gemm", "NumPy's BLAS")
-
-    def compute(self, node: Tensor, inputs: Sequence[Array], outputs: Sequence[Array], sizes: Sizes) -> None:
-        if (routine := ROUTINES.get(node.op)) is None:
-            (a, b), (out,) = inputs, outputs
-            return multiply(a, b.T if node.op == "linear" else b, out, self._threads)
-        attrs = {name: resolve(value, sizes) for name, value in node.attrs.items()}
-        if (axis := attrs.pop("axis", -1)) not in (-1, node.ndim - 1):
-            inputs, outputs = ([x.swapaxes(axis, -1) for x in arrays] for arrays in (inputs, outputs))
-        compute_in_slabs(routine, inputs, outputs, attrs, routine.seconds(node, sizes), self._threads)
 
 
 class BlasDevice(Device):

@@ -15,6 +15,7 @@ from ggjit.graph.dtypes import Array
 from ggjit.graph.op import OPS
 from ggjit.graph.ops.factorizations import FACTORIZATIONS
 from ggjit.graph.ops.fourier import OPPOSITE_NORM
+from ggjit.graph.shapes import MAX_ELEMENTS
 from ggjit.graph.tensor import Tensor
 
 
@@ -27,8 +28,8 @@ class Routine(NamedTuple):
     """`fill(inputs, outputs, threads, **attributes)` computes some items. It may share one among that many threads."""
     seconds: Callable[[Tensor, Sizes], float]
     """Roughly what a node takes on one core."""
-    most_shared: float = math.inf
-    """The most elements that an item's input may have, for several items to be computed at once."""
+    shared: range = range(MAX_ELEMENTS)
+    """The numbers of elements in an item for which it pays to compute several items at once."""
 
 
 def _factorize(op: str, inputs: Sequence[Array], outputs: Sequence[Array], threads: int, **attrs: Any) -> None:
@@ -71,11 +72,13 @@ def _sorting_seconds(per_element: float, node: Tensor, sizes: Sizes) -> float:
     return float(math.prod(batch) * (50e-9 + per_element * size))
 
 
-_UNTHREADED_MATRIX = 64 * 64  # OpenBLAS factorises this on one thread. Larger ones are left to its own threads.
+_MIDDLING = range(10 * 10, 64 * 64 + 1)
+"""OpenBLAS has its own threads for larger matrices. For smaller ones, threads queue for its allocator: two took 1.6
+times as long as one to invert 3 × 3 matrices."""
 
 ROUTINES = {
     **{
-        op: Routine("lapack", "NumPy's LAPACK", 2, partial(_factorize, op), _factorization_seconds, _UNTHREADED_MATRIX)
+        op: Routine("lapack", "NumPy's LAPACK", 2, partial(_factorize, op), _factorization_seconds, _MIDDLING)
         for op in FACTORIZATIONS
     },
     **{

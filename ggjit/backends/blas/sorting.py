@@ -38,8 +38,10 @@ def sort(inputs: Sequence[Array], outputs: Sequence[Array], threads: int, descen
     _sort_in_place(rows, threads)
     if descending:
         out[...] = rows[..., ::-1]
-    if x.dtype.kind == "f" and (zeros := x == 0).any():  # 0.0 and -0.0 are the only ties that can be told apart
-        out[out == 0] = x[zeros]
+    if x.dtype.kind == "f":  # 0.0 and -0.0 are the only ties that can be told apart
+        near_zero = rows[rows.searchsorted(x.dtype.type(0)) :][:1] if rows.ndim == 1 else rows
+        if (near_zero == 0).any():
+            out[out == 0] = x[x == 0]
 
 
 def _keys(x: Array, descending: bool) -> Array:
