@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import sys
 from collections.abc import Iterable
 
 from ggjit import settings
 from ggjit.backends.opener import BackendOpener
-from ggjit.errors import GraphError
-from ggjit.graph.dtypes import Array
-from ggjit.graph.graph import Graph, Outputs, as_tensors, ordered
-from ggjit.graph.scopes import on
-from ggjit.graph.tensor import Tensor, set_evaluator
-from ggjit.runtime.collector import fewer_collections
+from ggjit.graph.graph import Graph, Outputs, as_tensors
+from ggjit.graph.scopes import current_pin
+from ggjit.graph.tensor import Tensor
+from ggjit.runtime.collector import with_fewer_collections
 from ggjit.runtime.plan import Plan
 from ggjit.runtime.signature import InputSignature
 from ggjit.scheduler.devices import Devices
@@ -50,22 +49,13 @@ def compile(
 
 
 def build_plan(graph: Graph, options: CompileOptions) -> Plan:
-    backends = BackendOpener(options.backend_params)
-    with on(None), fewer_collections(), contextlib.closing(backends):  # a pin is not for the nodes that compiling adds
-        signature = InputSignature(graph)
-        scheduled = schedule(graph, options, backends)
-        plan = Plan(scheduled, signature, options, backends)
+    def build() -> Plan:
+        current_pin.set(None)  # a pin is not for the nodes that compiling adds
+        with contextlib.closing(BackendOpener(options.backend_params)) as backends:
+            signature = InputSignature(graph)
+            return Plan(schedule(graph, options, backends), signature, options, backends)
+
+    plan = contextvars.copy_context().run(with_fewer_collections, build)
     if settings.debug() >= settings.Debug.PLACEMENT:
         print(plan.explain(), file=sys.stderr)
     return plan
-
-
-def compute(tensor: Tensor) -> Array:
-    """The value of a tensor that depends on no input."""
-    if needed := [node.attrs["name"] for node in ordered([tensor]) if node.op == "input"]:
-        raise GraphError(f"{tensor} depends on the inputs {needed}; compile it, and give them to the plan")
-    result: Array = build_plan(Graph(tensor), CompileOptions(expects_float64=True))()
-    return result
-
-
-set_evaluator(compute)

@@ -1,6 +1,7 @@
 """Ctrl-C, at any moment, leaves no lock held and assigns all states or none."""
 
 import contextlib
+import functools
 import gc
 import itertools
 import threading
@@ -14,7 +15,7 @@ import ggjit as gg
 from ggjit import discovery
 from ggjit.backends.cpu import loop, pool
 from ggjit.futures import Future
-from ggjit.runtime.collector import fewer_collections
+from ggjit.runtime.collector import with_fewer_collections
 from ggjit.testing import SimulatedDevice
 from ggjit.threads import for_each, shielded
 from tests.runtime.interrupting import each_interruption, held_locks, on_another_thread
@@ -102,12 +103,22 @@ def test_an_interrupted_compile_holds_no_lock_and_the_next_is_right(monkeypatch,
     assert on_another_thread(lambda: gg.compile(gg.input("x", (2,)) + 1)(x=[1, 2])).tolist() == [2, 3]
 
 
-def test_an_interrupted_compile_leaves_the_collector_as_it_was():
-    before = gc.get_threshold()
-    for _ in each_interruption(lambda: gg.compile(gg.input("x", (2,)), devices=["reference"]), step=11):
-        assert gc.get_threshold() == before
-    for _ in each_interruption(fewer_collections()(list)):
-        assert gc.get_threshold() == before
+def test_an_interrupted_compile_leaves_the_collector_and_the_pin_as_they_were():
+    before, errors = gc.get_threshold(), []
+
+    def keeping_errors(work):
+        """A prompt keeps the last error too, and with it every frame that the error passed through."""
+        try:
+            work()
+        except KeyboardInterrupt as error:
+            errors.append(error)
+            raise
+
+    compile = functools.partial(gg.compile, gg.Graph(gg.input("x", (2,))), devices=["reference"])
+    for work, step in [(compile, 11), (lambda: with_fewer_collections(list), 1)]:
+        with gg.on("reference"):
+            for _ in each_interruption(functools.partial(keeping_errors, work), step):
+                assert gc.get_threshold() == before and gg.zeros(1).pin == "reference"
 
 
 def test_llvm_and_numba_never_run_where_an_interrupt_could_land(run_python, tmp_path):
@@ -116,7 +127,7 @@ def test_llvm_and_numba_never_run_where_an_interrupt_could_land(run_python, tmp_
     gc.disable()  # the collector can run numba's finalisers on any thread
     files = set()
     sys.setprofile(lambda frame, *_: frame.f_code.co_name == "__init__" and files.add(frame.f_code.co_filename))
-    print(gg.compile(gg.argsort(gg.input("x", (3,))))(x=[3, 1, 2]))
+    print(gg.compile(gg.top_k(gg.input("x", (3,)), 3, largest=False)[1])(x=[3, 1, 2]))
     print([name for name in files if "/numba/" in name or "/llvmlite/binding/" in name])
     """
     assert run_python(script, GGJIT_CACHE_DIR=str(tmp_path)) == "[1 2 0]\n[]\n"
