@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, TypeVar
 
 from ggjit.errors import DTypeError
-from ggjit.graph.dims import Shape
+from ggjit.graph.dims import Shape, counts_needed
 from ggjit.graph.dtypes import DType
 from ggjit.graph.layout import Layout
 from ggjit.graph.node import Node, TensorType
@@ -22,7 +22,8 @@ def new_node(op: str, inputs: Iterable[Tensor], types: Sequence[TensorType], att
     """A node in the current scope, with the current pin."""
     for shape, _ in types:
         require_addressable(op, shape)
-    node = Node(op, tuple(inputs), tuple(types), MappingProxyType(attrs), current_scope.get(), current_pin.get())
+    after = counts_needed(inputs := tuple(inputs), types, attrs)
+    node = Node(op, inputs, tuple(types), MappingProxyType(attrs), current_scope.get(), current_pin.get(), after)
     definition = node.definition
     if not (definition.elementwise or definition.view or definition.function or definition.takes_complex):
         for operand in node.inputs:

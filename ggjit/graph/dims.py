@@ -10,18 +10,22 @@ import hashlib
 import itertools
 import math
 import operator
+import weakref
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ggjit.caching import cached_property
 from ggjit.errors import ShapeError
 from ggjit.graph.samples import turning_points
+
+if TYPE_CHECKING:
+    from ggjit.graph.tensor import Tensor
 
 Size: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -32,6 +36,23 @@ _MOST_RELAXED = 8  # of the `//` and `max` in a size that has more combinations;
 _LONGEST_SPELLING = 200  # characters of a `//` or `max`; one that is nested in itself could double at each level
 
 
+@dataclass(frozen=True, eq=False)
+class Count:
+    """Where a `DataDim` gets its value."""
+
+    tensor: Tensor
+    """An int64 scalar."""
+    most: Size
+    refusal: Callable[[int], Exception]
+    """The error for a value that is negative, or above the bound."""
+    serial: int = field(default_factory=itertools.count(1).__next__)
+    """It is higher than that of every count that this one depends on."""
+
+
+COUNTS: weakref.WeakValueDictionary[Hashable, Count] = weakref.WeakValueDictionary()
+"""The counts that are in use, each by a description of how it is computed."""
+
+
 @dataclass(frozen=True, order=True)
 class _SizeVariable:
     key: str
@@ -39,6 +60,7 @@ class _SizeVariable:
     low: int = field(compare=False)
     high: int = field(compare=False)
     operands: tuple[Size, ...] = field(compare=False, default=())  # none: a Dim; one: max(a, 0); two: a // b
+    count: Count | None = field(compare=False, default=None)
 
 
 _Terms: TypeAlias = dict[tuple[_SizeVariable, ...], int]
@@ -83,7 +105,9 @@ def _normal(terms: _Terms) -> Size:
     if len(terms) == 1:
         [((variable, *others), factor)] = terms.items()
         if factor == 1 and not others and not variable.operands:
-            return Dim(variable.text, max=variable.high, min=variable.low)
+            return (
+                DataDim(variable.count) if variable.count else Dim(variable.text, max=variable.high, min=variable.low)
+            )
     return Expr(dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0]))))
 
 
@@ -330,6 +354,14 @@ class Dim(Expr):
         super().__init__({(_SizeVariable(f"{name!r}[{min},{max}]", name, self.min, self.max),): 1})
 
 
+class DataDim(Dim):
+    """A size that the plan computes in each call, such as the number of elements that a mask selects."""
+
+    def __init__(self, count: Count) -> None:
+        self.name, self.min, self.max, self.count = f"count#{count.serial}", 0, upper(count.most), count
+        Expr.__init__(self, {(_SizeVariable(self.name, self.name, self.min, self.max, count=count),): 1})
+
+
 def is_size(value: object) -> bool:
     return isinstance(value, int | np.integer | Expr) and not isinstance(value, bool)
 
@@ -493,6 +525,27 @@ def dims_in(values: Iterable[object]) -> list[Dim]:
         elif isinstance(value, Expr):
             pending.extend(_normal({(v,): 1}) for v in value.variables if not v.operands)
     return sorted(found.values(), key=lambda dim: dim.name)
+
+
+def data_dims_in(values: Iterable[object]) -> list[DataDim]:
+    """Those of `dims_in(values)` that a plan computes, each after those that it depends on."""
+    found = [dim for dim in dims_in(values) if isinstance(dim, DataDim)] if COUNTS else []
+    return sorted(found, key=lambda dim: dim.count.serial)
+
+
+def counts_needed(inputs: Iterable[Tensor], types: Iterable[object], attrs: Mapping[str, Any]) -> tuple[Tensor, ...]:
+    """The counts that must be computed before a node, and that its operands do not already wait for."""
+    if not (own := data_dims_in([*types, *attrs.values()])):
+        return ()
+    inherited = {dim.name for dim in data_dims_in(x.shape for x in inputs)}
+    return tuple(dim.count.tensor for dim in own if dim.name not in inherited)
+
+
+def renamed(value: Any, new: Mapping[str, Dim]) -> Any:
+    """A size, or nested tuples that hold sizes, with some of its Dims replaced by name."""
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(renamed(item, new) for item in value)
+    return evaluate(value, {dim.name: new.get(dim.name, dim) for dim in dims_in([value])}, positive_part)
 
 
 def evaluate(size: Size, sizes: Mapping[str, Any], positive: Any = lambda x: x * (x > 0)) -> Any:

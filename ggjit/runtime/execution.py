@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ggjit.backends.backend import Backend
 from ggjit.backends.event import Event
 from ggjit.backends.opener import BackendOpener
+from ggjit.backends.shortcuts import CallForm, MakesShortcuts, Shortcut, no_shortcut
 from ggjit.backends.split import Copy, Split
 from ggjit.buffers.bindings import Bindings, Slot, live_bytes
 from ggjit.buffers.host import BorrowedBuffer
@@ -23,8 +26,9 @@ from ggjit.graph.leaves import Constant
 from ggjit.graph.tensor import Tensor
 from ggjit.runtime.allocation import LastingMemory, allocate_arenas, arena_slots
 from ggjit.runtime.commit import Commit, host_bytes
+from ggjit.runtime.counts import CountReader
 from ggjit.runtime.hazards import StreamId, cells_of, find_waits, stream_of
-from ggjit.runtime.signature import CallShapes
+from ggjit.runtime.signature import CallShapes, InputSignature
 from ggjit.scheduler.routing import Computation, MemoryCell, Task, Transfer
 from ggjit.scheduler.scheduling import Schedule
 from ggjit.scheduler.variant import Variant
@@ -114,55 +118,93 @@ Around = Callable[[BoundTask], None]
 """A hook that is called in place of each task's `issue`, and must issue the task."""
 
 
+@dataclass(slots=True)
+class _Stage:
+    """Tasks that can be issued with no return to the host in between."""
+
+    tasks: list[BoundTask] = field(default_factory=list)
+    sizes: Sizes | None = None
+    """What the tasks were last resized to."""
+
+
+class _Shared(NamedTuple):
+    """What the runners of one execution context have in common."""
+
+    backends: Mapping[StreamId, Backend]
+    borrowers: Sequence[BorrowedBuffer]
+    """One for each array of a call."""
+    to_free: list[BoundSplit]
+    mapped_files: Sequence[MappedFile]
+    count_reader: CountReader | None
+    in_use: ctypes.c_int64
+    """1 while a call may be using the arenas. A shortcut takes no lock, and looks at this."""
+
+
 class Runner:
     """Runs one variant's tasks in one execution context."""
 
-    def __init__(
-        self,
-        variant: Variant,
-        slots: Mapping[MemoryCell, Slot],
-        backends: Mapping[StreamId, Backend],
-        borrowers: Sequence[BorrowedBuffer],
-        to_free: list[BoundSplit],
-        mapped_files: Sequence[MappedFile],
-    ) -> None:
-        tasks = variant.routing.tasks
-        self.slots, self._borrowers, self._mapped_files = slots, borrowers, mapped_files
+    def __init__(self, variant: Variant, slots: Mapping[MemoryCell, Slot], shared: _Shared) -> None:
+        graph, tasks = variant.graph, variant.routing.tasks
+        self.slots, self._shared = slots, shared
         self.bound_tasks: list[BoundTask] = []
+        self._stages, stage = [_Stage() for _ in range(graph.stage_count)], 0
         for task, waits in zip(tasks, find_waits(tasks, variant.memory_plan), strict=True):
             bound: BoundTask
             if isinstance(task, Computation):
-                to_free.append(bound := BoundSplit(task, backends[stream_of(task)], slots))
-            else:
-                bound = BoundCopy(task, backends[stream_of(task)], slots)
+                shared.to_free.append(bound := BoundSplit(task, shared.backends[stream_of(task)], slots))
+                stage = graph.stages[task.split.nodes[-1]] if graph.stages else 0
+            else:  # it follows the split that makes its tensor, unless that is a leaf, whose size is known all along
+                bound = BoundCopy(task, shared.backends[stream_of(task)], slots)
             bound.waits = [self.bound_tasks[number] for number in waits]
             for earlier in bound.waits:
                 earlier.is_awaited = True
             self.bound_tasks.append(bound)
+            self._stages[stage].tasks.append(bound)
         self._backends = list(dict.fromkeys(bound.backend for bound in self.bound_tasks))
         self.commit = Commit([(state.tensor, slots[state], slots[last]) for state, last in variant.routing.commits])
-        self._live: CallShapes | None = None
 
-    def call(self, arrays: Sequence[Array], live: CallShapes, around: Around | None) -> None:
+    @property
+    def latest_sizes(self) -> Sizes:
+        """The sizes at the end of the latest call, with those that depend on data."""
+        return self._stages[-1].sizes or {}
+
+    def call(self, arrays: list[Array], live: CallShapes, around: Around | None) -> None:
         """Computes the results, and then assigns the states."""
         self.run(arrays, live, around)
         if self.commit.states:
             self.commit.apply()
 
-    def run(self, arrays: Sequence[Array], live: CallShapes, around: Around | None = None) -> None:
-        """Computes the results, which follow the inputs in `arrays`. No work is left running, even on an error."""
-        for file in self._mapped_files:
+    def run(self, arrays: list[Array], live: CallShapes, around: Around | None = None) -> None:
+        """Computes the results, which follow the inputs in `arrays`. No work is left running, even on an error.
+
+        A result whose size depends on data replaces its entry.
+        """
+        _, borrowers, _, mapped_files, count_reader, in_use = self._shared
+        for file in mapped_files:
             file.check_unchanged()
+        try:
+            in_use.value = 1
+            for buffer, array in zip(borrowers, arrays, strict=True):
+                buffer.borrow(array)
+            if count_reader is None:
+                self._run_stage(self._stages[0], live.sizes, around)
+            else:
+                for stage, sizes in zip(self._stages, count_reader.sizes(live.sizes, arrays, borrowers), strict=True):
+                    self._run_stage(stage, sizes, around)
+        finally:
+            in_use.value = 0
+            for buffer in borrowers:
+                buffer.give_back()
+
+    def _run_stage(self, stage: _Stage, sizes: Sizes, around: Around | None) -> None:
         backend = None  # the one to blame
         try:
-            if live is not self._live:
-                self._live = None
-                for bound in self.bound_tasks:
-                    bound.guarded(partial(bound.resize, live.sizes))
-                self._live = live
-            for buffer, array in zip(self._borrowers, arrays, strict=True):
-                buffer.borrow(array)
-            for bound in self.bound_tasks:
+            if sizes != stage.sizes:
+                stage.sizes = None
+                for bound in stage.tasks:
+                    bound.guarded(partial(bound.resize, sizes))
+                stage.sizes = sizes
+            for bound in stage.tasks:
                 backend = bound.backend
                 for earlier in bound.waits:
                     backend.event_wait(earlier.event)
@@ -181,9 +223,15 @@ class Runner:
             if backend is None or not isinstance(error, Exception) or isinstance(error, Error):
                 raise
             raise _failure(backend, error) from error
-        finally:
-            for buffer in self._borrowers:
-                buffer.give_back()
+
+    def shortcut(self, form: CallForm) -> Shortcut:
+        """A quicker way to make calls of one form, if they are one split and need nothing else of the runtime."""
+        match self.bound_tasks:
+            case [BoundSplit(backend=MakesShortcuts() as backend, states=[]) as bound] if not (
+                self.commit.states or self._shared.mapped_files or self._shared.count_reader
+            ):
+                return backend.shortcut(bound.graph_plan, form, self._shared.borrowers, self._shared.in_use)
+        return no_shortcut
 
 
 def _drain(backends: Iterable[Backend]) -> None:
@@ -196,7 +244,7 @@ class ExecutionContext:
     """All that one call in flight needs for itself: arenas, streams, and graph plans for every variant."""
 
     def __init__(
-        self, schedule: Schedule, lasting: LastingMemory, input_names: Sequence[str], backends: BackendOpener
+        self, schedule: Schedule, lasting: LastingMemory, signature: InputSignature, backends: BackendOpener
     ) -> None:
         streams: dict[StreamId, Backend] = {}
         bound_tasks: list[BoundSplit] = []
@@ -205,14 +253,16 @@ class ExecutionContext:
             streams[stream] = backends.take(stream.device)
         arenas = allocate_arenas(schedule.needs.arena_sizes)
         inputs = {node.attrs["name"]: node for node in schedule.graph.nodes if node.op == "input"}
-        callers = [*map(inputs.get, input_names), *(result.base for result in schedule.graph.results)]
+        callers = [*map(inputs.get, signature.names), *(result.base for result in schedule.graph.handed_over)]
         borrowers = [BorrowedBuffer() for _ in callers]
         borrowed = {tensor: Slot(buffer) for tensor, buffer in zip(callers, borrowers, strict=True)}
+        count_reader = CountReader(schedule.graph, signature) if schedule.graph.data_dims else None
+        shared = _Shared(streams, borrowers, bound_tasks, lasting.files, count_reader, ctypes.c_int64())
         self.runners: dict[Variant, Runner] = {}
         for variant in schedule.variants:
             slots = {**lasting.slots, **arena_slots(variant.memory_plan, arenas)}
             slots |= {cell: borrowed[cell.tensor] for cell in variant.memory_plan.cells if cell.kind == "caller"}
-            self.runners[variant] = Runner(variant, slots, streams, borrowers, bound_tasks, lasting.files)
+            self.runners[variant] = Runner(variant, slots, shared)
 
 
 def _free(bound_tasks: Sequence[BoundSplit], streams: Mapping[StreamId, Backend]) -> None:

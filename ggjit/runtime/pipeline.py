@@ -23,12 +23,12 @@ from ggjit.threads import shielded
 
 @dataclass
 class SubmittedCall:
-    """A call's inputs and result arrays, and the future that gets `result` once they are filled."""
+    """A call's inputs and result arrays, and the future that gets `outputs(arrays)` once they are filled."""
 
     variant: Variant
     arrays: list[Array]
     live: CallShapes
-    result: Any
+    outputs: Callable[[list[Array]], Any]
     future: Future[Any] = field(default_factory=Future)
 
 
@@ -141,7 +141,7 @@ class CallPipeline:
         if error:
             call.future.set_exception(error)
         elif is_wanted:
-            call.future.set_result(call.result)
+            call.future.set_result(call.outputs(call.arrays))
 
 
 def _in_turns(runner: Runner, theirs: _Turns, ours: _Turns) -> Callable[[BoundTask], None]:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
 from ggjit.backends.opener import BackendOpener
+from ggjit.backends.shortcuts import BY_NAME, CallForm, Shortcut, no_shortcut
 from ggjit.backends.timing import Trace
+from ggjit.buffers.results import new_arrays
 from ggjit.errors import ArgumentError, OutOfMemoryError, ShapeError, require_type
 from ggjit.graph.dims import Dim, Sizes, checked_sizes
+from ggjit.graph.dtypes import Array
 from ggjit.graph.state import State
 from ggjit.locks import Lock, call_holding
 from ggjit.reports.explanation import explain
@@ -32,7 +36,18 @@ if TYPE_CHECKING:
 
     from ggjit.runtime.pipeline import CallPipeline
 
-_REMEMBERED_SIZES = 1024
+_REMEMBERED_SHAPES = 256
+
+
+@dataclass(slots=True)
+class _Route:
+    """How calls with one set of shapes are made."""
+
+    variant: Variant
+    runner: Runner
+    shortcut: Shortcut | None = None
+    """It is made at the second call, as many plans are called just once."""
+    is_used: bool = False
 
 
 class Plan:
@@ -46,19 +61,22 @@ class Plan:
     ) -> None:
         self.graph = schedule.graph.original
         self._schedule, self._signature, self._options = schedule, signature, options
-        self._chosen: dict[tuple[int, ...], Variant] = {}
         self._shown = self._variant_at({})
         self.splits, self.steps = self._shown.splits, self._shown.steps
 
         lasting = allocate_lasting(schedule)
-        self._new_context = functools.partial(ExecutionContext, schedule, lasting, signature.names, backends)
+        self._new_context = functools.partial(ExecutionContext, schedule, lasting, signature, backends)
         self._contexts = [self._new_context() for _ in range(schedule.in_flight)]
 
         states = (node for node in schedule.graph.nodes if isinstance(node, State))
         self._calling = Lock()
         self._locks = [self._calling, *sorted((state.lock for state in states), key=id)]
         self._is_watched = bool(options.callback or options.after_step)
-        self._latest: tuple[CallShapes | None, Runner] = None, self._contexts[0].runners[schedule.variants[0]]
+        self._routes: dict[CallShapes, _Route] = {}
+        self._outputs = slice(len(signature.names), len(signature.names) + len(self.graph.results))
+        self._names = signature.names
+        self.shortcut: Shortcut = no_shortcut
+        """For frontends: `run`, for the shapes of the latest call. It gives None for any call that it cannot make."""
         self._pipeline: CallPipeline | None = None
         self._submitting = Lock()
 
@@ -73,24 +91,30 @@ class Plan:
 
     def _variant_at(self, sizes: Mapping[str, int] | Mapping[Dim, int]) -> Variant:
         require_type("variant", "sizes", sizes, Mapping, 'a mapping such as {"tokens": 1}')
-        live = {dim.name: dim.max for dim in self.graph.dims}
+        dims = self._schedule.graph.input_dims
+        live = {dim.name: dim.max for dim in dims}
         for dim, size in sizes.items():
             if (name := getattr(dim, "name", dim)) not in live:
                 raise ShapeError(f"variant: the graph has no Dim {name!r}; its Dims are {list(live)}")
             if not isinstance(size, int | np.integer):
                 raise ShapeError(f"variant: the size of {name!r} must be an integer, not {size!r}")
             live[str(name)] = int(size)
-        return self._best(checked_sizes(self.graph.dims, live)).at(live)
+        return self._best(checked_sizes(dims, live)).at(self._schedule.graph.with_counts(live))
 
     def _best(self, sizes: Sizes) -> Variant:
         """The variant with the lowest estimate at these sizes."""
         if len(self._schedule.variants) == 1:
             return self._schedule.variants[0]
-        if not (best := self._chosen.get(key := tuple(sizes[dim.name] for dim in self.graph.dims))):
-            if len(self._chosen) >= _REMEMBERED_SIZES:
-                self._chosen.clear()
-            best = self._chosen[key] = min(self._schedule.variants, key=lambda variant: variant.estimate_at(sizes))
-        return best
+        sizes = self._schedule.graph.with_counts(sizes)
+        return min(self._schedule.variants, key=lambda variant: variant.estimate_at(sizes))
+
+    def _route(self, live: CallShapes) -> _Route:
+        if (route := self._routes.get(live)) is None:
+            if len(self._routes) >= _REMEMBERED_SHAPES:
+                self._routes.clear()
+            variant = self._best(live.sizes)
+            route = self._routes[live] = _Route(variant, self._contexts[0].runners[variant])
+        return route
 
     def explain(self, format: str = "text") -> str:
         """What each step computes, where, with which kernel, and why: as a table, or as "json"."""
@@ -100,28 +124,40 @@ class Plan:
         """Makes one call, with every effect on state that a call has, and times each step."""
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"profile: the inputs must be a dict of arrays by name, not a {type(inputs).__name__}")
-        arrays, live = self._signature.read(inputs)
+        arrays, live = self._signature.read(self._signature.in_order(inputs))
+        named, route = dict(zip(self._names, arrays, strict=True)), self._route(live)
         self._call(arrays, live, stopwatch := watching.Stopwatch())
-        named = dict(zip(self._signature.names, arrays, strict=True))
-        return Profile(Trace(self._best(live.sizes), live.sizes, named, stopwatch.spans, stopwatch.copies))
+        return Profile(Trace(route.variant, route.runner.latest_sizes, named, stopwatch.spans, stopwatch.copies))
 
     def __call__(self, /, *unnamed: Never, **inputs: Any) -> Any:
         """New NumPy arrays, in the form of the graph's outputs."""
         if unnamed:
-            raise ArgumentError(f"a plan takes its inputs by name; this one's are {list(self._signature.names)}")
-        arrays, live = self._signature.read(inputs)
-        return self._call(arrays, live, self._watcher() if self._is_watched else None)
+            raise ArgumentError(f"a plan takes its inputs by name; this one's are {list(self._names)}")
+        if (outputs := self.shortcut(BY_NAME, inputs)) is None:
+            outputs = self.run(self._signature.in_order(inputs))
+        return self.graph.shaped_like_outputs(outputs)
 
-    def _call(self, arrays: list[Any], live: CallShapes, around: Around | None) -> Any:
-        results = live.new_results()
-        known, runner = self._latest
-        if live is not known:
-            runner = self._contexts[0].runners[self._best(live.sizes)]
-            self._latest = live, runner
+    def run(self, inputs: Sequence[Any]) -> Sequence[Array]:
+        """For frontends: a call with the inputs in the order of `graph.inputs`, and the outputs as a sequence."""
+        arrays, live = self._signature.read(inputs)
+        if self._is_watched:
+            return self._call(arrays, live, self._watcher())
+        route = self._route(live)
+        if route.shortcut is None and route.is_used:
+            given = [(array.shape, array.dtype) for array in arrays]
+            form = CallForm(self._names, given, live.results, live.sizes, self._signature.index_ranges(live.sizes))
+            route.shortcut = route.runner.shortcut(form)
+        self.shortcut, route.is_used = route.shortcut or no_shortcut, True
+        if (outputs := self.shortcut(*arrays)) is None:
+            return self._call(arrays, live, None)
+        return outputs
+
+    def _call(self, inputs: list[Array], live: CallShapes, around: Around | None) -> Sequence[Array]:
+        arrays = inputs + new_arrays(live.results)
         if self._calling.is_held_here():  # in a callback, or a signal handler
             raise ArgumentError("a plan cannot be called from within one of its own calls; compile another")
-        call_holding(self._locks, runner.call, arrays + results, live, around)
-        return self.graph.shaped_like_outputs(results)
+        call_holding(self._locks, self._route(live).runner.call, arrays, live, around)
+        return arrays[self._outputs]
 
     def submit(self, inputs: Mapping[str, Any]) -> Future[Any]:
         """Starts a call on a snapshot of the inputs, and gives a future of its outputs.
@@ -133,12 +169,12 @@ class Plan:
 
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"submit: expected a dict of arrays by name, not a {type(inputs).__name__}")
-        arrays, live = self._signature.read(inputs)
+        arrays, live = self._signature.read(self._signature.in_order(inputs))
+        shaped, outputs = self.graph.shaped_like_outputs, self._outputs
         if self._is_watched:
-            return finished(lambda: self._call(arrays, live, self._watcher()))
-        results = live.new_results()
-        snapshots = [array.copy() for array in arrays]
-        call = SubmittedCall(self._best(live.sizes), snapshots + results, live, self.graph.shaped_like_outputs(results))
+            return finished(lambda: shaped(self._call(arrays, live, self._watcher())))
+        arrays = [array.copy() for array in arrays] + new_arrays(live.results)
+        call = SubmittedCall(self._route(live).variant, arrays, live, lambda arrays: shaped(arrays[outputs]))
         with self._submitting:
             if self._pipeline is None or self._pipeline.process != os.getpid():
                 self._add_contexts()

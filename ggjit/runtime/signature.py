@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ggjit.errors import ArgumentError, GraphError, OutOfMemoryError, ShapeError
+from ggjit.errors import ArgumentError, GraphError, ShapeError
 from ggjit.graph.arrays import convert
 from ggjit.graph.dims import (
+    DataDim,
     Dim,
     Size,
     Sizes,
     checked_sizes,
+    data_dims_in,
     dims_in,
     evaluate,
     exact_quotient,
@@ -27,23 +29,25 @@ from ggjit.graph.dtypes import Array
 from ggjit.graph.evaluation import check_indices, strided
 from ggjit.graph.graph import Graph
 from ggjit.graph.layout import Layout
+from ggjit.graph.op import Guard
 from ggjit.graph.tensor import Tensor
 
 _REMEMBERED_SHAPES = 256
 
 
-class CallShapes(NamedTuple):
-    """The sizes of the Dims, and the shapes and dtypes of the results, for one set of input shapes."""
+@dataclass(eq=False, slots=True)
+class CallShapes:
+    """What follows from one set of input shapes."""
 
     sizes: Sizes
     results: list[tuple[tuple[int, ...], np.dtype[Any]]]
+    """The shape and dtype of each output, and then of each count. One whose size depends on data is empty here."""
 
-    def new_results(self) -> list[Array]:
-        try:
-            return [np.empty(shape, dtype) for shape, dtype in self.results]
-        except MemoryError:
-            size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.results)
-            raise OutOfMemoryError(f"there is no room for the {size:,} bytes of this call's results") from None
+
+def check_guards(guards: Iterable[Guard], sizes: Sizes) -> None:
+    for margin, error_type, message in guards:
+        if evaluate(margin, sizes) < 0:
+            raise error_type(f"{message}, at the sizes { ({dim.name: sizes[dim.name] for dim in dims_in([margin])}) }")
 
 
 class _DimSource(NamedTuple):
@@ -70,16 +74,22 @@ class InputSignature:
         self.names = tuple(graph.inputs)
         self._inputs = tuple(graph.inputs.values())
         self._dtypes = [(name, tensor.dtype.dtype) for name, tensor in graph.inputs.items()]
-        self._results = graph.results
-        self._sources = self._find_sources(graph.dims)
+        self._results = [((0,) if data_dims_in(x.shape) else x.shape, x.dtype.dtype) for x in graph.results]
+        self._results += [((), np.dtype(np.int64))] * len(data_dims_in(graph.dims))
+        self._sources = self._find_sources([dim for dim in graph.dims if not isinstance(dim, DataDim)])
         guards = (guard for node in graph.nodes if node.definition.guards for guard in node.definition.guards(node))
-        self._guards = list({key(guard.margin): guard for guard in guards if lower(guard.margin) < 0}.values())
+        undecided = {key(guard.margin): guard for guard in guards if lower(guard.margin) < 0}.values()
+        self._guards = [guard for guard in undecided if not data_dims_in([guard.margin])]
+        self.late_guards = [guard for guard in undecided if data_dims_in([guard.margin])]
+        """Those that must wait for a size that depends on data."""
         self._index_checks = self._find_index_checks(graph.nodes)
         self._known: dict[tuple[tuple[int, ...], ...], CallShapes] = {}
 
     def _find_sources(self, dims: Sequence[Dim]) -> list[_DimSource]:
         sources: dict[str, _DimSource] = {}
         for position, tensor in enumerate(self._inputs):
+            if late := data_dims_in(tensor.shape):
+                raise GraphError(f"{tensor} cannot have the size {late[0]}, which is known only during the call")
             for axis, size in enumerate(tensor.shape):
                 constant, rest = split_constant(size)
                 for dim in dims_in([rest]):
@@ -95,23 +105,23 @@ class InputSignature:
         for node in nodes:
             if node.definition.indices and (valid := node.definition.indices(node)):
                 indices = node.inputs[valid.position]
-                if indices.base.op == "input":
+                if indices.base.op == "input" and not data_dims_in([indices.layout, valid]):
                     position = self.names.index(indices.base.attrs["name"])
                     layout = indices.layout if indices.is_view else None
                     check = _IndexCheck(node.op, position, layout, valid.start, valid.stop)
                     checks.setdefault(key(check[1:]), check)
         return list(checks.values())
 
-    def read(self, inputs: Mapping[str, Any]) -> tuple[list[Array], CallShapes]:
-        """The inputs as clean arrays, in the order of `names`."""
-        if len(inputs) != len(self.names):
+    def in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
+        if len(inputs) != len(self.names) or not all(map(inputs.__contains__, self.names)):
             raise self._wrong_names(inputs)
+        return list(map(inputs.__getitem__, self.names))
+
+    def read(self, inputs: Sequence[Any]) -> tuple[list[Array], CallShapes]:
+        """The inputs, in the order of `names`, as clean arrays."""
         arrays: list[Array] = []
         shapes = []
-        for name, dtype in self._dtypes:
-            if name not in inputs:
-                raise self._wrong_names(inputs)
-            array = inputs[name]
+        for (name, dtype), array in zip(self._dtypes, inputs, strict=True):
             if not (type(array) is np.ndarray and array.dtype is dtype and array.flags.carray):
                 array = convert(f"input {name!r}", array, self._inputs[len(arrays)].dtype)
             arrays.append(array)
@@ -121,6 +131,10 @@ class InputSignature:
             indices = arrays[position] if layout is None else strided(arrays[position].reshape(-1), layout, live.sizes)
             check_indices(op, indices, evaluate(start, live.sizes), evaluate(stop, live.sizes))
         return arrays, live
+
+    def index_ranges(self, sizes: Sizes) -> list[tuple[int, int, int]]:
+        """For each input that holds indices: its position, and the start and stop of their valid range."""
+        return [(each.position, evaluate(each.start, sizes), evaluate(each.stop, sizes)) for each in self._index_checks]
 
     def _wrong_names(self, inputs: Mapping[str, Any]) -> ArgumentError:
         faults = [f"input {name!r} is missing" for name in self.names if name not in inputs]
@@ -148,10 +162,8 @@ class InputSignature:
                 origins = (s for s in self._sources if s.dim.name in used)
                 found = (f"; {s.dim} is {sizes[s.dim.name]} in input {self.names[s.position]!r}" for s in origins)
                 raise mismatch(position, "".join(found))
-        for margin, error_type, message in self._guards:
-            if evaluate(margin, sizes) < 0:
-                raise error_type(f"{message}, at the sizes {sizes}")
+        check_guards(self._guards, sizes)
         if len(self._known) >= _REMEMBERED_SHAPES:
             self._known.clear()
-        live = CallShapes(sizes, [(resolve(result.shape, sizes), result.dtype.dtype) for result in self._results])
+        live = CallShapes(sizes, [(resolve(shape, sizes), dtype) for shape, dtype in self._results])
         return self._known.setdefault(shapes, live)

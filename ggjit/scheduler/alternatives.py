@@ -32,7 +32,7 @@ def with_alternatives(
     spare = {device: free[device] + needs.arena_sizes.get(device.buffer_type, 0) for device in separate}
     may_offload = any(placer.offloads(device, bounds) for device in separate)
     tried = [first.placement]
-    for sizes in [*[bounds] * may_offload, *_smaller_sizes(placer.graph.original.dims)]:
+    for sizes in [*[bounds] * may_offload, *map(placer.graph.with_counts, _smaller_sizes(placer.graph.input_dims))]:
         placement = placer.place(sizes, first.placement.homes, spare)
         if any(_agree(placement, old) for old in tried):
             continue

@@ -17,7 +17,7 @@ from ggjit.scheduler.layers import Layers, Shares
 from ggjit.scheduler.needs import MemoryNeeds
 from ggjit.scheduler.options import CompileOptions
 from ggjit.scheduler.placement import LayerDivision, Placer
-from ggjit.scheduler.rewriting import RewrittenGraph
+from ggjit.scheduler.stages import StagedGraph
 from ggjit.scheduler.variant import Variant, build_variant
 
 _CUTBACKS = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # the least share of its budget that a pool loses at each overflow
@@ -33,7 +33,7 @@ class Fitted(NamedTuple):
 
 
 def fit(
-    graph: RewrittenGraph, devices: DeviceSet, choices: Choices, options: CompileOptions, backends: BackendOpener
+    graph: StagedGraph, devices: DeviceSet, choices: Choices, options: CompileOptions, backends: BackendOpener
 ) -> Fitted:
     """Finds a variant that fits. With `balance`, it leaves room for a call in flight on each device, if it can."""
     balanced = [device for device in devices.fast if device.type != "accelerator"] if options.balance else []
@@ -46,7 +46,7 @@ def fit(
 
 
 def _fit(
-    graph: RewrittenGraph,
+    graph: StagedGraph,
     devices: DeviceSet,
     choices: Choices,
     options: CompileOptions,
@@ -89,7 +89,7 @@ def _fit(
                 budgets[memory] = budget - _offloading_room(graph, choices, devices.owners[memory], budget // 4)
 
 
-def _offloading_room(graph: RewrittenGraph, choices: Choices, device: Device, most: int) -> int:
+def _offloading_room(graph: StagedGraph, choices: Choices, device: Device, most: int) -> int:
     """The bytes to leave free on a device, so that one node's weights can be uploaded while another's are used."""
     largest, sizes = 0, graph.bounds
     for node, choice in choices.items():
@@ -101,7 +101,7 @@ def _offloading_room(graph: RewrittenGraph, choices: Choices, device: Device, mo
     return min(2 * largest, most)
 
 
-def _out_of_memory(graph: RewrittenGraph, devices: DeviceSet, memory: BufferType, excess: int) -> OutOfMemoryError:
+def _out_of_memory(graph: StagedGraph, devices: DeviceSet, memory: BufferType, excess: int) -> OutOfMemoryError:
     room = devices.room[memory]
     where = "of host memory" if memory is HOST else f"on {devices.owners[memory].name}"
     message = f"the plan needs {room + excess:,} bytes {where} with every Dim at its bound, and there are {room:,}"

@@ -16,8 +16,8 @@ from ggjit.scheduler.choices import Choices, DeviceChoice, Homes, at_home, footp
 from ggjit.scheduler.devices import DeviceSet, pool
 from ggjit.scheduler.estimates import Estimates
 from ggjit.scheduler.layers import Shares
-from ggjit.scheduler.rewriting import RewrittenGraph
 from ggjit.scheduler.search import PlacementProblem, search
+from ggjit.scheduler.stages import StagedGraph
 
 _TRIFLE_BYTES = 1 << 16  # a bias or a norm's weights, which go along with any node that is offloaded
 
@@ -46,7 +46,7 @@ class LayerDivision(NamedTuple):
 class Placer:
     """Places one graph at any sizes, with its weights always kept on the same devices."""
 
-    def __init__(self, graph: RewrittenGraph, devices: DeviceSet, choices: Choices, division: LayerDivision) -> None:
+    def __init__(self, graph: StagedGraph, devices: DeviceSet, choices: Choices, division: LayerDivision) -> None:
         self.graph, self.devices = graph, devices
         self.has_alternatives = any(len(choice.devices) > 1 for choice in choices.values())
         self._all_choices, self._division = choices, division

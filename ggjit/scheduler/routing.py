@@ -88,7 +88,7 @@ class _Router:
     def __init__(self, splits: Sequence[Split], placer: Placer, placement: Placement, prefetch: bool) -> None:
         self._splits, self._placer, self._prefetch = splits, placer, prefetch
         self._homes, self._sizes = placement.homes, placement.estimates.sizes
-        self._results = {result.base for result in placer.graph.results}
+        self._results = {result.base for result in placer.graph.handed_over}
         self._cells: dict[Tensor, list[MemoryCell]] = {}  # the first is where the value is made
         self._maker: dict[Tensor, int] = {}
         self._before: dict[int, list[Transfer]] = defaultdict(list)

@@ -14,14 +14,15 @@ from ggjit.scheduler.devices import DeviceSet
 from ggjit.scheduler.fitting import fit
 from ggjit.scheduler.needs import MemoryNeeds
 from ggjit.scheduler.options import CompileOptions
-from ggjit.scheduler.rewriting import RewrittenGraph, rewrite_for
+from ggjit.scheduler.rewriting import rewrite_for
+from ggjit.scheduler.stages import StagedGraph, in_stages
 from ggjit.scheduler.variant import Variant
 
 
 class Schedule(NamedTuple):
     """Everything that is decided about a graph before memory is allocated or code is loaded."""
 
-    graph: RewrittenGraph
+    graph: StagedGraph
     variants: Sequence[Variant]
     """The first was placed for the Dims' bounds, and the others are faster at other sizes."""
     needs: MemoryNeeds
@@ -35,7 +36,7 @@ class Schedule(NamedTuple):
 def schedule(graph: Graph, options: CompileOptions, backends: BackendOpener) -> Schedule:
     """`backends` are asked only to turn each split into steps."""
     devices = DeviceSet(options.devices, graph.nodes)
-    rewritten = rewrite_for(graph, devices, simplify=options.callback is None)
+    rewritten = in_stages(graph, lambda whole: rewrite_for(whole, devices, simplify=options.callback is None))
     choices = find_choices(rewritten, devices)
     report_slow_nodes(choices, devices, options.strict, options.expects_float64)
     fitted = fit(rewritten, devices, choices, options, backends)

@@ -21,7 +21,7 @@ from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler.choices import Choices, Homes
 from ggjit.scheduler.estimates import Estimates
-from ggjit.scheduler.rewriting import RewrittenGraph
+from ggjit.scheduler.stages import StagedGraph
 
 # Costs are whole ticks, so that ties are exact: priority settles them, and then fewer splits and copies.
 _TICKS_PER_SECOND = 1e18
@@ -36,7 +36,7 @@ _MOST_FOLLOWED = 16
 
 
 class PlacementProblem(NamedTuple):
-    graph: RewrittenGraph
+    graph: StagedGraph
     choices: Choices
     homes: Homes
     keeps: Callable[[Device, Constant], bool]
@@ -89,7 +89,7 @@ class _PlacementSearch:
         self._width = _WIDTH_WHEN_SMALL if len(problem.choices) <= _SMALL_GRAPH else _WIDTH
 
         self._beam: _Beam = {(-1, 0, ()): (0, None)}
-        self._results = {result.base for result in problem.graph.results}
+        self._results = {result.base for result in problem.graph.handed_over}
         self._followed: dict[Tensor, _Price] = {}
         self._set_aside: dict[Tensor, _Whereabouts] = {}
         self._prices_by_size: dict[tuple[int, int], _Price] = {}

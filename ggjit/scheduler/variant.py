@@ -20,8 +20,8 @@ from ggjit.scheduler.needs import MemoryNeeds
 from ggjit.scheduler.options import CompileOptions
 from ggjit.scheduler.placement import Placement, Placer
 from ggjit.scheduler.reasons import record_estimates, record_reason
-from ggjit.scheduler.rewriting import RewrittenGraph
 from ggjit.scheduler.routing import Computation, MemoryCell, Routing, Transfer, route
+from ggjit.scheduler.stages import StagedGraph
 
 PrefetchBytes = Mapping[Device, int]
 """By device, the bytes of weights that a split may upload in each call, while the split before it runs."""
@@ -31,7 +31,7 @@ PrefetchBytes = Mapping[Device, int]
 class Variant:
     """A variant gives right results at any sizes. A call takes the one with the lowest estimate for its own."""
 
-    graph: RewrittenGraph
+    graph: StagedGraph
     placement: Placement
     splits: tuple[Split, ...]
     routing: Routing
@@ -89,7 +89,7 @@ def build_variant(
 ) -> Variant:
     """Carries a placement through the later stages. With no `staging`, weights are uploaded only when they are due."""
     graph, sizes = placer.graph, placement.estimates.sizes
-    runs = splitting.runs_of(placement.devices, placement.estimates)
+    runs = [run for stage in graph.by_stage(placement.devices) for run in splitting.runs_of(stage, placement.estimates)]
     runs = [[node] for run in runs for node in run] if options.callback else _cut(runs, placer, placement, staging)
     splits = splitting.splits_of(runs, graph, placement.devices)
     splits = _optimized(splits, placement, backends)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 from collections.abc import Collection, Sequence
 
@@ -9,9 +10,11 @@ from ggjit.backends.backend import Backend
 from ggjit.backends.covering import cover
 from ggjit.backends.cpu.program import Program
 from ggjit.backends.device import Device
+from ggjit.backends.shortcuts import CallForm, MakesShortcuts, Shortcut
 from ggjit.backends.split import Split, Step
 from ggjit.backends.timing import Log
 from ggjit.buffers.bindings import Bindings
+from ggjit.buffers.host import BorrowedBuffer
 from ggjit.graph.dims import Sizes, checked_sizes
 from ggjit.graph.graph import Graph
 from ggjit.graph.tensor import Tensor
@@ -20,7 +23,7 @@ from ggjit.kernels.cpu.layouts import relaid_copies
 from ggjit.kernels.selection import Selection
 
 
-class CpuBackend(Backend):
+class CpuBackend(Backend, MakesShortcuts):
     def __init__(self, device: Device, target: Target, threads: int, fuse: bool) -> None:
         super().__init__(device)
         self._target, self._threads, self._fuse = target, threads, fuse
@@ -55,6 +58,11 @@ class CpuBackend(Backend):
 
     def graph_plan_compute_timed(self, plan: Program, spans: Log) -> None:
         spans.append(plan.profile())
+
+    def shortcut(
+        self, plan: Program, form: CallForm, buffers: Sequence[BorrowedBuffer], in_use: ctypes.c_int64
+    ) -> Shortcut:
+        return plan.shortcut(form, buffers, in_use)
 
     def graph_compute(self, graph: Graph | Split, bindings: Bindings, sizes: Sizes | None = None) -> None:
         program = self.graph_plan_create(graph, bindings)

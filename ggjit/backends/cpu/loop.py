@@ -21,6 +21,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from ggjit.backends.cpu import shortcut
 from ggjit.backends.cpu.records import SEAT_WORDS, Job, Phase, Seat, Stamp, TableRow, Team
 from ggjit.kernels.jit import cache, llvm
 from ggjit.kernels.jit.builder import Builder, Variable
@@ -100,6 +101,7 @@ def _source() -> str:
         emit(b, *b.parameters[1:])
         b.ret(0)
         b.finish()
+    shortcut.emit(module)
     return str(module)
 
 
@@ -313,6 +315,7 @@ def _imports() -> dict[str, int]:
     """Python's own locks and clock need no GIL, and are there on every platform."""
     python = ctypes.pythonapi
     functions = {
+        **{name: python[name] for name in shortcut.PYTHON_FUNCTIONS},
         "acquire_lock": python.PyThread_acquire_lock_timed,
         "release_lock": python.PyThread_release_lock,
         "python_clock": python["PyTime_MonotonicRaw" if sys.version_info >= (3, 13) else "_PyTime_GetMonotonicClock"],
@@ -325,8 +328,10 @@ class NativeLoop:
     """The entry points. Each lets go of the GIL, except where that would cost more than the call."""
 
     def __init__(self) -> None:
-        exports = ("measure", "start", "resume", "cancel", "serve", "stop")
-        self._library = cache.load(f"loop {sys.version_info[:2]}", _source, llvm.Machine(""), exports, _imports())
+        exports = ("measure", "start", "resume", "cancel", "serve", "stop", "shortcut")
+        key = f"loop {sys.version_info[:2]} {object.__basicsize__}"
+        self._library = cache.load(key, _source, llvm.Machine(""), exports, _imports())
+        self.shortcut = self._library.addresses["shortcut"]
         self.measure = self._entry("measure", 1, ctypes.PYFUNCTYPE)
         self.start_keeping_gil = self._entry("start", 3, ctypes.PYFUNCTYPE)
         self.start, self.resume = self._entry("start", 3), self._entry("resume", 1)

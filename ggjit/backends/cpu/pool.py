@@ -17,7 +17,7 @@ from ggjit.kernels.cpu.kernel import SCRATCH_BYTES
 from ggjit.locks import Lock, on_fork
 from ggjit.threads import shielded
 
-_TINY_PICOSECONDS = 100_000_000
+TINY_PICOSECONDS = 100_000_000
 """A shorter job runs on one thread and keeps the GIL: beside a busy thread, retaking it costs milliseconds."""
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -89,7 +89,7 @@ _solo_teams: list[_ThreadTeam] = []
 def run(job: int, threads: int, picoseconds: int) -> list[int] | None:
     """Runs a job to its end. If it meets a bad index, returns the row, that index and its valid range."""
     global _pool
-    tiny = picoseconds < _TINY_PICOSECONDS
+    tiny = picoseconds < TINY_PICOSECONDS
     if threads > 1 and not tiny:
         ticket = object()
         try:

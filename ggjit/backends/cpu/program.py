@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ggjit.backends.cpu import loop, pool
+from ggjit.backends.cpu import loop, pool, shortcut
 from ggjit.backends.cpu.records import Job, Stamp, TableRow
+from ggjit.backends.shortcuts import CallForm, Shortcut, no_shortcut
 from ggjit.backends.split import Step
 from ggjit.backends.timing import Span
 from ggjit.buffers.bindings import Bindings, Slot
 from ggjit.buffers.host import HOST, BorrowedBuffer, HostBuffer, address_of
-from ggjit.errors import DeviceError
+from ggjit.errors import DeviceError, Error
 from ggjit.graph.dims import Sizes
 from ggjit.graph.dtypes import Array
 from ggjit.graph.tensor import Tensor
@@ -85,9 +86,23 @@ class Program:
         for number, buffer in self._borrowed:
             self._slots[number] = buffer.address
         if failure := pool.run(self._job_address, self._threads, self._picoseconds):
-            row, *details = failure
-            step, launch = self._launches[row]
-            raise launch.error(step.nodes[-1].op, *details)
+            raise self._error(*failure)
+
+    def _error(self, row: int, *details: int) -> Error:
+        step, launch = self._launches[row]
+        indexing = (node for node in reversed(step.nodes) if node.definition.indices)
+        return launch.error(next(indexing, step.nodes[-1]).op, *details)
+
+    def shortcut(self, form: CallForm, buffers: Sequence[BorrowedBuffer], in_use: ctypes.c_int64) -> Shortcut:
+        """It has a table and slots of its own, so other calls may resize the program."""
+        table, slots = self._table.copy(), np.array([*self._slots, 0], np.int64)  # the last is for unread inputs
+        for number, name in self._dims:
+            slots[number] = form.sizes[name]
+        job = np.array([address_of(table), len(table), address_of(slots)], np.int64)
+        if self._loop.measure(address_of(job)) >= pool.TINY_PICOSECONDS:
+            return no_shortcut
+        numbers = [self._slot_numbers.get(buffer, len(slots) - 1) for buffer in buffers]
+        return shortcut.make(self._loop.shortcut, form, table, slots, numbers, in_use, self._error)
 
     def profile(self) -> Iterator[Span]:
         """Runs at once. The result gives each thread's share of each launch."""

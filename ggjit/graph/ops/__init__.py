@@ -16,6 +16,7 @@ from ggjit.graph.ops import (  # noqa: F401
     reductions,
     resizing,
     rope,
+    selection,
     slicing,
     sorting,
     unary,

@@ -10,6 +10,7 @@ from ggjit.graph.operands import TensorLike, as_tensor, plain
 from ggjit.graph.ops.creation import diagonal_distances, positions, zeros
 from ggjit.graph.ops.indexing import concat, take
 from ggjit.graph.ops.logic import where
+from ggjit.graph.ops.selection import repeat_each
 from ggjit.graph.ops.slicing import along
 from ggjit.graph.ops.views import broadcast_to, copy, permute_dims, reshape
 from ggjit.graph.shapes import Axes, ShapeLike, as_axes, as_axis, as_shape, broadcast, replaced
@@ -76,7 +77,7 @@ def repeat(
     if max_size is not None and not is_size(max_size):
         raise ArgumentError(f"repeat: max_size must be a size, not {max_size!r}")
     if not is_size(repeats):
-        raise ArgumentError(f"repeat: repeats must be a size, not {repeats!r}")
+        return repeat_each(x, repeats, axis, max_size)
     if lower(count := as_size(repeats)) < 0:
         raise ArgumentError(f"repeat: the number of repeats is negative: {count}")
     size = x.shape[axis]

@@ -22,6 +22,7 @@ from ggjit.graph.ops.arithmetic import add, maximum, minimum, multiply
 from ggjit.graph.ops.creation import arange, index_dtype, zeros
 from ggjit.graph.ops.indexing import take
 from ggjit.graph.ops.logic import where
+from ggjit.graph.ops.selection import positions_of
 from ggjit.graph.ops.slicing import select, view_at, without_ellipsis
 from ggjit.graph.ops.unary import astype
 from ggjit.graph.ops.updates import MODES, put, update
@@ -83,10 +84,6 @@ class _AdvancedIndex:
         except ShapeError as error:
             raise BoundsError(str(error)) from None
         return _raveled(parts)
-
-
-def positions_of(op: str, mask: Tensor, dtype: DType) -> Tensor:
-    return as_tensor(np.flatnonzero(mask.tolist()), dtype)
 
 
 def _axes_used(item: Any) -> int:
