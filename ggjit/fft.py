@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ggjit.errors import ArgumentError, DTypeError, ShapeError
 from ggjit.graph.custom import computed_as
 from ggjit.graph.dims import Size, as_size, is_size, lower, same, upper
 from ggjit.graph.dispatch import dispatch_functions
-from ggjit.graph.dtypes import DTypeLike, complex_dtype, dtype_or_default
+from ggjit.graph.dtypes import DTypeLike, dtype_or_default
 from ggjit.graph.operands import TensorLike, as_floats, as_tensor, plain
+from ggjit.graph.ops.arranging import roll
 from ggjit.graph.ops.complexes import conj
-from ggjit.graph.ops.creation import arange
-from ggjit.graph.ops.fourier import OPPOSITE_NORM, as_norm, fft, ifft, irfft, rfft
-from ggjit.graph.ops.indexing import concat, take
+from ggjit.graph.ops.creation import arange, placed
+from ggjit.graph.ops.fourier import OPPOSITE_NORM, Transform, as_norm, fft, ifft, irfft, rfft
 from ggjit.graph.ops.logic import where
+from ggjit.graph.scopes import Pin
 from ggjit.graph.shapes import Axes, as_axes, as_sizes
 from ggjit.graph.tensor import Tensor
 
@@ -49,11 +50,11 @@ def ihfft(x: TensorLike, /, *, n: Size | None = None, axis: int = -1, norm: str 
     return conj(rfft(x, n=n, axis=axis, norm=OPPOSITE_NORM[as_norm("ihfft", norm)]))
 
 
-def _passes(op: str, x: Tensor, s: Lengths, axes: Axes, norm: str, least: int = 0) -> list[dict[str, Any]]:
+def _passes(op: str, x: Tensor, s: Lengths, axes: Axes, norm: str) -> list[dict[str, Any]]:
     """The options for the transform along each axis. Without `axes`, `s` gives the lengths of the last ones."""
     lengths = None if s is None else as_sizes(op, s)
     chosen = as_axes(op, range(-len(lengths), 0) if axes is None and lengths is not None else axes, x.shape)
-    if len(chosen) < least:
+    if not chosen:
         raise ShapeError(f"{op}: there is no axis to transform, for shape {x.shape}")
     if lengths is not None and len(lengths) != len(chosen):
         raise ShapeError(f"{op}: s={s!r} must give one length for each of the axes {chosen}")
@@ -62,42 +63,39 @@ def _passes(op: str, x: Tensor, s: Lengths, axes: Axes, norm: str, least: int = 
     return [{"n": ns[number] if ns else None, "axis": axis, "norm": norm} for number, axis in enumerate(chosen)]
 
 
+def _in_turn(transform: Transform, x: Tensor, passes: Iterable[dict[str, Any]]) -> Tensor:
+    for options in passes:
+        x = transform(x, **options)
+    return x
+
+
 def fftn(x: TensorLike, /, *, s: Lengths = None, axes: Axes = None, norm: str = "backward") -> Tensor:
     """`fft` along several axes, or all of them. `s` gives the `n` for each, where -1 means the axis's own length."""
-    result = as_floats(x)
-    for options in reversed(_passes("fftn", result, s, axes, norm)):
-        result = fft(result, **options)
-    return result.astype(complex_dtype(result.dtype))
+    x = as_floats(x)
+    return _in_turn(fft, x, reversed(_passes("fftn", x, s, axes, norm)))
 
 
 def ifftn(x: TensorLike, /, *, s: Lengths = None, axes: Axes = None, norm: str = "backward") -> Tensor:
     """The inverse of `fftn`."""
-    result = as_floats(x)
-    for options in reversed(_passes("ifftn", result, s, axes, norm)):
-        result = ifft(result, **options)
-    return result.astype(complex_dtype(result.dtype))
+    x = as_floats(x)
+    return _in_turn(ifft, x, reversed(_passes("ifftn", x, s, axes, norm)))
 
 
 def rfftn(x: TensorLike, /, *, s: Lengths = None, axes: Axes = None, norm: str = "backward") -> Tensor:
     """`fftn` of a real signal. Along the last of the axes, it gives only the frequencies that are not negative."""
-    result = as_floats(x)
-    *others, last = _passes("rfftn", result, s, axes, norm, least=1)
-    result = rfft(result, **last)
-    for options in reversed(others):
-        result = fft(result, **options)
-    return result
+    x = as_floats(x)
+    *others, last = _passes("rfftn", x, s, axes, norm)
+    return _in_turn(fft, rfft(x, **last), reversed(others))
 
 
 def irfftn(x: TensorLike, /, *, s: Lengths = None, axes: Axes = None, norm: str = "backward") -> Tensor:
     """The inverse of `rfftn`."""
-    result = as_floats(x)
-    *others, last = _passes("irfftn", result, s, axes, norm, least=1)
-    for options in others:
-        result = ifft(result, **options)
-    return irfft(result, **last)
+    x = as_floats(x)
+    *others, last = _passes("irfftn", x, s, axes, norm)
+    return irfft(_in_turn(ifft, x, others), **last)
 
 
-def _frequencies(op: str, n: Size, d: TensorLike, dtype: DTypeLike | None, device: Any) -> Tensor:
+def _frequencies(op: str, n: Size, d: TensorLike, dtype: DTypeLike | None, device: Pin) -> Tensor:
     if not is_size(n) or upper(n := as_size(n)) < 1 or lower(n) < 0:
         raise ShapeError(f"{op}: n must be a size, 1 or more, not {n!r}")
     target = dtype_or_default(op, dtype)
@@ -106,42 +104,36 @@ def _frequencies(op: str, n: Size, d: TensorLike, dtype: DTypeLike | None, devic
     wide = computed_as(target)
     if (spacing := as_tensor(d, wide)).ndim or (isinstance(d, int | float) and d == 0):
         raise ArgumentError(f"{op}: d must be one number other than 0, not {d!r}")
-    cycles = arange(n // 2 + 1 if op == "rfftfreq" else n)
-    if op == "fftfreq":
-        cycles = where(cycles < (n + 1) // 2, cycles, cycles - n)
-    return (cycles.astype(wide) * (1 / (spacing * n))).astype(target)
+    with placed(device):
+        cycles = arange(n // 2 + 1 if op == "rfftfreq" else n)
+        if op == "fftfreq":
+            cycles = where(cycles < (n + 1) // 2, cycles, cycles - n)
+        return (cycles.astype(wide) * (1 / (spacing * n))).astype(target)
 
 
-def fftfreq(n: Size, /, *, d: TensorLike = 1.0, dtype: DTypeLike | None = None, device: Any = None) -> Tensor:
+def fftfreq(n: Size, /, *, d: TensorLike = 1.0, dtype: DTypeLike | None = None, device: Pin = None) -> Tensor:
     """The frequency of each element of `fft`'s result, for `n` samples that are `d` apart."""
     return _frequencies("fftfreq", n, d, dtype, device)
 
 
-def rfftfreq(n: Size, /, *, d: TensorLike = 1.0, dtype: DTypeLike | None = None, device: Any = None) -> Tensor:
+def rfftfreq(n: Size, /, *, d: TensorLike = 1.0, dtype: DTypeLike | None = None, device: Pin = None) -> Tensor:
     """The frequency of each element of `rfft`'s result, for `n` samples that are `d` apart."""
     return _frequencies("rfftfreq", n, d, dtype, device)
 
 
-def _halves_swapped(op: str, x: Tensor, axes: Axes, extra: int) -> Tensor:
-    """Along each axis, the first `(size + extra) // 2` elements move to the end."""
-    for axis in as_axes(op, axes, x.shape):
-        size = x.shape[axis]
-        before, middle = (slice(None),) * axis, (size + extra) // 2
-        if isinstance(size, int):
-            x = concat([x[*before, middle:], x[*before, :middle]], axis)
-        else:
-            x = take(x, arange(size) + (middle - size), axis)
-    return x
+def _shifted(op: str, x: Tensor, axes: Axes, sign: int) -> Tensor:
+    chosen = as_axes(op, axes, x.shape)
+    return roll(x, [sign * (x.shape[axis] // 2) for axis in chosen], axis=chosen)
 
 
 def fftshift(x: TensorLike, /, *, axes: Axes = None) -> Tensor:
     """Moves frequency zero to the middle of some axes, or of all of them."""
-    return _halves_swapped("fftshift", plain(x), axes, 1)
+    return _shifted("fftshift", plain(x), axes, 1)
 
 
 def ifftshift(x: TensorLike, /, *, axes: Axes = None) -> Tensor:
     """The inverse of `fftshift`."""
-    return _halves_swapped("ifftshift", plain(x), axes, 0)
+    return _shifted("ifftshift", plain(x), axes, -1)
 
 
 dispatch_functions(globals(), __all__)

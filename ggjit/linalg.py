@@ -14,9 +14,10 @@ from ggjit.graph.dispatch import dispatch_functions
 from ggjit.graph.dtypes import DTypeLike, real_dtype
 from ggjit.graph.operands import TensorLike, as_float, as_floats, as_tensor, plain, unify
 from ggjit.graph.ops import reductions
+from ggjit.graph.ops.arranging import matrix_transpose
 from ggjit.graph.ops.complexes import conj, imag, real
 from ggjit.graph.ops.contractions import tensordot, vecdot
-from ggjit.graph.ops.creation import arange
+from ggjit.graph.ops.creation import eye
 from ggjit.graph.ops.diagonals import diagonal
 from ggjit.graph.ops.factorizations import (
     cholesky,
@@ -38,7 +39,7 @@ from ggjit.graph.ops.logic import where
 from ggjit.graph.ops.matmul import matmul
 from ggjit.graph.ops.padding import pad
 from ggjit.graph.ops.unary import sqrt
-from ggjit.graph.ops.views import broadcast_to
+from ggjit.graph.ops.views import broadcast_to, copy
 from ggjit.graph.shapes import Axes, as_axes, as_axis, broadcast
 from ggjit.graph.tensor import Tensor
 
@@ -70,11 +71,6 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
-
-
-def matrix_transpose(x: TensorLike, /) -> Tensor:
-    """`x.mT`: the last two axes swapped."""
-    return as_tensor(x).mT
 
 
 def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
@@ -110,12 +106,11 @@ def matrix_power(x: TensorLike, n: int, /) -> Tensor:
     if not is_integer(n):
         raise ArgumentError(f"matrix_power: n must be an integer, not {n!r}")
     if n == 0:
-        positions = arange(base.shape[-1])
-        return broadcast_to((positions[:, None] == positions).astype(base.dtype), base.shape)
+        return copy(broadcast_to(eye(base.shape[-1], dtype=base.dtype), base.shape))
     result = base = inv(base) if n < 0 else base
     for bit in f"{abs(int(n)):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
-    return result
+    return copy(result) if n == 1 else result
 
 
 def _widened(x: Tensor) -> Tensor:

@@ -103,7 +103,6 @@ def test_a_warm_start_does_not_import_numba_even_for_new_shapes(run_python):
 
 
 @pytest.mark.full
-@pytest.mark.filterwarnings("ignore:.*float64")  # which only reference transposes
 @pytest.mark.parametrize("dtype", ["float64", "float16", "int64", "bool"])
 def test_results_match_pytorch(dtype):
     import torch

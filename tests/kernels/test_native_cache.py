@@ -104,7 +104,7 @@ def test_integer_powers_link_and_numbas_debugging_switch_leaves_kernels_compiled
         out[0] = x[0] ** np.float32(n[0]) + np.float64(x[0]) ** np.float64(n[0])
 
     x = gg.input("x", (2,))
-    print(gg.compile(gg.argsort(x), devices=["cpu"])(x=[2, 1]), numba.config.DISABLE_JIT)
+    print(gg.compile(gg.top_k(x, 2, largest=False)[1], devices=["cpu"])(x=[2, 1]), numba.config.DISABLE_JIT)
     numba.config.DISABLE_JIT = 0
     powers = gg.custom_op(lambda x, n: x, numba.njit(fastmath=True)(power), rows=(0, 0))
     print(gg.compile(powers(x, gg.input("n", (), "int32")))(x=[2, 1], n=3))

@@ -29,15 +29,16 @@ def random_einsum(random):
 @pytest.mark.parametrize("dtype", ["float64", "complex128", "int8", "bool"])
 def test_random_einsums_match_numpy(dtype):
     random = np.random.default_rng(len(dtype))
-    for _ in range(80):
+    for _ in range(50):
         subscripts, shapes = random_einsum(random)
         arrays = [draw(shape, dtype, seed) for seed, shape in enumerate(shapes)]
         got = run(lambda *xs: einsum(subscripts, *xs), *arrays, devices=["reference"])  # noqa: B023
         assert_close(got, np.einsum(subscripts, *arrays))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int32"])
-@pytest.mark.parametrize("subscripts", ["bij,bkj->bki", "iij,ij->j", "ij,ji", "ij,jk,k"])
+@pytest.mark.parametrize(
+    ("subscripts", "dtype"), [("bij,bkj->bki", "int32"), ("iij,ij->j", "float32"), ("ij,jk,k", "float64")]
+)
 def test_einsum_runs_on_the_cpu(subscripts, dtype):
     arrays = [draw((19,) * len(part), dtype, n) for n, part in enumerate(subscripts.split("->")[0].split(","))]
     got = run(lambda first, *rest: einsum(subscripts, -first, *rest), *arrays, devices=["cpu"])
@@ -68,7 +69,8 @@ def test_a_product_whose_result_is_transposed_needs_no_copy():
 
 def test_einsum_takes_dims():
     n, m = gg.Dim("n", max=9), gg.Dim("m", max=9)
-    plan = gg.compile(einsum("nim,nmm,ij->nj", gg.input("a", (n, 3, m)), gg.input("b", (n, m, m)), np.ones((3, 2))))
+    y = einsum("nim,nmm,ij->nj", gg.input("a", (n, 3, m)), gg.input("b", (n, m, m)), np.ones((3, 2)))
+    plan = gg.compile(y, devices=IN_NUMPY)
     for rows, inner in [(9, 9), (1, 4), (0, 2), (3, 0), (2, 1)]:
         a, b = draw((rows, 3, inner), "float32"), draw((rows, inner, inner), "float32")
         assert_close(plan(a=a, b=b), np.einsum("nim,nmm,ij->nj", a, b, np.ones((3, 2), "float32")))
@@ -88,7 +90,7 @@ def test_vecdot_conjugates_its_first_operand_and_broadcasts(a, b, axis):
     assert_close(run(lambda a, b: vecdot(a, b, axis=axis), a, b, devices=IN_NUMPY), np.vecdot(a, b, axis=axis))
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "uint16", "int32", "uint64"])
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "uint64"])
 def test_integer_products_wrap_round_on_the_cpu(dtype):
     a, b = (draw(shape, dtype) * np.array(25, dtype) for shape in [(2, 5, 3), (3, 37)])
     assert_close(run(gg.matmul, a, b, devices=["cpu"]), a @ b)

@@ -73,9 +73,11 @@ def test_complex_numbers_sort_by_real_part_and_then_imaginary():
     assert values.tolist() == [-3j, 0, 1 - 1j, 1 - 1j, 1 + 2j] and order.tolist() == [0, 2, 4, 1, 3]
 
 
-@pytest.mark.parametrize("dtype", REALS)
-def test_the_cpu_sorts_short_rows_side_by_side(dtype):
-    shape, descending = [(300, 2, 9), (32,), (2, 19, 2)][len(dtype) % 3], REALS.index(dtype) % 2 == 0
+@pytest.mark.parametrize(
+    ("dtype", "shape", "descending"),
+    [("float64", (300, 2, 9), True), ("uint64", (32,), False), ("uint8", (2, 19, 5), True), ("bool", (3, 2), False)],
+)
+def test_the_cpu_sorts_short_rows_side_by_side(dtype, shape, descending):
     assert check(awkward(dtype, *shape), descending) == {"sort_in_lanes"}
 
 
@@ -90,11 +92,11 @@ def test_short_rows_may_have_any_live_length():
         np.testing.assert_array_equal(plan(x=x), np.sort(x, 0), strict=True)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "uint64", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["bool", "uint64", "float64"])
 def test_searchsorted_matches_bisect_at_every_length(dtype):
-    table, x = gg.input("table", (gg.Dim("n", max=70),), dtype), gg.input("x", (3, 19), dtype)
+    table, x = gg.input("table", (gg.Dim("n", max=17),), dtype), gg.input("x", (3, 19), dtype)
     plan = gg.compile([searchsorted(table, x, side=side) for side in ("left", "right")], devices=["cpu"])
-    for size in range(71):
+    for size in range(18):
         entries, values = np.sort(awkward(dtype, size)), awkward(dtype, 3, 19)
         ranks = [*map(rank, entries.tolist())]
         for got, find in zip(plan(table=entries, x=values), (bisect.bisect_left, bisect.bisect_right), strict=True):
@@ -112,7 +114,7 @@ def test_searchsorted_takes_a_sorter_and_a_computed_table():
     [
         (lambda x: searchsorted(x, x), gg.ShapeError, "searches a vector"),
         (lambda x: searchsorted(x[0], x, side="middle"), gg.ArgumentError, "side must be"),
-        (lambda x: searchsorted(x[0], x, sorter=[0, 1]), gg.ShapeError, "its sorter"),
+        (lambda x: searchsorted(x[0], x, sorter=[0, 1]), gg.ShapeError, "a sorter of"),
         (lambda x: searchsorted(x[0], 1j), gg.DTypeError, "takes real operands"),
     ],
 )

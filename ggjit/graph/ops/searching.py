@@ -9,12 +9,11 @@ import numpy as np
 from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, ints
-from ggjit.graph.dims import product, upper
+from ggjit.graph.dims import product, same, upper
 from ggjit.graph.dtypes import INT64
 from ggjit.graph.op import op
 from ggjit.graph.operands import TensorLike, as_indices, unify
 from ggjit.graph.ops.indexing import take
-from ggjit.graph.shapes import require_same
 from ggjit.graph.tensor import Tensor
 
 _SORTED = np.array([-inf, -2, -2, -0.0, 0.0, 1, 1, 1, 2.5, inf, nan, nan], np.float32)
@@ -42,6 +41,7 @@ def searchsorted(x1: TensorLike, x2: TensorLike, /, *, side: str = "left", sorte
         raise ArgumentError(f"searchsorted: side must be 'left' or 'right', not {side!r}")
     if sorter is not None:
         order = as_indices("searchsorted", sorter)
-        require_same("searchsorted", "the vector and its sorter", "the shapes", table.shape, order.shape)  # type: ignore[arg-type]
+        if not same(table.shape, order.shape):
+            raise ShapeError(f"searchsorted: a vector of shape {table.shape} cannot have a sorter of {order.shape}")
         table = take(table, order)
     return new_tensor("searchsorted", (table, values), values.shape, INT64, side=side)
