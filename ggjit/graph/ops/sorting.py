@@ -19,9 +19,10 @@ from ggjit.graph.dtypes import INT64, Array, DTypeLike, plain_dtype, sum_dtype
 from ggjit.graph.node import TensorType
 from ggjit.graph.op import Guard, checked, op
 from ggjit.graph.operands import TensorLike, plain
-from ggjit.graph.ops.items import take_along_axis
+from ggjit.graph.ops.creation import arange
+from ggjit.graph.ops.indexing import take
 from ggjit.graph.ops.unary import astype
-from ggjit.graph.ops.views import permute_dims
+from ggjit.graph.ops.views import permute_dims, reshape
 from ggjit.graph.shapes import as_axis
 from ggjit.graph.tensor import Tensor
 
@@ -74,9 +75,14 @@ def argsort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stabl
     return _swapped("argsort", new_tensor("argsort", [rows], rows.shape, INT64, descending=descending), axis)
 
 
+def _sort_by_indices(x: Tensor, descending: bool) -> Tensor:
+    starts = reshape(arange(product(x.shape[:-1])) * x.shape[-1], (*x.shape[:-1], 1))
+    return take(reshape(x, (product(x.shape),)), starts + argsort(x, descending=descending))
+
+
 @op(
     evaluate=lambda x, descending: np.take_along_axis(x, stable_order(x, descending), -1),
-    decompose=lambda x, descending: take_along_axis(x, argsort(x, descending=descending)),
+    decompose=_sort_by_indices,
     cases=[
         Case(floats(N, 9, special=_ODD)),
         Case(ints(5, N, 3), axis=0, descending=True),
