@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Never
@@ -13,7 +14,7 @@ import numpy as np
 from ggjit.backends.opener import BackendOpener
 from ggjit.backends.shortcuts import BY_NAME, CallForm, Shortcut, no_shortcut
 from ggjit.backends.timing import Trace
-from ggjit.buffers.results import new_arrays
+from ggjit.buffers.results import forget_results, new_arrays
 from ggjit.errors import ArgumentError, OutOfMemoryError, ShapeError, require_type
 from ggjit.graph.dims import Dim, Sizes, checked_sizes
 from ggjit.graph.dtypes import Array
@@ -79,6 +80,7 @@ class Plan:
         """For frontends: `run`, for the shapes of the latest call. It gives None for any call that it cannot make."""
         self._pipeline: CallPipeline | None = None
         self._submitting = Lock()
+        weakref.finalize(self, forget_results).atexit = False
 
     @property
     def memory(self) -> dict[str, int]:
