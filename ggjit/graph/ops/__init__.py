@@ -13,6 +13,7 @@ from ggjit.graph.ops import (  # noqa: F401
     normalization,
     padding,
     pooling,
+    random,
     reductions,
     resizing,
     rope,
