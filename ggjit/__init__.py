@@ -4,14 +4,15 @@
     plan = gg.compile(gg.relu(gg.linear(x, np.ones((4, 16)))))
     y = plan(x=np.ones((3, 16)))
 
-It is a namespace of the Python Array API standard. The names in `__all__` here, in `ggjit.models` and in
-`ggjit.testing` are the public interface. All other modules are private.
+It is a namespace of the Python Array API standard. The names in `__all__` here, and in `linalg`, `fft`, `models`
+and `testing`, are the public interface. All other modules are private.
 """
 
 import importlib
 from math import e, inf, nan, pi
 from types import ModuleType
 
+from ggjit import fft, linalg
 from ggjit.backends.backend import Backend
 from ggjit.backends.device import Device
 from ggjit.backends.event import Event
@@ -29,6 +30,7 @@ from ggjit.errors import (
     FormatError,
     GgjitWarning,
     GraphError,
+    LinAlgError,
     NotFoundError,
     OutOfMemoryError,
     ShapeError,
@@ -74,6 +76,7 @@ from ggjit.graph.ops.arranging import (
 )
 from ggjit.graph.ops.attention import attention
 from ggjit.graph.ops.complexes import conj, imag, real
+from ggjit.graph.ops.contractions import einsum, tensordot, vecdot
 from ggjit.graph.ops.conversion import asarray, astype, from_dlpack, never_a_view, positive
 from ggjit.graph.ops.convolution import conv1d, conv2d, im2col
 from ggjit.graph.ops.creation import (
@@ -123,7 +126,8 @@ from ggjit.graph.ops.pooling import adaptive_avg_pool2d, adaptive_max_pool2d, av
 from ggjit.graph.ops.reductions import all, any, argmax, argmin, max, mean, min, prod, sum
 from ggjit.graph.ops.resizing import interpolate
 from ggjit.graph.ops.rope import rope
-from ggjit.graph.ops.sorting import argsort, cumsum, top_k
+from ggjit.graph.ops.searching import searchsorted
+from ggjit.graph.ops.sorting import argsort, cumsum, sort, top_k
 from ggjit.graph.ops.statistics import count_nonzero, cumulative_prod, cumulative_sum, diff, std, var
 from ggjit.graph.ops.unary import (
     abs,
@@ -185,7 +189,7 @@ float16, bfloat16, float32, float64 = _dtypes.FLOAT16, _dtypes.BFLOAT16, _dtypes
 complex64, complex128 = _dtypes.COMPLEX64, _dtypes.COMPLEX128
 newaxis = None
 
-pad = never_a_view(pad)
+clip, conj, pad = never_a_view(clip), never_a_view(conj), never_a_view(pad)
 
 __all__ = [
     "ArgumentError",
@@ -203,6 +207,7 @@ __all__ = [
     "GgjitWarning",
     "Graph",
     "GraphError",
+    "LinAlgError",
     "NotFoundError",
     "OutOfMemoryError",
     "Plan",
@@ -267,6 +272,7 @@ __all__ = [
     "divide",
     "draw",
     "e",
+    "einsum",
     "empty",
     "empty_like",
     "equal",
@@ -275,6 +281,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
     "find_kernels",
     "finfo",
     "flip",
@@ -310,6 +317,7 @@ __all__ = [
     "layer_norm",
     "less",
     "less_equal",
+    "linalg",
     "linear",
     "linspace",
     "load_onnx",
@@ -367,6 +375,7 @@ __all__ = [
     "scatter",
     "scatter_add",
     "scope",
+    "searchsorted",
     "set_rows",
     "sigmoid",
     "sign",
@@ -375,6 +384,7 @@ __all__ = [
     "sin",
     "sinh",
     "softmax",
+    "sort",
     "sqrt",
     "square",
     "squeeze",
@@ -388,6 +398,7 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
     "tile",
     "to_networkx",
     "top_k",
@@ -400,6 +411,7 @@ __all__ = [
     "uint64",
     "unstack",
     "var",
+    "vecdot",
     "where",
     "zeros",
     "zeros_like",

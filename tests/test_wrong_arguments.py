@@ -57,6 +57,7 @@ RIGHT_FOR = {
     "linspace": {"stop": 4},
     "moveaxis": {"source": 0, "destination": 1},
     "quantize": {"dtype": "q8_0"},
+    "searchsorted": {"x1": X[0, 0]},
     "take_along_axis": {"indices": X.astype("int32")},
     "top_k": {"k": 2},
 }

@@ -93,8 +93,8 @@ class Methods:
             raise ArgumentError(f"to_device: a plan orders its own copies, so stream must be None, not {stream!r}")
         return _call("asarray", self, device=device)
 
-    def reshape(self, shape: ShapeLike, *more: Size) -> Tensor:
-        result: Tensor = OPS["reshape"].build(self, (shape, *more) if more else shape)
+    def reshape(self, shape: ShapeLike, *more: Size, copy: bool | None = None) -> Tensor:
+        result: Tensor = OPS["reshape"].build(self, (shape, *more) if more else shape, copy=copy)
         return result
 
     def ravel(self) -> Tensor:
@@ -103,7 +103,7 @@ class Methods:
 
     def flatten(self) -> Tensor:
         """A copy of all the elements in a vector."""
-        return _call("reshape", self, self.size, copy=True)
+        return self.reshape(self.size, copy=True)
 
     def squeeze(self, axis: Axes = None) -> Tensor:
         """Removes some axes of size 1, or all of them."""

@@ -38,6 +38,8 @@ def is_list(value: Any) -> bool:
 def as_sizes(op: str, shape: Any) -> Shape:
     sizes = tuple(shape) if is_list(shape) else (shape,)
     if not all(map(is_size, sizes)):
+        sizes = tuple(size.item() if getattr(size, "is_known", False) and not size.shape else size for size in sizes)
+    if not all(map(is_size, sizes)):
         raise ShapeError(f"{op}: {shape!r}: a shape holds integers and Dims{_USE_A_DIM}")
     return tuple(map(as_size, sizes))
 
