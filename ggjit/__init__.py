@@ -4,15 +4,15 @@
     plan = gg.compile(gg.relu(gg.linear(x, np.ones((4, 16)))))
     y = plan(x=np.ones((3, 16)))
 
-It is a namespace of the Python Array API standard. The names in `__all__` here, and in `linalg`, `fft`, `models`
-and `testing`, are the public interface. All other modules are private.
+It is a namespace of the Python Array API standard. The names in `__all__` here, and in `linalg`, `fft`, `random`,
+`models` and `testing`, are the public interface. All other modules are private.
 """
 
 import importlib
 from math import e, inf, nan, pi
 from types import ModuleType
 
-from ggjit import fft, linalg
+from ggjit import fft, linalg, random
 from ggjit.backends.backend import Backend
 from ggjit.backends.device import Device
 from ggjit.backends.event import Event
@@ -127,6 +127,8 @@ from ggjit.graph.ops.reductions import all, any, argmax, argmin, max, mean, min,
 from ggjit.graph.ops.resizing import interpolate
 from ggjit.graph.ops.rope import rope
 from ggjit.graph.ops.searching import searchsorted
+from ggjit.graph.ops.selection import nonzero
+from ggjit.graph.ops.sets import unique_all, unique_counts, unique_inverse, unique_values
 from ggjit.graph.ops.sorting import argsort, cumsum, sort, top_k
 from ggjit.graph.ops.statistics import count_nonzero, cumulative_prod, cumulative_sum, diff, std, var
 from ggjit.graph.ops.unary import (
@@ -347,6 +349,7 @@ __all__ = [
     "negative",
     "newaxis",
     "nextafter",
+    "nonzero",
     "not_equal",
     "on",
     "ones",
@@ -358,6 +361,7 @@ __all__ = [
     "pow",
     "prod",
     "quantize",
+    "random",
     "real",
     "reciprocal",
     "register_backend",
@@ -409,6 +413,10 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
     "vecdot",

@@ -148,7 +148,7 @@ def parameters(function, skip=0):
 
 
 def lines():
-    for module in (gg, gg.fft, gg.linalg, gg.models, gg.testing):
+    for module in (gg, gg.fft, gg.linalg, gg.models, gg.random, gg.testing):
         for name in sorted(module.__all__):
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isfunction(value) or name in CONSTRUCTED:

@@ -13,7 +13,6 @@ from ggjit.graph.methods import Methods
 from ggjit.graph.operators import Operators
 from ggjit.graph.scopes import Pin
 from ggjit.graph.values import Values
-from ggjit.graph.values import set_evaluator as set_evaluator
 
 if TYPE_CHECKING:
     from ggjit.graph.node import Node
