@@ -1,14 +1,19 @@
-"""Splits a call's arguments into arrays, which become inputs, and the rest, which picks the plan."""
+"""Splits a call's arguments into arrays and numbers, which may change, and the rest, which picks the plan."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
-from typing import Any
+import contextlib
+import inspect
+import operator
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ggjit.errors import ArgumentError
 from ggjit.frontends import trees
+from ggjit.frontends.traced.conversion import require_plain
+from ggjit.frontends.traced.numbers import can_vary
 from ggjit.graph import dims
 from ggjit.graph.arrays import as_array
 from ggjit.graph.dtypes import Array
@@ -20,8 +25,9 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
 
 
 def is_array(value: object) -> bool:
+    """NumPy's scalars do not count."""
     kind = type(value)
-    return (hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")) and not isinstance(value, Tensor | str | bytes)
+    return (hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")) and not issubclass(kind, Tensor | np.generic)
 
 
 def needs_input(tensors: Iterable[Tensor]) -> bool:
@@ -73,67 +79,114 @@ def _is_numbers(value: Any) -> bool:
     return isinstance(value, int | float | np.number | np.bool_)
 
 
-def _identities(items: dict[Any, Any]) -> dict[Any, int]:
-    return {label: id(item) for label, item in items.items()}
+class Visited(NamedTuple):
+    """A container as the traced function got it, which may be a copy of the caller's, and its items at that time."""
+
+    container: Any
+    items: dict[Any, Any]
+
+    @property
+    def is_changed(self) -> bool:
+        old, new = self.items, trees.children(self.container) or {}
+        return list(old) != list(new) or not all(map(operator.is_, old.values(), new.values()))
+
+
+class StandIns(NamedTuple):
+    positional: list[Any]
+    named: dict[str, Any]
+    containers: list[Visited]
+    """In the order of `Arguments.containers`."""
+    others: list[Any]
+    """What the arguments hold besides arrays and numbers, and the classes of their containers."""
 
 
 class Arguments:
-    """The arguments of one call.
+    """The arguments of one call. Calls with an equal `key` differ only in the values of `arrays` and `numbers`.
 
-    `arrays` has the arrays in them, by the names of their inputs, and `tensors` the tensors, apart from the
-    weights and states that a dataclass holds. Two calls with an equal `key` differ only in the values of their arrays.
+    `tensors` has the tensors in them, apart from the weights and states that a dataclass holds. A list of numbers
+    counts as an array, unless `keeps_lists` is set.
     """
 
-    def __init__(self, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
-        self.arrays: dict[str, Array] = {}
+    def __init__(self, positional: tuple[Any, ...], named: dict[str, Any], keeps_lists: bool = False) -> None:
+        self.arrays: list[Array] = []
+        self.numbers: list[Any] = []
         self.tensors: list[Tensor] = []
-        self._copies: list[tuple[str, Any, dict[Any, Any]]] = []
-        self._count = len(positional)
-        self._values: dict[Any, Any] = {**dict(enumerate(positional)), **named}
+        self.containers: list[Any] = []
+        self.lists: list[int] = []
+        """The positions in `arrays` of those that were lists."""
+        self._values, self._names = [*positional, *named.values()], tuple(named)
+        keys: list[Hashable] = [self._names]
         try:
-            for label, value in self._values.items():
-                if isinstance(value, list) and _is_numbers(value):
-                    self._values[label] = as_array(f"argument {label}", value)
-            self.key = tuple([(label, self._key(str(label), value)) for label, value in self._values.items()])
+            for position, value in enumerate(self._values):
+                if type(value) is np.ndarray:
+                    self.arrays.append(value)
+                    keys.append((value.shape, value.strides, value.dtype))
+                    continue
+                if isinstance(value, list) and not keeps_lists and _is_numbers(value):
+                    self.lists.append(len(self.arrays))
+                    keys.append(list)
+                    value = self._values[position] = as_array(f"argument {position}", value)
+                keys.append(self._key(value))
         except RecursionError:
             raise ArgumentError("jit: an argument contains itself, or is nested too deeply") from None
+        self.key = tuple(keys)
 
-    def _key(self, path: str, value: Any, is_field: bool = False) -> Hashable:
+    def _key(self, value: Any, is_field: bool = False) -> Hashable:
         kind: Any = type(value)
+        if can_vary(value):
+            self.numbers.append(value)
+            return kind  # type: ignore[no-any-return]
         if kind in ATOMS:
-            return fingerprint(value)
+            return fingerprint(value) if kind is range else (kind, value)
         if kind is np.ndarray or is_array(value):
-            name = path if path not in self.arrays else f"{path}#{len(self.arrays)}"
-            array = self.arrays[name] = as_array(f"argument {path}", value)
-            return array.shape, array.dtype
+            require_plain(value)
+            self.arrays.append(array := as_array("an argument", value))
+            return array.shape, array.strides, array.dtype
         if (items := trees.children(value)) is not None:
             is_field = is_field or not isinstance(value, tuple | list | dict)
-            keys = [(fingerprint(label), self._key(f"{path}.{label}", item, is_field)) for label, item in items.items()]
+            keys = [(fingerprint(label), self._key(item, is_field)) for label, item in items.items()]
+            self.containers.append(value)
             return kind, tuple(keys)
         if isinstance(value, Tensor) and (not is_field or needs_input([value])):
             self.tensors.append(value)
         return fingerprint(value)
 
-    def with_tensors(self, tensors: list[Tensor]) -> tuple[list[Any], dict[str, Any]]:
-        """The positional and named arguments, with a tensor in the place of each of `arrays`."""
-        supply = iter(tensors)
-        values = [(label, self._replaced(str(label), value, supply)) for label, value in self._values.items()]
-        return [value for _, value in values[: self._count]], dict(values[self._count :])
+    @property
+    def flat(self) -> list[Any] | None:
+        """The arguments, if they are all positional, and each is a NumPy array, a number or another of `ATOMS`."""
+        are_plain = all(type(value) is np.ndarray or type(value) in ATOMS or can_vary(value) for value in self._values)
+        return self._values if are_plain and not (self._names or self.lists) else None
 
-    def _replaced(self, path: str, value: Any, supply: Iterator[Tensor]) -> Any:
-        if is_array(value):
-            return next(supply)
-        if (items := trees.children(value)) is None or not any(map(is_array, trees.leaves(value))):
+    def array_names(self, function: Callable[..., Any]) -> list[str]:
+        """A different name for each of `arrays`, after the function's parameters."""
+        labels = list(map(str, range(len(self._values) - len(self._names))))
+        with contextlib.suppress(TypeError, ValueError):  # a builtin may have no signature
+            parameters = inspect.signature(function).parameters.values()
+            own = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+            labels[: len(own)] = own[: len(labels)]
+        pairs = zip([*labels, *self._names], self._values, strict=True)
+        paths = (found for label, value in pairs for found in trees.paths(label, value))
+        names: dict[str, None] = {}
+        for path in (path for path, leaf in paths if is_array(leaf)):
+            names[f"{path}#{len(names)}" if path in names else path] = None
+        return list(names)
+
+    def replaced(self, arrays: Iterable[Any], numbers: Iterable[Any]) -> StandIns:
+        """The arguments, with others in the places of `arrays` and `numbers`. Their containers are copied."""
+        arrays, numbers, containers, others = iter(arrays), iter(numbers), [], []
+
+        def replace(value: Any) -> Any:
+            if can_vary(value) or is_array(value):
+                return next(numbers if can_vary(value) else arrays)
+            if (old := trees.children(value)) is None:
+                others.append(value)
+                return value
+            items = {label: replace(item) for label, item in old.items()}
+            if not all(map(operator.is_, items.values(), old.values())):
+                value = trees.rebuilt(value, items)
+            containers.append(Visited(value, items))
+            others.extend([type(value), *items])
             return value
-        items = {label: self._replaced(f"{path}.{label}", item, supply) for label, item in items.items()}
-        self._copies.append((path, rebuilt := trees.rebuilt(value, items), items))
-        return rebuilt
 
-    def require_unchanged(self) -> None:
-        """Raises if the function changed a container that `with_tensors` copied, as the caller would not see that."""
-        for path, container, items in self._copies:
-            if _identities(trees.children(container) or {}) != _identities(items):
-                raise ArgumentError(
-                    f"jit: the function changes argument {path}, a {type(container).__name__} that holds arrays; "
-                    "return a new one, or keep what changes in a gg.state"
-                )
+        values, count = list(map(replace, self._values)), len(self._values) - len(self._names)
+        return StandIns(values[:count], dict(zip(self._names, values[count:], strict=True)), containers, others)

@@ -3,6 +3,7 @@
 The search starts at the function and its other arguments. From a function it follows the closure, the defaults and
 the globals that the code reads. From an object, a class or a module it follows the attributes whose names some
 reached code reads, so a change to any other attribute costs no new trace. From a container it follows every item.
+Floats are not checked here but listed, with the places that hold them, so that a trace can let them vary.
 """
 
 from __future__ import annotations
@@ -15,20 +16,27 @@ import sys
 import weakref
 from array import array as packed_array
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import partial
 from types import BuiltinMethodType, CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ggjit.errors import DTypeError
 from ggjit.frontends import bytecode, randomness, snapshots
 from ggjit.frontends.arguments import ATOMS, is_array
+from ggjit.frontends.traced.array import TracedArray
+from ggjit.frontends.traced.numbers import can_vary
+from ggjit.frontends.traced.protocols import Traced
 from ggjit.graph.arrays import as_array
+from ggjit.graph.dtypes import Array
+from ggjit.graph.tensor import Tensor
+from ggjit.graph.versions import latest
 
 _MISSING = object()
+_MOST_SETTINGS = 64  # items in a dict that are followed one by one; a larger one is checked as a whole
 _LIBRARIES = frozenset({"ggjit", "numba", "numpy", "pandas", "scipy", "torch"})
 """The search reads neither their code nor the standard library's, which holds none of the user's values."""
 _STANDARD_FOLDER = os.path.dirname(functools.__file__)
@@ -64,13 +72,30 @@ def _contents(cell: CellType) -> object:
         return _MISSING
 
 
+class Place(NamedTuple):
+    """A variable, an attribute or an item of a dict."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+
+
+def _item(namespace: dict[Any, Any], name: Any) -> Place:
+    return Place(partial(namespace.get, name, _MISSING), partial(namespace.__setitem__, name))
+
+
 class Captures:
     """A snapshot of all that can be reached from some roots."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         search = _CaptureSearch(roots)
         self._checks = [*search.checks, *search.array_checks]
-        self.array_bytes = search.array_bytes
+        self.arrays = search.arrays
+        self.numbers = search.numbers
+        """The places that hold floats or NumPy's scalars. `are_unchanged` ignores their values."""
+        self.reads_types = not search.globals.isdisjoint(("type", "id"))
+        """Whether the code could tell a number from a stand-in."""
+        self.holds_traced = search.holds_traced
+        self.array_bytes = sum(array.nbytes for array in self.arrays)
         """The size of the copies of arrays that it holds."""
         self.may_draw = search.reaches_global_generator or "random" in search.names
         """Whether the code can reach a global random generator."""
@@ -80,16 +105,20 @@ class Captures:
     def are_unchanged(self) -> bool:
         return all(map(operator.call, self._checks))
 
+    def read_numbers(self) -> list[Any]:
+        return [place.read() for place in self.numbers.values()]
+
 
 class _CaptureSearch:
     def __init__(self, roots: Iterable[object]) -> None:
         self.checks: list[snapshots.Check] = []
         self.array_checks: list[snapshots.Check] = []
-        self.array_bytes = 0
+        self.arrays: list[Array] = []
+        self.numbers: dict[Hashable, Place] = {}
         self.names: dict[str, bool] = {}
         """The attributes that the code reads, and for each whether it only adds to the value."""
         self.globals: set[str] = set()
-        self.reaches_global_generator = self.reaches_iterator = self.makes_generator = False
+        self.reaches_global_generator = self.reaches_iterator = self.makes_generator = self.holds_traced = False
         self._pending = list(roots)
         self._seen: dict[int, object] = {}
         self._followed: set[tuple[int, str]] = set()
@@ -108,19 +137,27 @@ class _CaptureSearch:
             if self._reads_any_of(_READ_ENVIRONMENT):
                 self._follow(os, "environ", lambda: os.environ)
 
-    def _follow(self, owner: object, name: str, read: Callable[[], object], adds_only: bool = False) -> None:
+    def _follow(self, owner: object, name: str, place: Place | Callable[[], object], adds_only: bool = False) -> None:
         if (id(owner), name) in self._followed:
             return
+        read = place.read if isinstance(place, Place) else place
         value = read()
         if adds_only and isinstance(value, int | list | deque | dict):  # a log or a counter cannot change a result
             return
         self._followed.add((id(owner), name))
-        self.checks.append(snapshots.of_reference(read))
-        self._pending.append(value)
+        if isinstance(place, Place) and can_vary(value):
+            self.numbers[id(owner), name] = place
+        else:
+            self.checks.append(snapshots.of_reference(read))
+            self._pending.append(value)
 
     def _visit(self, value: Any) -> None:
         kind = type(value)
-        if randomness.is_global(value):
+        if isinstance(value, Traced):
+            self.holds_traced |= isinstance(value, TracedArray)
+        elif isinstance(value, Tensor):
+            self.checks.append(snapshots.of_reference(partial(latest, value)))
+        elif randomness.is_global(value):
             self.reaches_global_generator = True
         elif isinstance(value, FunctionType):
             self._visit_function(value)
@@ -132,7 +169,7 @@ class _CaptureSearch:
             self.globals.add(kind.__name__)
         elif parts := next((names for wrapper, names in _WRAPPERS.items() if isinstance(value, wrapper)), None):
             self._pending += [getattr(value, name, None) for name in parts]
-        elif not _is_ours(kind.__module__):  # a tensor or a device is known by its identity
+        elif not _is_ours(kind.__module__):  # a device or a plan is known by its identity
             self._visit_data(value)
             self._add_classes(kind)
             if isinstance(attributes := getattr(value, "__dict__", None), dict):
@@ -144,6 +181,11 @@ class _CaptureSearch:
     def _visit_data(self, value: Any) -> None:
         if isinstance(value, tuple | frozenset):
             self._pending += value
+        elif type(value) is dict and len(value) <= _MOST_SETTINGS:
+            self.checks.append(snapshots.of_items(value.keys()))
+            self._pending += value
+            for key in value:
+                self._follow(value, key, _item(value, key))
         elif isinstance(value, list | set | deque | Mapping):
             self.checks.append(snapshots.of_items(value))
             self._pending += snapshots.items_of(value)
@@ -153,7 +195,7 @@ class _CaptureSearch:
                 self._visit_array(partial(np.ma.getmaskarray, value))
         elif isinstance(value, bytearray | memoryview | packed_array):
             self._visit_array(partial(np.asarray, value))
-        elif is_array(value) and not isinstance(value, np.generic):
+        elif is_array(value):
             with contextlib.suppress(DTypeError):
                 self._visit_array(partial(as_array, "jit", value))
         elif randomness.is_generator(value):
@@ -171,7 +213,7 @@ class _CaptureSearch:
             self._pending += list(flat)
         else:
             self.array_checks.append(snapshots.of_array(read))
-            self.array_bytes += array.nbytes
+            self.arrays.append(array)
 
     def _visit_function(self, function: FunctionType) -> None:
         namespace, code = function.__globals__, function.__code__
@@ -189,12 +231,13 @@ class _CaptureSearch:
             if place == "attribute":
                 self.names[name] = self.names.get(name, True) and adds_only
                 if "globals" in code.co_names:
-                    self._follow(namespace, name, partial(namespace.get, name, _MISSING))
+                    self._follow(namespace, name, _item(namespace, name))
             elif place == "cell" and name in cells:
-                self._follow(cells[name], "contents", partial(_contents, cells[name]), adds_only)
+                cell = Place(partial(_contents, cells[name]), partial(setattr, cells[name], "cell_contents"))
+                self._follow(cells[name], "contents", cell, adds_only)
             elif place == "global":
                 self.globals.add(name)
-                self._follow(namespace, name, partial(namespace.get, name, _MISSING), adds_only)
+                self._follow(namespace, name, _item(namespace, name), adds_only)
             elif place == "module":
                 for each in (name, name.partition(".")[0], f"{namespace.get('__package__')}.{name}".rstrip(".")):
                     self._follow(sys.modules, each, partial(sys.modules.get, each))
@@ -209,11 +252,12 @@ class _CaptureSearch:
         )
         for name in list(namespace):
             if reads_any or name in self.names or name == "__wrapped__":
-                self._follow(namespace, name, partial(namespace.get, name, _MISSING), self.names.get(name, False))
+                self._follow(namespace, name, _item(namespace, name), self.names.get(name, False))
         for base in kind.__mro__ if hasattr(kind, "__slots__") else ():
             for name, member in vars(base).items():
                 if isinstance(member, MemberDescriptorType) and (reads_any or name in self.names):
-                    self._follow(owner, name, partial(getattr, owner, name, _MISSING), self.names.get(name, False))
+                    slot = Place(partial(getattr, owner, name, _MISSING), partial(member.__set__, owner))
+                    self._follow(owner, name, slot, self.names.get(name, False))
 
     def _reads_any_of(self, names: Iterable[str]) -> bool:
         return any(name in self.names or name in self.globals for name in names)

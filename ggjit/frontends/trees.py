@@ -33,13 +33,23 @@ def rebuilt(container: Any, items: dict[Any, Any]) -> Any:
     """A container like this one, with other children. A dataclass's `__post_init__` does not run again."""
     if isinstance(container, tuple):
         return getattr(container, "_make", type(container))(items.values())
-    copied = copy.copy(container)
-    for label, item in items.items():
-        if isinstance(copied, list | dict):
-            copied[label] = item
-        else:
-            object.__setattr__(copied, label, item)
+    refill(copied := copy.copy(container), items)
     return copied
+
+
+def refill(container: Any, items: dict[Any, Any]) -> None:
+    """Gives a list, a dict or a dataclass these children and no others."""
+    if isinstance(container, list):
+        container[:] = items.values()
+    elif isinstance(container, dict):
+        container.clear()
+        for label, item in items.items():
+            container[label] = item
+    else:
+        for name in attributes(container).keys() - items.keys():
+            object.__delattr__(container, name)
+        for name, item in items.items():
+            object.__setattr__(container, name, item)
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -48,6 +58,15 @@ def leaves(value: Any) -> Iterator[Any]:
     else:
         for item in items.values():
             yield from leaves(item)
+
+
+def paths(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each leaf, with a name such as `name.0.weight`."""
+    if (items := children(value)) is None:
+        yield name, value
+    else:
+        for label, item in items.items():
+            yield from paths(f"{name}.{label}", item)
 
 
 def mapped(value: Any, function: Callable[[Any], Any]) -> Any:

@@ -21,7 +21,7 @@ def test_a_function_is_traced_once_for_each_shape_dtype_and_fixed_argument():
     assert scaled(np.float32([2, 3]), offset=np.zeros(2, "f"))["y"].tolist() == [4, 6]
     assert len(traces) == 1
     assert scaled(np.ones(3, np.int32), 3, offset=0)["y"].dtype == np.int32
-    assert scaled(np.ones(3, np.int32), 3.0, offset=0)["y"].dtype == np.float32
+    assert scaled(np.ones(3, np.int32), 3.0, offset=0)["y"].dtype == np.float64
     assert len(traces) == 3
 
 
@@ -40,8 +40,6 @@ def test_float64_keeps_its_precision():
     for times in (np.array([1.7e9, 1.7e9 + 1]), [1.7e9, 1.7e9 + 1], np.array([1.7e9, 1.7e9 + 1], ">f8")):
         assert differences(times).dtype == np.float64 and differences(times).tolist() == [1]
     assert gg.jit(lambda x: x * 0.1 + np.array([1e-12]), devices=["reference"])(np.ones(1)) == 0.1 + 1e-12
-    with pytest.raises(gg.DeviceError, match="only on reference"):
-        gg.jit(gg.exp, strict=True, devices=["cpu", "reference"])(np.ones(2))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,8 +128,6 @@ def test_a_dtype_is_a_fixed_argument():
 
 
 def test_what_a_plan_cannot_do_for_the_caller_is_refused():
-    with pytest.raises(gg.ArgumentError, match="changes argument 0, a dict"):
-        gg.jit(lambda weights: weights.update(w=weights["w"] * 2))({"w": np.ones(2)})
     with pytest.raises(gg.GraphError, match="returns a Hashable"):
         gg.jit(Hashable)(np.ones(2))
     loop = {}
@@ -197,3 +193,46 @@ def test_a_wrong_option_is_refused_where_it_is_written():
         gg.jit(thread=1)
     with pytest.raises(gg.ArgumentError, match="balance must be True or False, not 'banana'"):
         gg.jit(balance="banana")
+
+
+def test_ggjits_functions_keep_their_own_dtypes_and_give_arrays_that_follow_numpy():
+    weights, bias = gg.constant(np.eye(2), "float32"), np.ones(2)
+
+    @gg.jit(devices=["reference"])
+    def function(x, n):
+        y = gg.relu(gg.add(x, bias))
+        y[0] = 7
+        return y, y + bias, weights @ x, gg.divide(n, 2), np.sum(gg.concat([n, n])) / 2, gg.linalg.vector_norm(x)
+
+    results = function(np.float32([3, 4]), np.arange(2))
+    assert [each.dtype.char for each in results] == list("fdffdf")
+    assert [each.tolist() for each in results] == [[7, 5], [8, 6], [3, 4], [0, 0.5], 1, 5]
+
+
+def test_the_plan_of_a_call_is_the_one_that_it_runs_and_getting_it_writes_nothing():
+    @gg.jit
+    def double(values, *, more):
+        values *= 2
+
+    x = np.ones(3, np.float32)
+    plan = double.plan(x, more={"rest": [x.copy()]})
+    assert list(plan.graph.inputs) == ["values", "more.rest.0"] and "multiply" in plan.explain() and x[0] == 1
+    assert double.plan(x * 2, more={"rest": [x]}) is plan
+
+
+def test_repeated_calls_follow_changes_of_shape_order_and_captures():
+    offset = [1]
+    function = gg.jit(lambda x: (x.ravel() + offset[0], x.sum()))
+    square = np.arange(4, dtype=np.float32).reshape(2, 2)
+    for x in (square, square.T, square[0], square):
+        for offset[0] in (1, 1, 1, 1, 2):
+            flat, total = function(x)
+            assert flat.tolist() == (x.ravel() + offset[0]).tolist() and total == x.sum() and type(total) is np.float32
+
+
+def test_a_write_to_a_captured_tensor_is_a_change():
+    table = gg.zeros(2)
+    function = gg.jit(lambda x: x + table, devices=["reference"])
+    function(np.ones(2))
+    table[0] = 5
+    assert function(np.ones(2)).tolist() == [6, 1]
