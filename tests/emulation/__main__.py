@@ -37,6 +37,8 @@ def cross_compile(guest, trials):
 def check(options, name):
     guest, trials = GUESTS[name], list(conformance.trials())
     numbers = range(len(trials)) if options.all else a_trial_for_each_kernel(all_isas()[guest.isa])
+    if guest.named_for:
+        numbers = [number for number, each in enumerate(trials) if each.op == "linear" and guest.named_for in str(each)]
     numbers = [number for number in numbers if not options.op or trials[number].op in options.op]
     cross_compile(guest, [trials[number] for number in numbers])
     python, environment = guest.python()

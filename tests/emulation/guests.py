@@ -24,6 +24,8 @@ class Guest(NamedTuple):
     cpu: str
     """QEMU's name for it. It has the ISA and nothing better, so that a stray instruction is fatal."""
     isa: str
+    named_for: str = ""
+    """If the ISA runs only when it is named, the dtype of the products in which it differs."""
 
     @property
     def triple(self):
@@ -35,6 +37,7 @@ class Guest(NamedTuple):
         forcing = ("GGJIT_ISA", "OPENBLAS")  # these would name the host's instructions
         environment = {name: value for name, value in os.environ.items() if not name.startswith(forcing)}
         environment |= {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
+        environment |= {"GGJIT_ISA": self.isa} if self.named_for else {}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
         if self.architecture == "x86_64":
             return [qemu, "-cpu", self.cpu, sys.executable], environment
@@ -46,6 +49,7 @@ class Guest(NamedTuple):
 
 GUESTS = {
     "neon_i8mm": Guest("aarch64", "max,sve=off,sme=off,pauth=off", "neon_i8mm"),
+    "neon_bf16": Guest("aarch64", "max,sve=off,sme=off,pauth=off", "neon_bf16", named_for="bfloat16"),
     "neon_dotprod": Guest("aarch64", "neoverse-n1", "neon_dotprod"),
     "neon": Guest("aarch64", "cortex-a72", "neon"),
     "haswell": Guest("x86_64", "Haswell-noTSX,check=off", "avx2"),

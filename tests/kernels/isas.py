@@ -6,6 +6,7 @@ import pytest
 
 from ggjit.backends.cpu.device import CpuDevice
 from ggjit.kernels.cpu.isa import Isa, all_isas, available_isas
+from ggjit.kernels.cpu.matrices import MatrixUnit
 
 NATIVE = list(available_isas())
 FOREIGN = [name for name in all_isas() if name not in NATIVE]
@@ -16,6 +17,7 @@ PRIMITIVES = (
     "float_to_half",
     "in_register",
     "look_up",
+    "bfloat_dot",
     "word_pairs",
     "byte_pairs",
     "byte_quads",
@@ -30,6 +32,7 @@ def emulated(isa):
     host = available_isas()[NATIVE[0]]
     members = {name: getattr(Isa, name) for name in PRIMITIVES}
     members |= {"name": f"{isa}-emulated", "cpu": host.cpu, "features": host.features}
+    members |= {"matrix_unit": isa.matrix_unit and MatrixUnit, "obstacle": lambda _: ""}
     return type("Emulated", (type(isa),), members, listed=False)()
 
 

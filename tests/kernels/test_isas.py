@@ -8,7 +8,7 @@ import pytest
 
 import ggjit as gg
 from ggjit.graph.dtypes import as_dtype
-from ggjit.kernels.cpu.isa import all_isas, available_isas
+from ggjit.kernels.cpu.isa import all_isas, amx, available_isas
 from ggjit.kernels.jit import arm, llvm
 from tests.kernels.isas import EVERY, NATIVE, device_for
 from tests.kernels.launches import steps_of
@@ -34,6 +34,8 @@ def product_assembly(name, dtype, rows):
         ("avx_vnni", "q8_0", "{vex}\tvpdpbusd", "ymm"),
         ("avx2", "q4_0", "vpmaddubsw", "ymm"),
         ("avx512_vnni", "iq4_nl", "vpshufb", "zmm"),
+        ("avx512_bf16", "bfloat16", "vdpbf16ps", "zmm"),
+        ("neon_bf16", "bfloat16", "bfdot", ".8h"),
         ("generic", "q8_0", "pmaddwd", "xmm"),
         ("neon", "q8_0", "smlal", ".8h"),
         ("neon", "float16", "fmla", ".s["),
@@ -45,6 +47,23 @@ def test_products_use_the_isas_own_instruction(isa, dtype, instruction, register
     lines = product_assembly(isa, dtype, rows=60).splitlines()
     assert sum(instruction in line and register in line for line in lines) >= 24
     assert register == "zmm" or not any("zmm" in line for line in lines)
+
+
+@pytest.mark.parametrize("dtype", ["q4_0", "bfloat16"])
+def test_many_rows_use_the_matrix_unit_and_release_it(dtype):
+    assembly = product_assembly("amx", dtype, rows=60)
+    assert all(instruction in assembly for instruction in ("ldtilecfg", "tdpbf16ps", "tilerelease"))
+
+
+def test_a_process_that_is_refused_tiles_falls_back_to_vnni(monkeypatch):
+    monkeypatch.delenv("GGJIT_ISA", raising=False)
+    monkeypatch.setattr(llvm, "host_architecture", lambda: "x86_64")
+    monkeypatch.setattr(llvm, "host_features", lambda: frozenset({*amx.Amx.features, "avx512bf16"}))
+    monkeypatch.setattr(amx, "tiles_are_granted", lambda: False)
+    assert next(iter(available_isas())) == "avx512_vnni"
+    monkeypatch.setenv("GGJIT_ISA", "amx")
+    with pytest.raises(gg.DeviceError, match="does not grant"):
+        gg.device("cpu")
 
 
 def test_a_single_row_on_i8mm_shuffles_no_weights():

@@ -26,11 +26,14 @@ def product(isa, dtype, rows):
 
 @pytest.mark.parametrize("isa", EVERY)
 def test_a_row_gives_the_same_bits_among_any_number_of_others(isa):
+    """But a matrix unit takes over from 15 rows."""
     plan, x, want = product(isa, "q4_k", gg.Dim("rows", max=300))
     whole = plan(x=x)
     assert error(whole, want) < 1e-4
+    few = plan(x=x[:14]) if device_for(isa).isa.matrix_unit else whole
+    assert error(few[:14], want[:14]) < 1e-4
     for rows in (*range(24), *range(95, 168, 6)):
-        np.testing.assert_array_equal(plan(x=x[:rows]), whole[:rows])
+        np.testing.assert_array_equal(plan(x=x[:rows]), (few if rows < 15 else whole)[:rows])
 
 
 @pytest.mark.parametrize(("dtype", "rows"), [("q8_0", 5), ("q8_0", 14), ("q4_0", 18), ("float16", 6), ("float16", 25)])
@@ -52,7 +55,7 @@ def test_nor_do_they_in_a_format_with_minima():
 @pytest.mark.full
 @pytest.mark.parametrize("dtype", [dtype.name for dtype in QUANTIZED])
 def test_outliers_meet_their_own_weights_in_every_format(dtype):
-    any_product.check_that_outliers_meet_their_own_weights(device_for(EVERY[0]), dtype)
+    any_product.check_that_outliers_meet_their_own_weights(device_for(EVERY[0]), dtype, counts=(1, 14))
 
 
 def test_outliers_that_a_fused_norms_gain_makes_are_set_aside_too():

@@ -6,8 +6,8 @@ import ctypes
 import sys
 
 _HWCAP, _HWCAP2 = 16, 26
-_LINUX_BITS = {"dotprod": (_HWCAP, 20), "i8mm": (_HWCAP2, 13)}
-_MACOS_NAMES = {"dotprod": b"hw.optional.arm.FEAT_DotProd", "i8mm": b"hw.optional.arm.FEAT_I8MM"}
+_LINUX_BITS = {"dotprod": (_HWCAP, 20), "i8mm": (_HWCAP2, 13), "bf16": (_HWCAP2, 14)}
+_MACOS_NAMES = {"dotprod": "DotProd", "i8mm": "I8MM", "bf16": "BF16"}
 
 
 def _on_linux(feature: str) -> bool:
@@ -20,13 +20,12 @@ def _on_linux(feature: str) -> bool:
 def _on_macos(feature: str) -> bool:
     value = ctypes.c_int32(0)
     size = ctypes.c_size_t(ctypes.sizeof(value))
-    failed = ctypes.CDLL(None).sysctlbyname(
-        _MACOS_NAMES[feature], ctypes.pointer(value), ctypes.pointer(size), None, ctypes.c_size_t(0)
-    )
+    name = f"hw.optional.arm.FEAT_{_MACOS_NAMES[feature]}".encode()
+    failed = ctypes.CDLL(None).sysctlbyname(name, ctypes.pointer(value), ctypes.pointer(size), None, ctypes.c_size_t(0))
     return not failed and value.value != 0
 
 
 def features() -> frozenset[str]:
     """By LLVM's names. Other systems get only NEON, which the architecture guarantees."""
     has = {"linux": _on_linux, "darwin": _on_macos}.get(sys.platform)
-    return frozenset({"neon", *(feature for feature in ("dotprod", "i8mm") if has and has(feature))})
+    return frozenset({"neon", *(feature for feature in _LINUX_BITS if has and has(feature))})

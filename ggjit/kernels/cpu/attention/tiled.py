@@ -4,43 +4,46 @@ needs no sums across lanes.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from math import inf
+from typing import ClassVar
 
 from ggjit.graph.dims import same, upper
 from ggjit.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from ggjit.graph.layout import Layout
-from ggjit.kernels.cpu.attention.unit import AttentionUnit, prefetch_row, reciprocal_or_zero
+from ggjit.kernels.cpu.attention.unit import AttentionUnit, reciprocal_or_zero
 from ggjit.kernels.cpu.loops.generator import function
 from ggjit.kernels.cpu.memory import Lanes, View
+from ggjit.kernels.cpu.shuffles import transposed
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.values import BIT, F32, F64, I32, Index, Value
 from ggjit.loops.series import LOWEST
 
-QUERIES = 128
-"""The most queries in a unit. They share the conversion of each tile of keys and values to float32."""
-_KEYS = 48
-_BLOCK = 64 * _KEYS  # the most keys that are summed in float32; with 131,072, like terms can lose 1e-9
-_AHEAD = 8  # tokens; a head's rows lie too far apart for the hardware to fetch, which costs MiniLM 2% on Zen 3
-_UNROLLED = 4  # steps of a product in a turn of its loop
+AHEAD = 8  # tokens; a head's rows lie too far apart for the hardware to fetch, which costs MiniLM 2% on Zen 3
+_BLOCK = 3072  # the most keys that are summed in float32; with 131,072, like terms can lose 1e-9
 
 
-class Tiled:
+class Tiled(ABC):
     """Queries are numbered token by token, and lie in *strips* of one register tile's width."""
 
-    def __init__(self, unit: AttentionUnit) -> None:
-        self.unit, self.k = unit, unit.k
-        k, self.tile = unit.k, unit.k.isa.float_tile
+    QUERIES: ClassVar[int]
+    """The most queries in a unit. They share the conversion of keys and values."""
+    KEYS: ClassVar[int]
+    """How many are taken at a time. It divides `_BLOCK`."""
+
+    def __init__(self, unit: AttentionUnit, width: int) -> None:
+        self.unit, self.k, self.width = unit, unit.k, width
+        k = unit.k
         self.dim, self.value_dim = upper(unit.keys.shape[1]), upper(unit.values.shape[1])
-        self.width = self.tile.vectors * k.lanes
-        strips = QUERIES // self.width
-        self.queries = k.scratch(FLOAT32, strips, self.dim, self.width)
-        self.results = k.scratch(FLOAT32, strips, self.value_dim, self.width)
+        strips = self.QUERIES // self.width
+        self.queries, self.results = (
+            k.scratch(FLOAT32, strips, size + -size % k.lanes, self.width) for size in (self.dim, self.value_dim)
+        )
         self.peaks, self.totals = (k.scratch(FLOAT32, strips, self.width) for _ in range(2))
         self.starts, self.stops = (k.scratch(INT32, strips, self.width) for _ in range(2))
         self.mask_rows = k.scratch(INT64, strips, self.width)
-        self.keys, self.values = (k.scratch(FLOAT32, _KEYS, self.dim), k.scratch(FLOAT32, _KEYS, self.value_dim))
-        self.weights = k.scratch(FLOAT32, _KEYS, self.width)
+        self.weights = k.scratch(FLOAT32, self.KEYS, self.width)
         self.count = unit.tokens * unit.group
         self.strips, _ = divmod(k.index(self.count + self.width - 1), self.width)
 
@@ -48,27 +51,45 @@ class Tiled:
         """Returns whether any result is not finite."""
         k = self.k
         start, stop = self._load_queries()
-        for first in k.range(start, stop, _KEYS):
-            count = (stop - first).at_most(_KEYS)
-            for key in k.range(count):
-                for staged, source in ((self.keys, self.unit.keys), (self.values, self.unit.values)):
-                    prefetch_row(source.at(first + key + _AHEAD))
-                    for lanes in k.vector_range(source.shape[1]):
-                        staged[key, lanes] = source[first + key, lanes]
+        for first in k.range(start, stop, self.KEYS):
+            count = (stop - first).at_most(self.KEYS)
+            self._stage(first, count)
             for strip in k.range(self.strips):
                 self._attend(strip, first, count)
             if upper(self.unit.key_count) > _BLOCK:
-                done, is_last = first + _KEYS - start, first + _KEYS >= stop
+                done, is_last = first + self.KEYS - start, first + self.KEYS >= stop
                 with k.when((stop - start > _BLOCK) & ((divmod(done, _BLOCK)[1] == 0) | is_last)):
                     self._end_block(done <= _BLOCK, is_last)
         return self._store_results()
 
+    @abstractmethod
+    def _stage(self, first: Value, count: Value) -> None:
+        """Converts some keys and values to the form in which the strips meet them."""
+
+    @abstractmethod
+    def _score(self, strip: Value, count: Value) -> None:
+        """Sets `weights` to a strip's scores for the first staged keys."""
+
+    @abstractmethod
+    def _exponentiate(self, count: Value, peak: Value) -> Value:
+        """Turns the scores into the weights that `_add_values` takes, and returns their sum."""
+
+    @abstractmethod
+    def _add_values(self, results: View, count: Value, factors: View) -> None:
+        """Scales a strip's results by the factors, and adds the weighted values."""
+
     def _vectors(self) -> list[Lanes]:
         return [Lanes(left, self.k.lanes) for left in range(0, self.width, self.k.lanes)]
+
+    def _groups(self, count: Index) -> Iterator[tuple[Value, Value, Value]]:
+        """Loops over the queries a vector at a time, giving the strip, the place in it, and the first one's number."""
+        for first in self.k.range(0, count, self.k.lanes):
+            yield *divmod(first, self.width), first
 
     def _load_queries(self) -> tuple[Value, Value]:
         """Transposes the queries into strips, and returns the range of keys that any of them sees."""
         k, unit = self.k, self.unit
+        square, whole = k.scratch(FLOAT32, k.lanes, k.lanes), Lanes(0, k.lanes)
         earliest, latest = Variable(k.index(k.size(unit.key_count))), Variable(k.index(0))
         for query in k.range(self.strips * self.width):
             strip, lane = divmod(query, self.width)
@@ -80,10 +101,15 @@ class Tiled:
             if unit.mask is not None:
                 head_stride, token_stride = map(k.size, unit.mask.strides[:2])
                 self.mask_rows[strip, lane] = head * head_stride + (unit.first + token) * token_stride
-            for view in (unit.queries, unit.out):
-                prefetch_row(view.at(head, unit.first + token + _AHEAD))
+        for strip, left, first in self._groups(self.strips * self.width):
             for lanes in k.vector_range(self.dim):
-                self.queries[strip, lanes, lane] = unit.queries[head, unit.first + token, lanes] * unit.options.scale
+                for lane in k.range(k.lanes):
+                    token, head = divmod((first + lane).at_most(self.count - 1), unit.group)
+                    for view in (unit.queries, unit.out):
+                        k.prefetch(view.at(head, unit.first + token + AHEAD, lanes.start).pointer)
+                    square[lane, whole] = unit.queries[head, unit.first + token, lanes] * unit.options.scale
+                for row, column in enumerate(transposed([square[lane, whole] for lane in range(k.lanes)])):
+                    self.queries[strip, lanes.start + row, Lanes(left, k.lanes)] = column
         for strip in k.range(self.strips):
             for row in k.range(self.value_dim):
                 self.results[strip, row, Lanes(0, self.width)] = 0
@@ -94,38 +120,13 @@ class Tiled:
         starts, stops = self.starts[strip, everyone], self.stops[strip, everyone]
         count = (k.index(stops.fold(Value.at_least)) - first).at_most(available)
         with k.when((count > 0) & (k.index(starts.fold(Value.at_most)) < first + count)):
-            for top in k.range(0, count, self.tile.rows):
-                scores = self._product(self.keys, top, self.tile.rows, self.queries.at(strip), self.dim)
-                for row, lanes, score in scores:
-                    self.weights[row, lanes] = score
+            self._score(strip, count)
             somehow_hidden = ((starts > first.to(I32)) | (stops < (first + count).to(I32))).any()
             if self.unit.mask is not None:
                 self._mask(strip, first, count, self.unit.mask)
             with k.when(somehow_hidden):
                 self._hide(strip, first, count)
-            factors = self._softmax(strip, count)
-
-            results, whole = self.results.at(strip), self.value_dim - self.value_dim % self.tile.rows
-            for rows, start, stop in ((self.tile.rows, 0, whole), (self.value_dim - whole, whole, self.value_dim)):
-                for top in k.range(start, stop, max(rows, 1)):
-                    sums = self._product(self.values.permuted((1, 0)), top, rows, self.weights, count)
-                    for row, lanes, total in sums:
-                        results[row, lanes] = results[row, lanes].fma(factors[lanes], total)
-
-    def _product(
-        self, scalars: View, top: Value, rows: int, vectors: View, depth: Index
-    ) -> Iterator[tuple[Value, Lanes, Value]]:
-        """A register tile of `scalars @ vectors`, as its rows, lanes and values."""
-        k = self.k
-        places = [(top + row, lanes) for row in range(rows) for lanes in self._vectors()]
-        totals = [k.variable(F32, 0, k.lanes) for _ in places]
-        whole = depth & -_UNROLLED
-        for start, stop, count in ((0, whole, _UNROLLED), (whole, depth, 1)):
-            for first in k.range(start, stop, count):
-                for step in (first + offset for offset in range(count)):
-                    for (row, lanes), total in zip(places, totals, strict=True):
-                        total.value = vectors[step, lanes].fma(scalars[row, step], total.value)
-        return ((row, lanes, total.value) for (row, lanes), total in zip(places, totals, strict=True))
+            self._add_values(self.results.at(strip), count, self._softmax(strip, count))
 
     def _mask(self, strip: Value, first: Value, count: Value, mask: View) -> None:
         k = self.k
@@ -148,17 +149,16 @@ class Tiled:
         """Turns the scores into weights, and returns the factors that rescale the results so far."""
         k, everyone = self.k, Lanes(0, self.width)
         old_peak = self.peaks[strip, everyone]
-        peak = Variable(old_peak)
-        for row in k.range(count):
-            peak.value = peak.value.at_least(self.weights[row, everyone])
-        total = k.variable(F32, 0, self.width)
-        for row in k.range(count):
-            self.weights[row, everyone] = weight = function("quick_exp", self.weights[row, everyone] - peak.value)
-            total.value += weight
+        peaks = [Variable(old_peak) for _ in range(2)]  # two chains hide the latency
+        for row in k.range(0, count, 2):
+            for peak, own in zip(peaks, (row, (row + 1).at_most(count - 1)), strict=True):
+                peak.value = peak.value.at_least(self.weights[own, everyone])
+        new_peak = peaks[0].value.at_least(peaks[1].value)
+        total = self._exponentiate(count, new_peak)
         factors = k.scratch(FLOAT32, self.width)
-        factors[everyone] = factor = function("quick_exp", old_peak - peak.value)
-        self.peaks[strip, everyone] = peak.value
-        self.totals[strip, everyone] = self.totals[strip, everyone].fma(factor, total.value)
+        factors[everyone] = factor = function("quick_exp", old_peak - new_peak)
+        self.peaks[strip, everyone] = new_peak
+        self.totals[strip, everyone] = self.totals[strip, everyone].fma(factor, total)
         return factors
 
     def _end_block(self, is_first: Value, is_last: Value) -> None:
@@ -180,11 +180,16 @@ class Tiled:
 
     def _store_results(self) -> Value:
         k, unit = self.k, self.unit
-        spoilt = k.variable(BIT, 0, k.lanes)
-        for query in k.range(self.count):
-            (strip, lane), (token, head) = divmod(query, self.width), divmod(query, unit.group)
-            scale = reciprocal_or_zero(self.totals[strip, lane])
+        spoilt, square, whole = k.variable(BIT, 0, k.lanes), k.scratch(FLOAT32, k.lanes, k.lanes), Lanes(0, k.lanes)
+        for strip, left, first in self._groups(self.count):
+            own = Lanes(left, k.lanes)
+            scale = reciprocal_or_zero(self.totals[strip, own])
             for lanes in k.vector_range(self.value_dim):
-                unit.out[head, unit.first + token, lanes] = result = self.results[strip, lanes, lane] * scale
-                spoilt.value |= ~result.is_finite()
+                rows = [self.results[strip, lanes.start + row, own] * scale for row in range(k.lanes)]
+                for lane, column in enumerate(transposed(rows)):
+                    square[lane, whole] = column
+                for lane in k.range((self.count - first).at_most(k.lanes)):
+                    token, head = divmod(first + lane, unit.group)
+                    unit.out[head, unit.first + token, lanes] = result = lanes.keep(square[lane, whole], 0)
+                    spoilt.value |= ~result.is_finite()
         return spoilt.value.any()

@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple
 
 from ggjit.kernels.cpu import halves
 from ggjit.kernels.cpu.dots import Dot, WordDot
+from ggjit.kernels.cpu.matrices import MatrixUnit
 from ggjit.kernels.jit import llvm
 from ggjit.kernels.jit.values import I8, I16, I32, Value
 
@@ -38,6 +39,9 @@ class Isa:
     """LLVM's names for the processor to tune for, and for the features that the code may use."""
     float_tile = Tile(4, 2)
     int_tile = Tile(4, 2)
+    has_bfloat_dot = False
+    """Whether `bfloat_dot` is one instruction, and so is used for bfloat16 weights."""
+    matrix_unit: type[MatrixUnit] | None = None
 
     def __init_subclass__(cls, listed: bool = True) -> None:
         if listed:
@@ -83,6 +87,10 @@ class Isa:
         for bit in (1, 2, 4, 8):
             choices = list(map(((indices & bit) != 0).select, choices[1::2], choices[0::2]))
         return choices[0]
+
+    def bfloat_dot(self, total: Value, a: Value, b: Value) -> Value:
+        """In each 32-bit lane, the float32 `total` plus the dot product of two pairs of bfloat16."""
+        return halves.bfloat_dot(total, a, b)
 
     def word_pairs(self, a: Value, b: Value) -> Value:
         """In each 32-bit lane, the dot product of two pairs of int16."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from ggjit.graph.dims import exact_quotient, minimum, upper
 from ggjit.graph.ops.attention import optional_inputs
+from ggjit.kernels.cpu.attention.matrices import TiledInMatrices
 from ggjit.kernels.cpu.attention.streamed import Streamed
-from ggjit.kernels.cpu.attention.tiled import QUERIES, Tiled
+from ggjit.kernels.cpu.attention.tiled import Tiled
 from ggjit.kernels.cpu.attention.unit import AttentionUnit, Options
+from ggjit.kernels.cpu.attention.vectors import TiledInVectors
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import View
@@ -18,6 +20,7 @@ from ggjit.kernels.selection import Selection
 _LARGEST_GROUP = 8  # each head of a group has its own registers in the streamed form
 _FEWEST_TILED = 4  # tokens; with fewer, most lanes of a tile would idle
 _LARGEST_DIM = 1024  # the tiled form's scratch grows with it
+_LARGEST_IN_MATRICES = 256
 
 
 def attend(
@@ -29,6 +32,7 @@ def attend(
     positions: View | None,
     mask: View | None,
     options: Options,
+    tiled: type[Tiled],
 ) -> None:
     *batch, heads, tokens, value_dim = out.shape
     key_count, dim = keys.shape[-2:]
@@ -37,7 +41,7 @@ def attend(
     mask = mask and mask.broadcast_to((*out.shape[:-1], key_count))
     sharing = upper(exact_quotient(heads, keys.shape[-3]) or 1)
     group = max(size for size in range(1, _LARGEST_GROUP + 1) if sharing % size == 0)
-    block = QUERIES // group
+    block = tiled.QUERIES // group
     traffic = key_count * (dim + value_dim)
     work = {"flops": 2 * group * minimum(tokens, block) * traffic, "bytes": keys.dtype.block_bytes * traffic}
 
@@ -59,10 +63,16 @@ def attend(
         undone = k.variable(BIT, 1)
         if upper(tokens) >= _FEWEST_TILED:
             with k.when(unit.tokens >= _FEWEST_TILED):
-                undone.value = Tiled(unit).run()
+                undone.value = tiled(unit).run()
         with k.when(undone.value):
             for token in k.range(unit.first, unit.first + unit.tokens):
                 Streamed(unit).run(token)
+
+
+def _tiled_form(match: Match) -> type[Tiled]:
+    keys_and_values = match.root.inputs[1:3]
+    fit = all(each.dtype.block_bytes == 2 and upper(each.shape[-1]) <= _LARGEST_IN_MATRICES for each in keys_and_values)
+    return TiledInMatrices if fit and match.target.isa.matrix_unit and not match.target.exact else TiledInVectors
 
 
 def _fits(match: Match) -> Support:
@@ -82,4 +92,4 @@ def _fits(match: Match) -> Support:
 def attention(match: Match, selection: Selection) -> list[Launch]:
     node = match.root
     options = Options(*(node.attrs[name] for name in Options._fields))
-    return [Launch(attend, node, *node.inputs[:3], *optional_inputs(node), options)]
+    return [Launch(attend, node, *node.inputs[:3], *optional_inputs(node), options, _tiled_form(match))]

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from ggjit.buffers.packed import PackedWeights
 from ggjit.graph.dims import Shape, dims_in, key, product, upper
-from ggjit.graph.dtypes import FLOAT32
+from ggjit.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from ggjit.graph.leaves import Constant
 from ggjit.graph.tensor import Tensor
+from ggjit.kernels.cpu import matrices
 from ggjit.kernels.cpu.launch import Launch, Target
 from ggjit.kernels.cpu.ops.loops import decodable
 from ggjit.kernels.cpu.products.activations import encode_rows, records_shape
-from ggjit.kernels.cpu.products.arithmetic import Arithmetic, FloatArithmetic, IntegerArithmetic
+from ggjit.kernels.cpu.products.arithmetic import Arithmetic, BfloatArithmetic, FloatArithmetic, IntegerArithmetic
 from ggjit.kernels.cpu.products.blocking import Product
 from ggjit.kernels.cpu.products.code_panels import CodePanels
-from ggjit.kernels.cpu.products.gemm import multiply
-from ggjit.kernels.cpu.products.panels import FloatPanels, Panels, streams
-from ggjit.kernels.cpu.products.units import unit_routine
+from ggjit.kernels.cpu.products.gemm import multiply, unit_routines
+from ggjit.kernels.cpu.products.method import Method
+from ggjit.kernels.cpu.products.panels import FloatPanels, PairPanels, Panels, streams
 from ggjit.kernels.in_place import overwritable
 from ggjit.kernels.parts import PRODUCTS, is_thin, no_float64
 from ggjit.kernels.quant.blocks import PART
@@ -24,6 +25,8 @@ from ggjit.kernels.registry import Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
 from ggjit.kernels.temporary import temporary
 from ggjit.loops.ends import epilogue_of
+
+_LONGEST_IN_TILES = 1 << 16  # terms, which are all summed in float32
 
 
 def _weights(node: Tensor) -> Tensor:
@@ -46,37 +49,49 @@ def _panels(node: Tensor, target: Target, constant: bool) -> Panels:
     isa, dtype = target.isa, node.inputs[1].dtype
     if weights := format_of(dtype):
         return CodePanels(isa, streams(isa.int_tile.vectors), weights)
-    if constant and dtype is not FLOAT32:
-        return FloatPanels(isa, streams(isa.float_tile.vectors), dtype)
+    if constant and dtype.block_bytes == 2:
+        return (PairPanels if dtype is BFLOAT16 else FloatPanels)(isa, streams(isa.float_tile.vectors), dtype)
     return FloatPanels(isa, isa.float_tile.vectors, FLOAT32)
 
 
-def _arithmetic(node: Tensor, target: Target) -> Arithmetic:
-    isa, weights = target.isa, format_of(node.inputs[1].dtype)
-    if weights is None or target.exact:
-        strips = (isa.int_tile if weights else isa.float_tile).vectors
-        return FloatArithmetic(isa.float_tile.rows, strips, _panels(node, target, True).depth)
+def _vector_arithmetic(panels: Panels, target: Target) -> Arithmetic:
+    isa = target.isa
+    if not isinstance(panels, CodePanels):
+        rounds = panels.holds_pairs and isa.has_bfloat_dot and not target.exact
+        return (BfloatArithmetic if rounds else FloatArithmetic)(*isa.float_tile, panels.depth)
+    if target.exact:
+        return FloatArithmetic(isa.float_tile.rows, isa.int_tile.vectors, panels.depth)
+    weights = panels.format
     dot = isa.dot(8 if weights.table else weights.bits)
     return IntegerArithmetic(*isa.int_tile, PART, dot, weights.group, None if weights.has_minimum else weights.zero)
 
 
-def _encoding(node: Tensor, batch: Shape, target: Target, selection: Selection) -> Launch:
+def _method(node: Tensor, panels: Panels, target: Target) -> Method:
+    """A matrix unit takes narrow weights, unless the result is a float16, which is finer than its operands would be."""
+    vectors, has_tiles = _vector_arithmetic(panels, target), target.isa.matrix_unit and not target.exact
+    is_narrow = not isinstance(panels, FloatPanels) or (panels.dtype.block_bytes == 2 and node.dtype is not FLOAT16)
+    if has_tiles and is_narrow and upper(node.inputs[0].shape[-1]) <= _LONGEST_IN_TILES:
+        return Method(vectors, BfloatArithmetic(matrices.BLOCK, 2, matrices.DEPTH))
+    return Method(vectors)
+
+
+def _encoding(node: Tensor, method: Method, batch: Shape, target: Target, selection: Selection) -> Launch:
     """The launch that makes a product's activations. Products of one input share it."""
-    x, arithmetic = node.inputs[0], _arithmetic(node, target)
+    x = node.inputs[0]
 
     def shares_it(user: Tensor) -> bool:
         kernel = selection.winner(user)
         packed = kernel is not None and kernel.generate is packed_product
-        return packed and user.inputs[0] is x and _arithmetic(user, target) == arithmetic
+        return packed and user.inputs[0] is x and _method(user, _panels(user, target, True), target) == method
 
     def make() -> Launch:
-        out = temporary(records_shape(arithmetic, batch, product(x.shape[len(batch) : -1]), x.shape[-1]))
+        out = temporary(records_shape(method, batch, product(x.shape[len(batch) : -1]), x.shape[-1]))
         if (taken := selection.prologue(x, shares_it, lambda prologue, group: True)) is None:
-            return Launch(encode_rows, out, arithmetic, x.shape, None, [x])
+            return Launch(encode_rows, out, method, x.shape, None, [x])
         prologue, group = taken
-        return Launch(encode_rows, out, arithmetic, x.shape, prologue, group.tensors[1:], covers=group.nodes)
+        return Launch(encode_rows, out, method, x.shape, prologue, group.tensors[1:], covers=group.nodes)
 
-    return selection.share((id(x), len(batch), arithmetic), make)
+    return selection.share((id(x), len(batch), method), make)
 
 
 def _multiplication(
@@ -86,8 +101,8 @@ def _multiplication(
     node = products[0]
     epilogue, leaves = epilogue_of(products, match.group)
     sizes = product(node.shape[len(batch) : -1]), node.inputs[0].shape[-1], node.shape[-1]
-    job = Product(_arithmetic(node, match.target), panels, batch, *sizes, node.dtype)
-    arguments = job, selection.share(key(job), lambda: unit_routine(job)), activations, weights, epilogue, leaves
+    job = Product(_method(node, panels, match.target), panels, batch, *sizes, node.dtype)
+    arguments = job, selection.share(key(job), lambda: unit_routines(job)), activations, weights, epilogue, leaves
     return Launch(multiply, root, *arguments, overwrites=overwritable(root, leaves))
 
 
@@ -134,7 +149,7 @@ def packed_product(match: Match, selection: Selection) -> list[Launch]:
     """By constant weights, which are packed once."""
     products = match.sources
     panels = _panels(products[0], match.target, constant=True)
-    encoding = _encoding(products[0], (), match.target, selection)
+    encoding = _encoding(products[0], _method(products[0], panels, match.target), (), match.target, selection)
     weights: list[Tensor] = [PackedWeights(_weights(node), panels) for node in products]
     return [encoding, _multiplication(match, selection, panels, (), encoding.tensors[0], weights)]
 
@@ -161,7 +176,8 @@ def tiled_product(match: Match, selection: Selection) -> list[Launch]:
     node = products[0]
     panels = _panels(node, match.target, constant=False)
     batched = node.inputs[1].ndim > 2
-    encoding = _encoding(node, node.inputs[0].shape[:-2] if batched else (), match.target, selection)
+    method = _method(node, panels, match.target)
+    encoding = _encoding(node, method, node.inputs[0].shape[:-2] if batched else (), match.target, selection)
     packings = [panels.packing(_weights(each)) for each in products]
     batch, weights = node.shape[:-2] if batched else (), [packing.tensors[0] for packing in packings]
     return [encoding, *packings, _multiplication(match, selection, panels, batch, encoding.tensors[0], weights)]

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
-from ggjit.graph.dims import Shape, Size, product
+from ggjit.graph.dims import Shape, Size, maximum, product
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.loops.generator import row_of
 from ggjit.kernels.cpu.memory import View
-from ggjit.kernels.cpu.products.arithmetic import Arithmetic
+from ggjit.kernels.cpu.products.method import Method
 from ggjit.kernels.cpu.products.outliers import round_row
 from ggjit.kernels.cpu.products.records import RecordLayout
 from ggjit.loops.ends import Prologue
 
 
-def records_shape(arithmetic: Arithmetic, batch: Shape, rows: Size, inner: Size) -> Shape:
-    return (*batch, RecordLayout(arithmetic, rows, inner).size)
+def records_shape(method: Method, batch: Shape, rows: Size, inner: Size) -> Shape:
+    return (*batch, reduce(maximum, (RecordLayout(each, rows, inner).size for each in method.needed(rows))))
 
 
 def encode_rows(
     k: KernelBuilder,
     out: View,
-    arithmetic: Arithmetic,
+    method: Method,
     shape: Shape,
     prologue: Prologue | None,
     operands: Sequence[View],
@@ -29,16 +30,17 @@ def encode_rows(
     """The rows have this shape. They are made by the prologue from its operands, or else they are the one operand."""
     batch, inner = out.shape[:-1], shape[-1]
     rows = product(shape[len(batch) : -1])
-    layout = RecordLayout(arithmetic, rows, inner)
     for *index, row in k.parallel(
         *batch, rows, flops=(16 + (prologue.flops if prologue else 0)) * inner, bytes=6 * inner
     ):
         read = row_of(k, prologue, operands, row) if prologue else operands[0].at(*index).row(row).__getitem__
-        own = layout.locate(k, out.at(*index).pointer, row)
-        if layout.has_outliers:
-            round_row(k, own, arithmetic, read, inner)
-            continue
-        for lanes in k.vector_range(inner, arithmetic.depth):
-            number, _ = divmod(k.index(lanes.start), arithmetic.depth)
-            record = own.records.offset(number * arithmetic.rows * arithmetic.record_bytes)
-            arithmetic.encode(record, lanes.keep(read(lanes), 0))
+        for arithmetic in method.cases(k, rows):
+            layout = RecordLayout(arithmetic, rows, inner)
+            own = layout.locate(k, out.at(*index).pointer, row)
+            if layout.has_outliers:
+                round_row(k, own, arithmetic, read, inner)
+                continue
+            for lanes in k.vector_range(inner, arithmetic.depth):
+                number, _ = divmod(k.index(lanes.start), arithmetic.depth)
+                record = own.records.offset(number * arithmetic.rows * arithmetic.record_bytes)
+                arithmetic.encode(record, lanes.keep(read(lanes), 0))

@@ -1,4 +1,4 @@
-"""The two kinds of arithmetic that a product can use, each with its own form of activations.
+"""The kinds of arithmetic that a product can use, each with its own form of activations.
 
 Activations are stored in *records*, one for each row and slice. The records of a tile's rows alternate, so
 that a tile reads one stream:
@@ -6,6 +6,7 @@ that a tile reads one stream:
     | slice 0: row 0, row 1, ... | slice 1: row 0, row 1, ... | ...
 
     float record      | the slice's values as float32 |
+    bfloat record     | the slice's values as bfloat16 |
     integer record    | 32 int8 or int16 codes | float32 scale | for each group, its float32 sum, times −zero |
 """
 
@@ -25,7 +26,7 @@ from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.products.code_panels import CodePanels
 from ggjit.kernels.cpu.products.panels import FloatPanels, Panels
 from ggjit.kernels.jit.builder import Variable
-from ggjit.kernels.jit.values import F32, I32, Index, Type, Value, bit_width
+from ggjit.kernels.jit.values import F32, I16, I32, Index, Type, Value, bit_width
 
 
 @dataclass
@@ -47,6 +48,7 @@ class StoredSums:
 Totals = Sequence[Sequence[Variable | StoredSums]]
 """A tile of float32 results: for each row, a vector for each strip."""
 _OPERAND_REGISTERS = 4
+_LARGEST_BFLOAT, _INFINITY = 0x7F7F0000, 0x7F800000
 
 
 def magnitudes(values: Value) -> Value:
@@ -64,8 +66,6 @@ def _side_by_side(strips: Iterable[Iterator[Value]]) -> Iterator[WeightVectors]:
 
 @dataclass(frozen=True)
 class Arithmetic(ABC):
-    """Products whose arithmetic is equal can share their activations."""
-
     rows: int
     strips: int
     """The sides of a tile."""
@@ -103,7 +103,7 @@ class Arithmetic(ABC):
 
     def gains_from_staging(self, panels: Panels) -> bool:
         """Whether `decode` does any work, which many tiles could then share."""
-        return not (isinstance(panels, FloatPanels) and panels.dtype is FLOAT32)
+        return True
 
 
 @dataclass(frozen=True)
@@ -116,8 +116,15 @@ class FloatArithmetic(Arithmetic):
     def step_types(self) -> list[Type]:
         return [F32] * self.depth
 
+    def gains_from_staging(self, panels: Panels) -> bool:
+        return not (isinstance(panels, FloatPanels) and panels.dtype is FLOAT32)
+
     def encode(self, record: Value, values: Value) -> None:
         record.store(values)
+
+    def _multiply_add(self, k: KernelBuilder, weights: Value, activation: Value, total: Value | None) -> Value:
+        """One step's product, given the address of its activation."""
+        return weights * activation.load(F32) if total is None else weights.fma(activation.load(F32), total)
 
     def decode(
         self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index
@@ -143,12 +150,43 @@ class FloatArithmetic(Arithmetic):
         for index, step in enumerate(steps):
             own = sums[index % chains]
             for r, record in enumerate(records):
-                activation = record.offset(index, F32).load(F32)
+                activation = record.offset(index, F32)
                 for v, weights in enumerate(step):
-                    own[r, v] = weights.fma(activation, own[r, v]) if (r, v) in own else weights * activation
+                    own[r, v] = self._multiply_add(k, weights, activation, own.get((r, v)))
         for r, v in sums[0]:
             slice_sum = reduce(operator.add, (own[r, v] for own in sums))
             totals[r][v].value = slice_sum if chains == 1 else totals[r][v].value + slice_sum
+
+
+@dataclass(frozen=True)
+class BfloatArithmetic(FloatArithmetic):
+    """Rounds activations and weights to bfloat16, and sums their exact products in float32. A step is a pair."""
+
+    @property
+    def record_bytes(self) -> int:
+        return 2 * self.depth
+
+    @property
+    def step_types(self) -> list[Type]:
+        return [I32] * (self.depth // 2)
+
+    def gains_from_staging(self, panels: Panels) -> bool:
+        return not panels.holds_pairs
+
+    def encode(self, record: Value, values: Value) -> None:
+        bits, size = values.bitcast(I32), magnitudes(values)
+        nearest_even = bits + 0x7FFF + (bits >> 16 & 1)
+        cut_short = (size > _INFINITY).select(bits | 0x400000, bits)  # so that nothing finite, and no NaN, becomes inf
+        record.store(((size < _LARGEST_BFLOAT).select(nearest_even, cut_short) >> 16).to(I16))
+
+    def decode(
+        self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index
+    ) -> Iterator[WeightVectors]:
+        return _side_by_side(panels.bfloat_pairs(k, strip, index) for strip in strips)
+
+    def _multiply_add(self, k: KernelBuilder, weights: Value, activation: Value, total: Value | None) -> Value:
+        total = k.constant(F32, 0, k.lanes) if total is None else total
+        return k.isa.bfloat_dot(total, weights, activation.load(I32).splat(k.lanes))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,9 @@ from typing import NamedTuple, TypeVar
 from ggjit.graph.dims import Shape, Size, upper
 from ggjit.graph.dtypes import DType
 from ggjit.kernels.cpu.kernel import ceil_div
+from ggjit.kernels.cpu.matrices import BLOCK
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic
+from ggjit.kernels.cpu.products.method import FEWEST_STAGED, Method
 from ggjit.kernels.cpu.products.panels import Panels
 from ggjit.kernels.jit.values import Value
 
@@ -21,21 +23,31 @@ _UNSTAGED_COLUMNS = 64  # so that the epilogue writes runs of whole lines; with 
 _EPILOGUE_VECTORS = 8
 _ROW_BLOCK_BYTES = 192 << 10  # of a 512 KiB L2
 _FEWEST_TILES = 15  # to share the staging of a panel well
-_FEWEST_STAGED = 15  # rows; on Zen 3, streaming is up to twice as fast for 4, and level at 14
-_MOST_ROWS, _GROUP_COLUMNS = 256, 128  # which bound the results in scratch
+_MOST_ROWS, GROUP_COLUMNS = 256, 128  # which bound the results in scratch
+MATRIX_STRETCH = 10  # slices; where another thread shares the core's caches, 16 is 5% slower and 64 is 20% slower
+_MATRIX_ROW_BLOCK_BYTES = 512 << 10  # of a 2 MiB L2
 LONGEST_SUM = 16_384  # terms in float32; at most 256 stretches, whose equal sums can all round one way
 
 
 class Product(NamedTuple):
     """(*batch, rows, inner) times (*batch, inner, columns), giving `dtype`."""
 
-    arithmetic: Arithmetic
+    method: Method
     panels: Panels
     batch: Shape
     rows: Size
     inner: Size
     columns: Size
     dtype: DType
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        """That of the vector units."""
+        return self.method.vectors
+
+    @property
+    def uses_matrices(self) -> bool:
+        return self.method.matrices in self.method.needed(self.rows)
 
     @property
     def slices(self) -> Size:
@@ -52,11 +64,11 @@ class Product(NamedTuple):
     @property
     def _row_counts(self) -> Iterable[int]:
         """The rows that a unit may have; of a changing number, enough to give every remainder."""
-        height = self.unit[0] * self.arithmetic.rows
+        height = FEWEST_STAGED - 1 if self.uses_matrices else self.unit[0]
         most = min(upper(self.rows), height)
         if isinstance(self.rows, int):
             return most, self.rows % height
-        return *range(min(most, _FEWEST_STAGED)), most
+        return *range(min(most, FEWEST_STAGED)), most
 
     @property
     def has_whole_tiles(self) -> bool:
@@ -75,8 +87,8 @@ class Product(NamedTuple):
     @property
     def float64_sums(self) -> int:
         """How many results of a unit are kept in float64, as their sums are long: all of them, or none."""
-        tiles, panels = self.unit
-        return tiles * self.arithmetic.rows * panels * self.panels.width * (upper(self.inner) > LONGEST_SUM)
+        height, panels = self.unit
+        return height * panels * self.panels.width * (upper(self.inner) > LONGEST_SUM)
 
     @property
     def epilogue_lanes(self) -> int:
@@ -84,26 +96,35 @@ class Product(NamedTuple):
         lanes = self.panels.isa.lanes
         return lanes if self.is_staged else math.gcd(_EPILOGUE_VECTORS * lanes, self.unit[1] * self.panels.width)
 
-    @property
-    def stretch(self) -> int:
+    def stretch(self, arithmetic: Arithmetic) -> int:
         """The slices that are multiplied between two visits to the results."""
-        return even_share(upper(self.slices), longest_stretch(self.arithmetic, self.panels))
+        most = MATRIX_STRETCH if arithmetic is self.method.matrices else longest_stretch(arithmetic, self.panels)
+        return even_share(upper(self.slices), most)
 
     @property
     def unit(self) -> tuple[int, int]:
-        """The tiles and the panels in a unit of work.
+        """The rows and the panels in a unit of work.
 
         If enough whole rows fit in L2, they stay there from one unit to the next. If not, a stretch of them
         stays there while it meets a group of panels.
         """
+        return self._matrix_unit() if self.uses_matrices else self._vector_unit()
+
+    def _matrix_unit(self) -> tuple[int, int]:
+        rows = BLOCK * even_share(upper(ceil_div(self.rows, BLOCK)), _MOST_ROWS // BLOCK)
+        fits = 2 * rows * upper(self.inner) <= _MATRIX_ROW_BLOCK_BYTES
+        return rows, 1 if fits else max(1, min(upper(self.panel_count), GROUP_COLUMNS // self.panels.width))
+
+    def _vector_unit(self) -> tuple[int, int]:
         rows = self.arithmetic.rows
         tiles, tile_bytes = upper(ceil_div(self.rows, rows)), rows * self.arithmetic.record_bytes
         fitting, panels = _ROW_BLOCK_BYTES // (tile_bytes * max(1, upper(self.slices))), 1
         if not self.is_staged and tiles > 1:
             panels = max(1, min(upper(self.panel_count), _UNSTAGED_COLUMNS // self.panels.width))
         if fitting < min(tiles, _FEWEST_TILES):
-            fitting, panels = (_ROW_BLOCK_BYTES // (tile_bytes * self.stretch), _GROUP_COLUMNS // self.panels.width)
-        return even_share(tiles, min(fitting, _MOST_ROWS // rows)), panels
+            fitting = _ROW_BLOCK_BYTES // (tile_bytes * self.stretch(self.arithmetic))
+            panels = GROUP_COLUMNS // self.panels.width
+        return rows * even_share(tiles, min(fitting, _MOST_ROWS // rows)), panels
 
 
 def whole_tiles(arithmetic: Arithmetic, panels: Panels, rows: Count) -> Count:
@@ -111,7 +132,7 @@ def whole_tiles(arithmetic: Arithmetic, panels: Panels, rows: Count) -> Count:
     tiles, _ = divmod(rows, arithmetic.rows)
     if not arithmetic.gains_from_staging(panels):
         return tiles
-    return tiles * (rows >= _FEWEST_STAGED) if isinstance(rows, int) else (rows >= _FEWEST_STAGED).select(tiles, 0)
+    return tiles * (rows >= FEWEST_STAGED) if isinstance(rows, int) else (rows >= FEWEST_STAGED).select(tiles, 0)
 
 
 def longest_stretch(arithmetic: Arithmetic, panels: Panels) -> int:

@@ -21,6 +21,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from ggjit.kernels.cpu.blocks import BlockInMemory
+from ggjit.kernels.cpu.halves import BFLOAT_NUDGE
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.cpu.products.panels import Panels
@@ -129,12 +130,21 @@ class CodePanels(Panels):
             codes = reduce(operator.or_, map(bits, _pieces(self.format.bits, quad)))
             yield self.isa.look_up(table, codes.bitcast(I8)).bitcast(I32) if table else codes
 
-    def floats(self, k: KernelBuilder, strip: Value, index: Index) -> Iterator[Value]:
+    def floats(self, k: KernelBuilder, strip: Value, index: Index, gain: float = 1) -> Iterator[Value]:
+        """A byte is converted where it lies in its lane, and its scale makes up for the place."""
         for group in range(self.groups):
-            factors = list(self.factors(strip, index, group))
+            scale, *minimum = self.factors(strip, index, group)
+            scale *= gain
+            offset = minimum[0] if minimum else scale * -self.format.zero
             for quad in self.quads(strip, index, group):
-                for shift in (0, 8, 16, 24):
-                    yield self._values(quad >> shift, *factors)
+                for shift in (0, 8, 16):
+                    yield (quad & 0xFF << shift).to(F32).fma(scale * 2.0**-shift, offset)
+                yield (quad >> 24).to(F32).fma(scale, offset)
+
+    def _nudged(self, k: KernelBuilder, strip: Value, index: Index) -> Iterator[Value]:
+        if self.format.has_minimum:  # a product that cancels its minimum must still give zero
+            return super()._nudged(k, strip, index)
+        return self.floats(k, strip, index, BFLOAT_NUDGE)
 
     def floats_at(self, k: KernelBuilder, strips: Sequence[Value], step: Value) -> Iterator[Value]:
         """The exact values of each strip at one step along the inner axis, which is known only at run time."""

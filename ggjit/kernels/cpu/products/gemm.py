@@ -13,45 +13,61 @@ from ggjit.graph.dtypes import FLOAT32
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.loops.generator import finished
 from ggjit.kernels.cpu.memory import View
+from ggjit.kernels.cpu.products.arithmetic import Arithmetic
 from ggjit.kernels.cpu.products.blocking import Product
+from ggjit.kernels.cpu.products.matrix_units import multiply_unit_in_tiles
+from ggjit.kernels.cpu.products.operands import OPERAND_TYPES
 from ggjit.kernels.cpu.products.records import RecordLayout
+from ggjit.kernels.cpu.products.units import multiply_unit
 from ggjit.kernels.cpu.routines import Routine
 from ggjit.kernels.jit.values import Value
 from ggjit.loops.ends import Epilogue
+
+
+def unit_routines(job: Product) -> list[Routine]:
+    """One for each arithmetic that the product may use."""
+
+    def routine(arithmetic: Arithmetic) -> Routine:
+        if arithmetic is job.method.matrices:
+            return Routine(multiply_unit_in_tiles, (job.panels,), OPERAND_TYPES)
+        options = arithmetic, job.has_whole_tiles, job.streamed_rows, job.float64_sums, job.panels
+        return Routine(multiply_unit, options, OPERAND_TYPES)
+
+    return [*map(routine, job.method.needed(job.rows))]
 
 
 def multiply(
     k: KernelBuilder,
     out: View,
     job: Product,
-    multiply_unit: Routine,
+    routines: Sequence[Routine],
     records: View,
     weights: Sequence[View],
     epilogue: Epilogue,
     leaves: Sequence[View],
 ) -> None:
     """`out = epilogue(records · weights[0], *leaves)`, or the same with a second product after the first."""
-    tiles, group = job.unit
-    height, width = tiles * job.arithmetic.rows, group * job.panels.width
+    height, group = job.unit
+    width = group * job.panels.width
     sums = k.scratch(FLOAT32, len(weights), height, width)
     work = {
         "flops": minimum(job.rows, height) * width * (len(weights) * job.inner + epilogue.flops),
         "bytes": len(weights) * group * job.panels.strips * job.slices * job.panels.slice_bytes,
     }
-    layout = RecordLayout(job.arithmetic, job.rows, job.inner)
     units = *job.batch, ceil_div(job.rows, height), ceil_div(job.columns, width)
     for *index, row_block, column_block in k.parallel(*units, **work):
         top, rows = k.span(row_block, height, job.rows)
         left, columns = k.span(column_block, width, job.columns)
         first_panel, panels = k.span(column_block, group, job.panel_count)
-        own_records = layout.locate(k, _batch_member(records, job.batch, index, 1).pointer, top)
         stream = k.size(job.panels.stream_bytes(job.columns, job.inner))
-        numbers = layout.list_bytes, rows, panels, k.size(job.slices), job.stretch, stream, width
-        sizes = [k.index(number) for number in numbers]
-        for which, each in enumerate(weights):
-            start = _batch_member(each, job.batch, index, 2).pointer
-            own_weights = start.offset(first_panel * k.size(job.panels.strip_bytes(job.inner)))
-            multiply_unit.call(k, sums.at(which).pointer, *own_records, own_weights, *sizes)
+        for arithmetic, routine in zip(job.method.cases(k, job.rows), routines, strict=True):
+            layout = RecordLayout(arithmetic, job.rows, job.inner)
+            own_records = layout.locate(k, _batch_member(records, job.batch, index, 1).pointer, top)
+            numbers = layout.list_bytes, rows, panels, k.size(job.slices), job.stretch(arithmetic), stream, width
+            for which, each in enumerate(weights):
+                start = _batch_member(each, job.batch, index, 2).pointer
+                own_weights = start.offset(first_panel * k.size(job.panels.strip_bytes(job.inner)))
+                routine.call(k, sums.at(which).pointer, *own_records, own_weights, *map(k.index, numbers))
         for row in k.range(rows):
             target, *sources = (x.broadcast_to(out.shape).at(*index).row(top + row) for x in (out, *leaves))
             for lanes in k.vector_range(columns, job.epilogue_lanes):

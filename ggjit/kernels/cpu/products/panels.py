@@ -10,6 +10,8 @@ A strip is read in *slices* along the inner axis. For floats, a slice is
 
     | step 0: a value for each lane | step 1 | ... | step 15 |
 
+bfloat16 has 32 steps in a slice, and two neighbouring ones share a lane's 32 bits, as its dot products take them.
+
 Steps past the inner size are zero. Rows past the last give results that nothing reads.
 """
 
@@ -23,13 +25,14 @@ import numpy as np
 
 from ggjit.buffers.packed import PackedWeights
 from ggjit.graph.dims import Shape, Size, product, resolve, upper
-from ggjit.graph.dtypes import FLOAT32, Array, DType
+from ggjit.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 from ggjit.graph.tensor import Tensor
+from ggjit.kernels.cpu import halves, matrices
 from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import Lanes, View
-from ggjit.kernels.jit.values import Index, Value
+from ggjit.kernels.jit.values import I32, Index, Value
 from ggjit.kernels.temporary import temporary
 
 _STREAMS = 4
@@ -69,6 +72,19 @@ class Panels(ABC):
     @abstractmethod
     def floats(self, k: KernelBuilder, strip: Value, index: Index) -> Iterator[Value]:
         """The exact values of one slice, a step at a time."""
+
+    @property
+    def holds_pairs(self) -> bool:
+        """Whether `bfloat_pairs` only loads."""
+        return False
+
+    def bfloat_pairs(self, k: KernelBuilder, strip: Value, index: Index) -> Iterator[Value]:
+        """The values of one slice as bfloat16, two steps at a time."""
+        nudged = self._nudged(k, strip, index)
+        return map(halves.join_pairs, nudged, nudged)
+
+    def _nudged(self, k: KernelBuilder, strip: Value, index: Index) -> Iterator[Value]:
+        return (step * halves.BFLOAT_NUDGE for step in self.floats(k, strip, index))
 
     @abstractmethod
     def fill(self, k: KernelBuilder, strip: Value, weights: View, first_row: Value) -> None:
@@ -128,7 +144,7 @@ class FloatPanels(Panels):
 
     @property
     def depth(self) -> int:
-        return 16
+        return matrices.DEPTH if self.dtype is FLOAT16 and self.isa.matrix_unit else 16
 
     @property
     def slice_bytes(self) -> int:
@@ -141,11 +157,49 @@ class FloatPanels(Panels):
         steps = self._steps(k, strip.offset(index * self.slice_bytes))
         return (steps[step, Lanes(0, k.lanes)] for step in range(self.depth))
 
-    def fill(self, k: KernelBuilder, strip: Value, weights: View, first_row: Value) -> None:
-        (rows, inner), steps = weights.shape, self._steps(k, strip)
+    def _rows(self, k: KernelBuilder, weights: View, first_row: Value) -> Lanes:
+        rows = weights.shape[0]
         whole = isinstance(rows, int) and rows % self.width == 0
-        lanes = Lanes(first_row, k.lanes) if whole else k.first_lanes(first_row, k.size(rows), k.lanes)
+        return Lanes(first_row, k.lanes) if whole else k.first_lanes(first_row, k.size(rows), k.lanes)
+
+    def fill(self, k: KernelBuilder, strip: Value, weights: View, first_row: Value) -> None:
+        inner, steps, lanes = weights.shape[1], self._steps(k, strip), self._rows(k, weights, first_row)
         for step in k.range(k.size(inner)):
             steps[step, Lanes(0, k.lanes)] = weights[lanes, step]
         for step in k.range(k.size(inner), k.size(ceil_div(inner, self.depth) * self.depth)):
             steps[step, Lanes(0, k.lanes)] = 0
+
+
+@dataclass(frozen=True)
+class PairPanels(FloatPanels):
+    dtype: DType = BFLOAT16
+
+    @property
+    def depth(self) -> int:
+        return matrices.DEPTH
+
+    @property
+    def holds_pairs(self) -> bool:
+        return True
+
+    def bfloat_pairs(self, k: KernelBuilder, strip: Value, index: Index) -> Iterator[Value]:
+        start = strip.offset(index * self.slice_bytes)
+        return (start.offset(pair * k.lanes, I32).load(I32, k.lanes) for pair in range(self.depth // 2))
+
+    def floats(self, k: KernelBuilder, strip: Value, index: Index) -> Iterator[Value]:
+        return (step for pairs in self.bfloat_pairs(k, strip, index) for step in halves.split_pairs(pairs))
+
+    def fill(self, k: KernelBuilder, strip: Value, weights: View, first_row: Value) -> None:
+        inner, lanes = weights.shape[1], self._rows(k, weights, first_row)
+        whole, end = k.size(inner // 2), k.size(ceil_div(inner, self.depth) * (self.depth // 2))
+
+        def store(pair: Index, first: Value, second: Value) -> None:
+            strip.offset(pair * k.lanes, I32).store(halves.join_pairs(first, second))
+
+        for pair in k.range(whole):
+            store(pair, weights[lanes, 2 * pair], weights[lanes, 2 * pair + 1])
+        zeros = k.constant(I32, 0, k.lanes)
+        for pair in k.range(whole, end):
+            store(pair, zeros, zeros)
+        with k.when(k.size(inner % 2) == 1):
+            store(whole, weights[lanes, 2 * whole], zeros)

@@ -1,4 +1,4 @@
-"""Multiplies one unit of a product: a block of rows by a group of panels.
+"""Multiplies one unit of a product with vector instructions: a block of rows by a group of panels.
 
 Whole tiles of rows share each stretch of a panel, decoded once into a stage that stays in L1. The rows left over, which
 is all of them when there are few, stream the panel through registers.
@@ -18,34 +18,19 @@ from ggjit.kernels.cpu.dots import WeightVectors
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.memory import Lanes
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic, IntegerArithmetic, StoredSums
-from ggjit.kernels.cpu.products.blocking import LONGEST_SUM, Product, longest_stretch, whole_tiles
+from ggjit.kernels.cpu.products.blocking import LONGEST_SUM, longest_stretch, whole_tiles
 from ggjit.kernels.cpu.products.code_panels import CodePanels
+from ggjit.kernels.cpu.products.operands import LINE, Operands, Stretch
 from ggjit.kernels.cpu.products.outliers import listed
-from ggjit.kernels.cpu.products.panels import Panels
-from ggjit.kernels.cpu.routines import Routine
-from ggjit.kernels.jit.values import F32, F64, I32, I64, POINTER, Index, Value
+from ggjit.kernels.jit.values import F32, F64, I32, Index, Value
 
 _PREFETCH_BYTES = 1024  # in each stream; on Zen 3, 512 and 2,048 are a few percent slower, and none up to 10%
-_LINE = 64
 _FEW_TILES = 4
 
 
-def unit_routine(job: Product) -> Routine:
-    options = job.arithmetic, job.panels, job.has_whole_tiles, job.streamed_rows, job.float64_sums
-    return Routine(multiply_unit, options, [POINTER] * 5 + [I64] * 7)
-
-
 def multiply_unit(k: KernelBuilder, *arguments: Any) -> None:
-    _ProductUnit(k, *arguments).run()
-
-
-class _Stretch(NamedTuple):
-    """Some slices of some neighbouring strips of a panel. Strips are counted through the unit."""
-
-    strip: Value
-    strips: int
-    first: Value
-    length: Value
+    arithmetic, has_whole_tiles, streamed_rows, float64_sums, *operands = arguments
+    _ProductUnit(k, arithmetic, has_whole_tiles, streamed_rows, float64_sums, Operands(*operands)).run()
 
 
 class _ProductUnit(NamedTuple):
@@ -53,46 +38,31 @@ class _ProductUnit(NamedTuple):
 
     k: KernelBuilder
     arithmetic: Arithmetic
-    panels: Panels
     has_whole_tiles: bool
     streamed_rows: tuple[int, ...]
     float64_sums: int
-
-    sums: Value
-    records: Value
-    counts: Value
-    lists: Value
-    weights: Value
-    """The addresses of the unit's first result, record, count and list of outliers, and strip."""
-    list_bytes: Value
-    rows: Value
-    panel_count: Value
-    slices: Value
-    stretch: Value
-    stream_bytes: Value
-    width: Value
-    """Of a row of `sums`."""
+    operands: Operands
 
     def run(self) -> None:
         if self.float64_sums:
             self._multiply_in_blocks()
         else:
-            self._multiply(0, self.slices)
+            self._multiply(0, self.operands.slices)
         if isinstance(self.arithmetic, IntegerArithmetic):
             self._add_outliers()
 
     def _cells(self) -> Iterator[tuple[Lanes, StoredSums]]:
         k = self.k
-        for index in k.range(0, self.rows * self.width, k.lanes):
-            yield Lanes(index, k.lanes), StoredSums(self.sums.offset(index, F32), k.lanes)
+        for index in k.range(0, self.operands.rows * self.operands.width, k.lanes):
+            yield Lanes(index, k.lanes), StoredSums(self.operands.sums.offset(index, F32), k.lanes)
 
     def _multiply_in_blocks(self) -> None:
         """Sums each block of the inner axis in float32, and the blocks in float64."""
-        totals, block = self.k.scratch(FLOAT64, self.float64_sums), LONGEST_SUM // self.panels.depth
+        totals, block = self.k.scratch(FLOAT64, self.float64_sums), LONGEST_SUM // self.operands.panels.depth
         for lanes, _ in self._cells():
             totals[lanes] = 0
-        for first in self.k.range(0, self.slices, block):
-            self._multiply(first, (first + block).at_most(self.slices))
+        for first in self.k.range(0, self.operands.slices, block):
+            self._multiply(first, (first + block).at_most(self.operands.slices))
             for lanes, cell in self._cells():
                 totals[lanes] += cell.value.to(F64)
         for lanes, cell in self._cells():
@@ -100,72 +70,68 @@ class _ProductUnit(NamedTuple):
 
     def _add_outliers(self) -> None:
         """Adds the products of the activations that were set aside when their rows were rounded."""
-        k, panels = self.k, self.panels
+        k, panels = self.k, self.operands.panels
         assert isinstance(panels, CodePanels)
-        for row in k.range(self.rows):
-            for step, value in listed(k, self.counts.offset(row, I32), self.lists.offset(row * self.list_bytes)):
-                for panel in k.range(self.panel_count):
-                    start = self.weights.offset(panel * self.slices * panels.slice_bytes)
-                    strips = [start.offset(self.stream_bytes * strip) for strip in range(panels.strips)]
+        for row in k.range(self.operands.rows):
+            for step, value in listed(
+                k, self.operands.counts.offset(row, I32), self.operands.lists.offset(row * self.operands.list_bytes)
+            ):
+                for panel in k.range(self.operands.panel_count):
+                    start = self.operands.weights.offset(panel * self.operands.slices * panels.slice_bytes)
+                    strips = [start.offset(self.operands.stream_bytes * strip) for strip in range(panels.strips)]
                     for strip, weights in enumerate(panels.floats_at(k, strips, step)):
                         column = (panel * panels.strips + strip) * k.lanes
-                        cell = StoredSums(self.sums.offset(row * self.width + column, F32), k.lanes)
+                        cell = StoredSums(self.operands.sums.offset(row * self.operands.width + column, F32), k.lanes)
                         cell.value = weights.fma(value, cell.value)
 
     def _multiply(self, first: Index, last: Value) -> None:
         """Sets `sums` to the product over the slices from `first` up to `last`."""
-        k, arithmetic, strips = self.k, self.arithmetic, self.panels.strips
+        k, arithmetic, strips = self.k, self.arithmetic, self.operands.panels.strips
         for _, cell in self._cells():
             cell.value = k.constant(F32, 0, k.lanes)
-        tiles = whole_tiles(arithmetic, self.panels, self.rows)
+        tiles = whole_tiles(arithmetic, self.operands.panels, self.operands.rows)
         if self.has_whole_tiles:
             with k.when(tiles > 0):
-                for span in self._spans(first, last):
-                    for strip in k.range(0, self.panel_count * strips, arithmetic.strips):
-                        self._whole_tiles(tiles, _Stretch(strip, arithmetic.strips, *span))
-        for panel in k.range(self.panel_count):
+                for span in self.operands.spans(self.k, first, last):
+                    for strip in k.range(0, self.operands.panel_count * strips, arithmetic.strips):
+                        self._whole_tiles(tiles, Stretch(strip, arithmetic.strips, *span))
+        for panel in k.range(self.operands.panel_count):
             top = tiles * arithmetic.rows
             for rows in self.streamed_rows:
-                stop = top + (self.rows - top & -rows)
+                stop = top + (self.operands.rows - top & -rows)
                 for row in k.range(top, stop, rows):
                     places = [divmod(row + number, arithmetic.rows) for number in range(rows)]
                     for stretch in self._across(panel, strips if rows <= 2 else arithmetic.strips, first, last):
                         self._tile(row, places, stretch, self._streamed)
                 top = stop
 
-    def _spans(self, first: Index, last: Value) -> Iterator[tuple[Value, Value]]:
-        for start in self.k.range(first, last, self.stretch):
-            yield start, (last - start).at_most(self.stretch)
-
-    def _across(self, panel: Value, strips: int, first: Index, last: Value) -> Iterator[_Stretch]:
+    def _across(self, panel: Value, strips: int, first: Index, last: Value) -> Iterator[Stretch]:
         """The stretches of one panel, with so many strips at a time. Each is a stream, and needs its own totals."""
-        for strip in self.k.range(0, self.panels.strips, strips):
-            for span in self._spans(first, last):
-                yield _Stretch(panel * self.panels.strips + strip, strips, *span)
+        for strip in self.k.range(0, self.operands.panels.strips, strips):
+            for span in self.operands.spans(self.k, first, last):
+                yield Stretch(panel * self.operands.panels.strips + strip, strips, *span)
 
-    def _addresses(self, stretch: _Stretch, slices: Index = 0) -> list[Value]:
-        """The address of each strip of a stretch, or of the place that is `slices` slices into it."""
-        panel, strip = divmod(stretch.strip, self.panels.strips)
-        start = self.weights.offset((panel * self.slices + slices) * self.panels.slice_bytes)
-        return [start.offset((strip + number) * self.stream_bytes) for number in range(stretch.strips)]
+    def _decoded(self, stretch: Stretch, index: Value) -> Iterator[WeightVectors]:
+        return self.arithmetic.decode(
+            self.k, self.operands.panels, self.operands.addresses(stretch), stretch.first + index
+        )
 
-    def _decoded(self, stretch: _Stretch, index: Value) -> Iterator[WeightVectors]:
-        return self.arithmetic.decode(self.k, self.panels, self._addresses(stretch), stretch.first + index)
-
-    def _streamed(self, stretch: _Stretch, index: Value) -> Iterator[WeightVectors]:
+    def _streamed(self, stretch: Stretch, index: Value) -> Iterator[WeightVectors]:
         """Decodes a slice, and asks for later ones a few lines at each step: in one burst, Q8_0 is 20% slower."""
-        addresses = self._addresses(stretch, stretch.first + index)
-        lines = [(line, address) for line in range(0, self.panels.slice_bytes, _LINE) for address in addresses]
+        addresses = self.operands.addresses(stretch, stretch.first + index)
+        lines = [(line, address) for line in range(0, self.operands.panels.slice_bytes, LINE) for address in addresses]
         steps = len(self.arithmetic.step_types)
         for number, step in enumerate(self._decoded(stretch, index)):
             for line, address in lines[number * len(lines) // steps : (number + 1) * len(lines) // steps]:
                 self.k.prefetch(address.offset(_PREFETCH_BYTES + line))
             yield step
 
-    def _staged(self, stretch: _Stretch) -> Callable[[Value], Iterator[WeightVectors]]:
+    def _staged(self, stretch: Stretch) -> Callable[[Value], Iterator[WeightVectors]]:
         """Decodes a stretch now, and returns a function that reads one slice of it back."""
         k, types, strips = self.k, self.arithmetic.step_types, range(stretch.strips)
-        stage = k.scratch(BYTES, longest_stretch(self.arithmetic, self.panels), len(types), len(strips), 4 * k.lanes)
+        stage = k.scratch(
+            BYTES, longest_stretch(self.arithmetic, self.operands.panels), len(types), len(strips), 4 * k.lanes
+        )
         for index in k.range(stretch.length):
             for number, step in enumerate(self._streamed(stretch, index)):
                 for strip in strips:
@@ -175,27 +141,20 @@ class _ProductUnit(NamedTuple):
             for number, element in enumerate(types)
         )
 
-    def _following(self, stretch: _Stretch) -> _Stretch:
-        """The stretch that whole tiles meet next. After a unit of one panel, that is the next unit's first."""
-        strip = stretch.strip + stretch.strips
-        is_last = strip == self.panel_count * self.panels.strips
-        first = stretch.first + is_last.select(stretch.length, 0)
-        return stretch._replace(strip=is_last.select(0, strip), first=first)
-
-    def _whole_tiles(self, tiles: Value, stretch: _Stretch) -> None:
-        k, rows, is_staged = self.k, self.arithmetic.rows, self.arithmetic.gains_from_staging(self.panels)
+    def _whole_tiles(self, tiles: Value, stretch: Stretch) -> None:
+        k, rows, is_staged = self.k, self.arithmetic.rows, self.arithmetic.gains_from_staging(self.operands.panels)
         read = self._staged(stretch) if is_staged else partial(self._decoded, stretch)
-        following = self._following(stretch)
+        following = self.operands.following(stretch)
 
-        def steps(tile: Value, _: _Stretch, index: Value) -> Iterator[WeightVectors]:
+        def steps(tile: Value, _: Stretch, index: Value) -> Iterator[WeightVectors]:
             # Between them, the tiles bring the next stretch into L2: each a line of every slice.
-            addresses = self._addresses(following, following.first + index)
+            addresses = self.operands.addresses(following, following.first + index)
             for address in addresses:
-                k.prefetch(address.offset(tile * _LINE), level=2)
+                k.prefetch(address.offset(tile * LINE), level=2)
             if not is_staged:  # then nothing else fetches ahead, so a few tiles each take more lines
                 with k.when(tiles < _FEW_TILES):
                     for address, turn in itertools.product(addresses, range(1, _FEW_TILES)):
-                        k.prefetch(address.offset((tile + turn * tiles) * _LINE), level=2)
+                        k.prefetch(address.offset((tile + turn * tiles) * LINE), level=2)
             return read(index)
 
         for tile in k.range(tiles):
@@ -205,19 +164,25 @@ class _ProductUnit(NamedTuple):
         self,
         top: Value,
         places: Sequence[tuple[Value, Index]],
-        stretch: _Stretch,
-        steps: Callable[[_Stretch, Value], Iterator[WeightVectors]],
+        stretch: Stretch,
+        steps: Callable[[Stretch, Value], Iterator[WeightVectors]],
     ) -> None:
         """Adds to `sums` the product of a stretch with the rows from `top`. A place is a tile, and a row of that."""
         k, arithmetic = self.k, self.arithmetic
-        rows = [self.sums.offset((top + row) * self.width + stretch.strip * k.lanes, F32) for row in range(len(places))]
+        rows = [
+            self.operands.sums.offset((top + row) * self.operands.width + stretch.strip * k.lanes, F32)
+            for row in range(len(places))
+        ]
         cells = [
             [StoredSums(row.offset(strip * k.lanes, F32), k.lanes) for strip in range(stretch.strips)] for row in rows
         ]
         with arithmetic.totals(k, cells) as totals:
             for index in k.range(stretch.length):
-                numbers = ((tile * self.slices + stretch.first + index) * arithmetic.rows + row for tile, row in places)
-                records = [self.records.offset(number * arithmetic.record_bytes) for number in numbers]
+                numbers = (
+                    (tile * self.operands.slices + stretch.first + index) * arithmetic.rows + row
+                    for tile, row in places
+                )
+                records = [self.operands.records.offset(number * arithmetic.record_bytes) for number in numbers]
                 for left in range(0, stretch.strips, arithmetic.strips):
                     part = stretch._replace(strip=stretch.strip + left, strips=arithmetic.strips)
                     own_totals = [row[left : left + arithmetic.strips] for row in totals]

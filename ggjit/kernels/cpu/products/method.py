@@ -1,0 +1,34 @@
+"""Chooses the arithmetic of a product, which with a matrix unit depends on how many rows a call has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ggjit.graph.dims import Size, lower, upper
+from ggjit.kernels.cpu.kernel import KernelBuilder
+from ggjit.kernels.cpu.products.arithmetic import Arithmetic
+
+FEWEST_STAGED = 15
+"""The rows that repay staging the weights. On Zen 3, streaming is up to twice as fast for 4, and level at 14."""
+
+
+class Method(NamedTuple):
+    """Products with equal methods can share their activations."""
+
+    vectors: Arithmetic
+    matrices: Arithmetic | None = None
+    """The arithmetic of a matrix unit, if one takes over from `FEWEST_STAGED` rows."""
+
+    def needed(self, rows: Size) -> list[Arithmetic]:
+        """The arithmetics that some number of rows within the bounds would use."""
+        if self.matrices is None or upper(rows) < FEWEST_STAGED:
+            return [self.vectors]
+        return [self.matrices] if lower(rows) >= FEWEST_STAGED else [self.vectors, self.matrices]
+
+    def cases(self, k: KernelBuilder, rows: Size) -> Iterator[Arithmetic]:
+        """Yields each of those, within a branch that is taken when the live number of rows uses it."""
+        for arithmetic in self.needed(rows):
+            is_few = k.index(k.size(rows)) < FEWEST_STAGED
+            with k.when(self.matrices is None or (is_few if arithmetic is self.vectors else ~is_few)):
+                yield arithmetic
