@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import ggjit as gg
-from ggjit.backends.blas import sorting
 from ggjit.graph.ops.searching import searchsorted
 from ggjit.graph.ops.sorting import sort
 from tests.linalg.running import draw, plan_for, run
@@ -48,10 +47,9 @@ def check(x, descending, **options):
 
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("dtype", REALS)
-def test_blas_sorts_stably(dtype, descending, monkeypatch):
-    monkeypatch.setattr(sorting, "_SHORTEST_SHARE", 500)
+def test_blas_sorts_stably(dtype, descending):
     for shape in [(5,), (3001,), (2, 3, 700), (2100, 1)]:
-        assert check(awkward(dtype, *shape), descending, devices=["blas", "reference"], threads=3) == {"sort"}
+        assert check(awkward(dtype, *shape), descending, devices=["blas", "reference"]) == {"sort"}
 
 
 def test_blas_sorts_keys_of_every_magnitude_and_rows_in_many_slabs():

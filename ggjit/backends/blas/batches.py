@@ -81,12 +81,8 @@ def in_slabs(routine: Routine, node: Tensor, sizes: Sizes, threads: int) -> Comp
     slab_seconds = min(max(seconds / _SLABS, _SHORTEST_SLAB), _LONGEST_SLAB)
     slabs = list(_slabs(tuple(batch), math.ceil(slab_seconds / each)))
     is_long = each > LONG_CALL
-    in_turn = len(slabs) == 1 or is_long or math.prod(item) not in routine.shared
-
-    @np.errstate(all="ignore")
-    def fill(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        routine.fill(inputs, outputs, threads if in_turn else 1, **attrs)
-
+    in_turn = is_long or math.prod(item) not in routine.shared
+    fill = np.errstate(all="ignore")(partial(routine.fill, **attrs))
     fill_slab: Compute = partial(_detach, fill) if is_long else fill
 
     def compute(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:

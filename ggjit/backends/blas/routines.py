@@ -25,14 +25,14 @@ class Routine(NamedTuple):
     axes: int
     """The last axes of an input that make one item: 1 for a row, and 2 for a matrix. The rest are the batch."""
     fill: Callable[..., None]
-    """`fill(inputs, outputs, threads, **attributes)` computes some items. It may share one among that many threads."""
+    """`fill(inputs, outputs, **attributes)` computes some items."""
     seconds: Callable[[Tensor, Sizes], float]
     """Roughly what a node takes on one core."""
     shared: range = range(MAX_ELEMENTS)
     """The numbers of elements in an item for which it pays to compute several items at once."""
 
 
-def _factorize(op: str, inputs: Sequence[Array], outputs: Sequence[Array], threads: int, **attrs: Any) -> None:
+def _factorize(op: str, inputs: Sequence[Array], outputs: Sequence[Array], **attrs: Any) -> None:
     evaluate = OPS[op].evaluate
     assert evaluate is not None
     results = evaluate(*inputs, **attrs)
@@ -46,19 +46,19 @@ def _factorization_seconds(node: Tensor, sizes: Sizes) -> float:
     return float(elements * 20e-9 + evaluate(node.flops, sizes) / 30e9)
 
 
-def _transform(op: str, inputs: Sequence[Array], outputs: Sequence[Array], threads: int, n: int, norm: str) -> None:
+def _transform(op: str, inputs: Sequence[Array], outputs: Sequence[Array], n: int, norm: str) -> None:
     (x,), (out,) = inputs, outputs
     if op in ("fft", "ifft") and x.dtype.kind == "f":  # half of a real signal's spectrum mirrors the other half
         first, second = out[..., : n // 2 + 1], out[..., : n // 2 : -1]
-        _transform("rfft", inputs, [first], threads, n, norm if op == "fft" else OPPOSITE_NORM[norm])
+        _transform("rfft", inputs, [first], n, norm if op == "fft" else OPPOSITE_NORM[norm])
         np.conjugate(first[..., 1 : (n + 1) // 2], out=second)
         if op == "ifft":
             np.conjugate(out, out=out)
     elif out.real.dtype == np.float32 and norm == ("forward" if op.startswith("i") else "backward"):
         # Unless it has to scale them, NumPy converts float32 values to float64 and back, which takes 4 times as long.
         getattr(np.fft, op)(x, n, norm=OPPOSITE_NORM[norm], out=out)
-        for part in (out.real, out.imag) if out.dtype.kind == "c" and out.strides[-1] != 8 else [out.view(np.float32)]:
-            part *= n
+        parts = out[..., None].view(np.float32)  # a complex product would turn an infinite part into NaN
+        parts *= n
     else:
         getattr(np.fft, op)(x, n, norm=norm, out=out)
 

@@ -8,34 +8,18 @@ import numpy as np
 
 from ggjit.graph.dtypes import Array
 from ggjit.graph.ops.sorting import stable_order
-from ggjit.threads import for_each
 
-_SHORTEST_SHARE = 1 << 16  # elements; a shorter part of a row does not repay a thread
 _FEWEST_PACKED = 1 << 11  # elements; for fewer, NumPy's stable argsort is quicker than our dozen calls
 
 
-def _sort_in_place(rows: Array, threads: int) -> None:
-    """To share long rows among threads, it first partitions them into parts that need no merging."""
-    size = rows.shape[-1]
-    if rows.itemsize == 1:
-        rows.sort(kind="stable")  # by counting
-    elif threads == 1 or size < 2 * _SHORTEST_SHARE:
-        rows.sort()
-    else:
-        half = threads // 2
-        rows.partition(middle := size * half // threads)
-        parts = (rows[..., :middle], half), (rows[..., middle:], threads - half)
-        for_each(parts, lambda part: _sort_in_place(*part), 2)
-
-
-def sort(inputs: Sequence[Array], outputs: Sequence[Array], threads: int, descending: bool) -> None:
+def sort(inputs: Sequence[Array], outputs: Sequence[Array], descending: bool) -> None:
     (x,), (out,) = inputs, outputs
     if x.dtype.kind == "c":
         out[...] = np.take_along_axis(x, stable_order(x, descending), -1)
         return
     rows = np.empty_like(out) if descending else out
     rows[...] = x
-    _sort_in_place(rows, threads)
+    rows.sort(kind="stable" if x.itemsize == 1 else None)  # bytes are sorted by counting
     if descending:
         out[...] = rows[..., ::-1]
     if x.dtype.kind == "f":  # 0.0 and -0.0 are the only ties that can be told apart
@@ -63,7 +47,7 @@ def _keys(x: Array, descending: bool) -> Array:
     return np.invert(keys, out=keys) if descending else keys
 
 
-def _order_by_keys(keys: Array, order: Array, threads: int) -> None:
+def _order_by_keys(keys: Array, order: Array) -> None:
     """Fills a dense `order` with the stable order of dense keys, which it overwrites.
 
     Each key is sorted with its index in one word. If there is no room, the key's low bits are left out:
@@ -78,7 +62,7 @@ def _order_by_keys(keys: Array, order: Array, threads: int) -> None:
     np.right_shift(keys, lost, out=packed)
     packed <<= index_bits
     packed |= np.arange(size, dtype=np.uint64)
-    _sort_in_place(packed, threads)
+    packed.sort()
     ties = np.zeros(keys.shape, bool)
     if lost:
         np.less(packed[..., 1:] ^ packed[..., :-1], 1 << index_bits, out=ties[..., 1:])
@@ -94,20 +78,20 @@ def _break_ties(keys: Array, order: Array, ties: Array, size: int, lost: int) ->
     runs = np.cumsum(~ties[places], dtype=np.uint64)
     finer = runs << lost | keys[places // size * size + indices] & (1 << lost) - 1
     if (finer[1:] < finer[:-1]).any():
-        _order_by_keys(finer, inner := np.empty_like(indices), 1)
+        _order_by_keys(finer, inner := np.empty_like(indices))
         order[places] = indices[inner]
 
 
-def argsort(inputs: Sequence[Array], outputs: Sequence[Array], threads: int, descending: bool) -> None:
+def argsort(inputs: Sequence[Array], outputs: Sequence[Array], descending: bool) -> None:
     (x,), (out,) = inputs, outputs
     if x.dtype.kind == "c" or not _FEWEST_PACKED <= x.size < 2**31:
         out[...] = stable_order(x, descending)
     else:
-        _order_by_keys(_keys(x, descending), out, threads)
+        _order_by_keys(_keys(x, descending), out)
 
 
-def top_k(inputs: Sequence[Array], outputs: Sequence[Array], threads: int, k: int, largest: bool) -> None:
+def top_k(inputs: Sequence[Array], outputs: Sequence[Array], k: int, largest: bool) -> None:
     (x,), (values, indices) = inputs, outputs
-    argsort(inputs, [order := np.empty(x.shape, np.int64)], threads, largest)
+    argsort(inputs, [order := np.empty(x.shape, np.int64)], largest)
     indices[...] = order[..., :k]
     values[...] = np.take_along_axis(x, indices, -1)
