@@ -61,7 +61,7 @@ def measure(name: str, function: Callable[..., Any], arrays: list[np.ndarray]) -
     if name.startswith("argsort"):  # NumPy's default does not keep the order of ties
         got, want = (np.take_along_axis(arrays[0], order, -1) for order in (got, want))
     assert np.linalg.norm(got - want) <= 1e-5 * np.linalg.norm(want), name
-    result = compare(timed(lambda: plan(**inputs), 0.05), timed(lambda: function(np, *arrays), 0.05), 3, False)
+    result = compare(timed(lambda: plan(**inputs), 0.05), timed(lambda: function(np, *arrays), 0.05), 5, False)
     devices = ", ".join(dict.fromkeys(step.device.name for step in plan.steps))
     print_row(name, devices, f"{1e3 * result.ours:.3g}", f"{1e3 * result.peer:.3g}", result)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ggjit as gg
+from ggjit.backends.blas import sorting
 from ggjit.graph.ops.searching import searchsorted
 from ggjit.graph.ops.sorting import sort
 from tests.linalg.running import draw, plan_for, run
@@ -47,7 +48,8 @@ def check(x, descending, **options):
 
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("dtype", REALS)
-def test_blas_sorts_stably(dtype, descending):
+def test_blas_sorts_stably(dtype, descending, monkeypatch):
+    monkeypatch.setattr(sorting, "_PIECE", 500)
     for shape in [(5,), (3001,), (2, 3, 700), (2100, 1)]:
         assert check(awkward(dtype, *shape), descending, devices=["blas", "reference"]) == {"sort"}
 

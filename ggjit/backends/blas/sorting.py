@@ -9,6 +9,7 @@ import numpy as np
 from ggjit.graph.dtypes import Array
 from ggjit.graph.ops.sorting import stable_order
 
+_PIECE = 1 << 15  # elements of a row that stay in the cache from one call to the next
 _FEWEST_PACKED = 1 << 11  # elements; for fewer, NumPy's stable argsort is quicker than our dozen calls
 
 
@@ -47,39 +48,38 @@ def _keys(x: Array, descending: bool) -> Array:
     return np.invert(keys, out=keys) if descending else keys
 
 
-def _order_by_keys(keys: Array, order: Array) -> None:
-    """Fills a dense `order` with the stable order of dense keys, which it overwrites.
+def _order_by_keys(x: Array, descending: bool, order: Array) -> None:
+    """Fills a dense `order` with the stable order of some rows, by sorting each key together with its index.
 
-    Each key is sorted with its index in one word. If there is no room, the key's low bits are left out:
-
-        | key >> lost | index |
+    A word is | key - least >> lost | index |. Low bits of the keys are lost only if their range leaves no room.
     """
-    size, packed = keys.shape[-1], order.view(np.uint64)
-    index_bits, lost = (size - 1).bit_length(), 0
-    if keys.itemsize == 8:
-        keys -= keys.min()
-        lost = max(0, int(keys.max()).bit_length() + index_bits - 64)
-    np.right_shift(keys, lost, out=packed)
-    packed <<= index_bits
-    packed |= np.arange(size, dtype=np.uint64)
-    packed.sort()
-    ties = np.zeros(keys.shape, bool)
-    if lost:
-        np.less(packed[..., 1:] ^ packed[..., :-1], 1 << index_bits, out=ties[..., 1:])
-    packed &= (1 << index_bits) - 1
+    size, words = x.shape[-1], order.view(np.uint64)
+    pieces = [np.s_[..., start : start + _PIECE] for start in range(0, size, _PIECE)]
+    extremes = []
+    for piece in pieces:
+        words[piece] = keys = _keys(x[piece], descending)
+        extremes += [int(keys.min()), int(keys.max())]
+    least, index_bits = min(extremes), (size - 1).bit_length()
+    lost = max(0, (max(extremes) - least).bit_length() + index_bits - 64)
+    for piece in pieces:
+        part, start = words[piece], piece[-1].start
+        part -= least
+        part >>= lost
+        part <<= index_bits
+        part |= np.arange(start, start + part.shape[-1], dtype=np.uint64)
+    words.sort()
+    ties = np.zeros(x.shape, bool)  # whether an entry's key, as it was sorted, is that of the entry before
+    for piece in pieces if lost else ():
+        np.less(words[..., 1:][piece] ^ words[..., :-1][piece], 1 << index_bits, out=ties[..., 1:][piece])
+    words &= (1 << index_bits) - 1
     if lost and ties.any():
-        _break_ties(keys.reshape(-1), order.reshape(-1), ties.reshape(-1), size, lost)
-
-
-def _break_ties(keys: Array, order: Array, ties: Array, size: int, lost: int) -> None:
-    """Sorts each run of tied entries by the bits that were lost. `ties` marks all of a run but its first entry."""
-    places = np.flatnonzero(ties | np.roll(ties, -1))
-    indices = order[places]
-    runs = np.cumsum(~ties[places], dtype=np.uint64)
-    finer = runs << lost | keys[places // size * size + indices] & (1 << lost) - 1
-    if (finer[1:] < finer[:-1]).any():
-        _order_by_keys(finer, inner := np.empty_like(indices))
-        order[places] = indices[inner]
+        places = np.flatnonzero(ties | np.roll(ties, -1))
+        indices, runs = order.take(places), np.cumsum(~ties.take(places), dtype=np.uint64)
+        keys = _keys(x.take(places // size * size + indices), descending)
+        finer = runs << lost | (keys - least) & (1 << lost) - 1  # sorts each run of ties by the bits that were lost
+        if (finer[1:] < finer[:-1]).any():
+            _order_by_keys(finer, False, inner := np.empty_like(indices))
+            order.put(places, indices[inner])
 
 
 def argsort(inputs: Sequence[Array], outputs: Sequence[Array], descending: bool) -> None:
@@ -87,7 +87,7 @@ def argsort(inputs: Sequence[Array], outputs: Sequence[Array], descending: bool)
     if x.dtype.kind == "c" or not _FEWEST_PACKED <= x.size < 2**31:
         out[...] = stable_order(x, descending)
     else:
-        _order_by_keys(_keys(x, descending), out)
+        _order_by_keys(x, descending, out)
 
 
 def top_k(inputs: Sequence[Array], outputs: Sequence[Array], k: int, largest: bool) -> None:
