@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ggjit as gg
-from ggjit.graph.ops.contractions import einsum, tensordot, vecdot
+from ggjit import einsum, tensordot, vecdot
 from tests.linalg.running import IN_NUMPY, assert_close, draw, run
 
 

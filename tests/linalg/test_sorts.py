@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import ggjit as gg
+from ggjit import searchsorted, sort
 from ggjit.backends.blas import sorting
-from ggjit.graph.ops.searching import searchsorted
-from ggjit.graph.ops.sorting import sort
 from tests.linalg.running import draw, plan_for, run
 
 RANDOM = np.random.default_rng(0)
