@@ -105,6 +105,11 @@ def _top(x: Array, k: int, largest: bool) -> tuple[Array, Array]:
     return np.take_along_axis(x, indices, -1), indices
 
 
+def _selecting_flops(node: Tensor) -> Size:
+    """One pass over the rows. For a large k, keeping the best in order costs more than that."""
+    return 16 * product(node.inputs[0].shape) + (4 * _sorting_flops(node) if upper(node.shape[-1]) > SHORT_ROW else 0)
+
+
 def _has_enough(node: Tensor) -> Iterator[Guard]:
     k, size = node.attrs["k"], node.inputs[0].shape[-1]
     yield Guard(size - k, ShapeError, f"top_k: k is {k}, but the axis has only {size} elements")
@@ -120,7 +125,7 @@ def _has_enough(node: Tensor) -> Iterator[Guard]:
     ],
     defaults={"largest": True},
     guards=_has_enough,
-    flops=lambda node: 16 * product(node.inputs[0].shape) + 4 * _sorting_flops(node),
+    flops=_selecting_flops,
 )
 def top_k(x: TensorLike, /, k: Size, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` largest values along an axis, or the smallest, best first; and their int64 indices.
