@@ -127,6 +127,16 @@ def test_indices_and_masks_may_be_inputs():
         plan(x=array, rows=[0, 0], columns=[3, 0])
 
 
+def test_each_call_checks_that_a_mask_picks_as_many_elements_as_there_are_values():
+    y = gg.input("x", (4,))
+    y[y > 0] = [7, 8]
+    plan = gg.compile(y)
+    assert plan(x=[0, 1, -1, 2]).tolist() == [0, 7, -1, 8]
+    for x in ([0, 0, 0, 1], [1, 1, 1, 0]):
+        with pytest.raises(gg.ShapeError, match="number of values differs"):
+            plan(x=x)
+
+
 @pytest.mark.parametrize("write", [lambda y: y.__setitem__(3, 1), lambda y: y[3].__setitem__(0, 1)])
 def test_a_write_past_a_changing_size_is_refused_by_the_call(write):
     write(y := gg.input("x", (T, 2)) * 2)

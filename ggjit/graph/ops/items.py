@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from ggjit.errors import ArgumentError, BoundsError, DTypeError, GraphError, ShapeError
-from ggjit.graph.dims import Shape, Size, is_size, lower, product, same, upper
+from ggjit.graph.counts import counted
+from ggjit.graph.dims import Shape, Size, data_dims_in, is_size, lower, product, same, upper
 from ggjit.graph.dtypes import BOOL, DType
 from ggjit.graph.evaluation import check_indices
 from ggjit.graph.layout import Layout
@@ -230,8 +231,24 @@ def _with_picked(arranged: Tensor, index: _AdvancedIndex, value: Tensor, mode: s
             value = reshape(value, replaced(value.shape, axis, *[1] * mask.ndim))
         return where(reshape(mask, (*mask.shape, *[1] * len(after))), _COMBINE[mode](arranged, value), arranged)
     positions = index.positions(shape)
+    if not is_uniform and positions.ndim == 1:
+        positions, value = _of_one_length(positions, value, -1 - len(after))
     value = _fitted(value, (*before, *positions.shape, *after))
     return reshape(put(index.merged(arranged), positions, value, index.axis, mode), shape)
+
+
+def _of_one_length(positions: Tensor, value: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """If only a call can tell whether there is a value for each position, this has each call check that."""
+    count, length = positions.shape[0], value.shape[axis]
+    if same(count, length) or not data_dims_in([count, length]):
+        return positions, value
+
+    def refusal(_: int) -> Exception:
+        return ShapeError("assignment: the number of values differs from the number of elements that the index picks")
+
+    agreed = where(as_tensor(count) == length, count, -1)
+    steps = arange(counted("assignment", agreed, min(upper(count), upper(length)), refusal))
+    return take(positions, steps), take(value, steps, axis)
 
 
 def _positions_along(op: str, shape: Shape, indices: Tensor, axis: int) -> Tensor:
