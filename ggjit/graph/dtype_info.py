@@ -75,7 +75,7 @@ def finfo(type: DTypeLike | TensorLike, /) -> FloatInfo:
     if dtype is BFLOAT16:
         import ml_dtypes
 
-        info: Any = ml_dtypes.finfo(dtype.dtype)
+        info: Any = ml_dtypes.finfo(dtype.dtype)  # type: ignore[no-untyped-call]
     else:
         info = np.finfo(dtype.dtype)
     return FloatInfo(info.bits, float(info.eps), float(info.max), float(info.min), float(info.smallest_normal), dtype)

@@ -49,7 +49,7 @@ def as_tensor(value: TensorLike, dtype: DType | None = None) -> Tensor:
     """`value` as a tensor; of `dtype`, if one is given."""
     tensor: Tensor
     if dtype is FLOAT16 and isinstance(value, int | float | Expr):
-        largest = max(map(abs, bounds(value)))
+        largest = max(map(abs, bounds(value) if isinstance(value, Expr) else [value]))
         if _FLOAT16_OVERFLOW <= largest < math.inf:
             raise DTypeError(f"{value} meets a float16 tensor, but {largest} does not fit in float16; use astype")
     if isinstance(value, Expr):

@@ -145,7 +145,7 @@ def test_a_device_argument_pins_the_result():
     assert (x.device, gg.ones(3).device, x.to_device("cpu").device) == ("reference", None, "cpu")
     assert [step.device.name for step in gg.compile(x).steps] == ["reference"]
     with pytest.raises(gg.DeviceError, match="banana"):
-        gg.ones(3, device="banana").numpy()
+        gg.compile(gg.ones(3, device="banana"), devices=["reference"])
 
 
 def test_the_questions_about_dtypes_have_numpys_answers():

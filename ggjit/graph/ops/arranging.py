@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ggjit.errors import ArgumentError, ShapeError
-from ggjit.graph.dims import Expr, Size, as_size, is_integer, is_size, lower, product, same
+from ggjit.graph.dims import Expr, Size, as_size, is_size, lower, product, same
 from ggjit.graph.operands import TensorLike, as_tensor, plain
-from ggjit.graph.ops.creation import diagonal_distances, positions, zeros
+from ggjit.graph.ops.creation import arange, diagonal_distances, zeros
 from ggjit.graph.ops.indexing import concat, take
 from ggjit.graph.ops.logic import where
 from ggjit.graph.ops.selection import repeat_each
-from ggjit.graph.ops.slicing import along
+from ggjit.graph.ops.slicing import along, view_at
 from ggjit.graph.ops.views import broadcast_to, copy, permute_dims, reshape
 from ggjit.graph.shapes import Axes, ShapeLike, as_axes, as_axis, as_shape, broadcast, replaced
 from ggjit.graph.tensor import Tensor
@@ -28,7 +28,7 @@ def flip(x: TensorLike, /, *, axis: Axes = None) -> Tensor:
     """A view that reverses some axes, or all of them."""
     x = as_tensor(x)
     axes = as_axes("flip", axis, x.shape)
-    return x[tuple(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim))]
+    return view_at(x, tuple(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim)))
 
 
 def matrix_transpose(x: TensorLike, /) -> Tensor:
@@ -109,7 +109,7 @@ def roll(x: TensorLike, /, shift: Size | Sequence[Size], *, axis: Axes = None) -
     for each, steps in zip(axes, map(as_size, shifts), strict=True):
         size = x.shape[each]
         if isinstance(size, Expr) or isinstance(steps, Expr):
-            rolled = take(rolled, (positions(size).astype("int64") - steps) % size, each)
+            rolled = take(rolled, (arange(size) - steps) % size, each)
         elif size and (cut := -steps % size):
             rolled = concat([along(rolled, each, slice(cut, None)), along(rolled, each, slice(cut))], each)
     return copy(x) if rolled is x else rolled
@@ -119,9 +119,9 @@ def _triangle(op: str, x: TensorLike, k: Size) -> Tensor:
     x = plain(x)
     if x.ndim < 2:
         raise ShapeError(f"{op}: {x.shape}: a matrix has at least two axes")
-    if not (is_integer(k) or isinstance(k, Expr)):
+    if not is_size(k):
         raise ArgumentError(f"{op}: k must be an integer or a size, not {k!r}")
-    distances = diagonal_distances(*x.shape[-2:], k)
+    distances = diagonal_distances(x.shape[-2], x.shape[-1], k)
     return where(distances <= 0 if op == "tril" else distances >= 0, x, zeros((), dtype=x.dtype))
 
 

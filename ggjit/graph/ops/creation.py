@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 
@@ -108,7 +109,7 @@ def arange(
     device: Pin = None,
 ) -> Tensor:
     """Evenly spaced values from `start` up to, but not including, `stop`: int64 if all three are whole."""
-    start, stop, step = (x.item() if isinstance(x, Tensor) else x for x in (start, stop, step))
+    start, stop, step = map(_number, (start, stop, step))
     if stop is None:
         start, stop = 0, start
     if not isinstance(step, int | float | np.number) or step == 0:
@@ -129,6 +130,10 @@ def arange(
         return new_tensor("arange", (), (count,), target, start=start, step=step, count=count)
 
 
+def _number(value: Any) -> Any:
+    return value.item() if isinstance(value, Tensor) else value
+
+
 def _whole_range(start: Size, stop: Size, step: int, dtype: DType) -> Tensor:
     count = steps_over(positive_part(stop - start if step > 0 else start - stop), step)
     start, step = start if upper(count) else 0, step if upper(count) > 1 else 1
@@ -143,10 +148,6 @@ def _whole_range(start: Size, stop: Size, step: int, dtype: DType) -> Tensor:
 def index_dtype(size: Size) -> DType:
     """The narrowest dtype for positions in so many elements, with room for the sum of two."""
     return INT32 if upper(size) < 2**30 else INT64
-
-
-def positions(size: Size) -> Tensor:
-    return arange(size, dtype=index_dtype(size))
 
 
 def diagonal_distances(rows: Size, columns: Size, k: Size) -> Tensor:

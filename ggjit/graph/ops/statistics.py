@@ -61,17 +61,19 @@ def diff(
     x: TensorLike, /, *, axis: int = -1, n: int = 1, prepend: TensorLike = None, append: TensorLike = None
 ) -> Tensor:
     """The differences between neighbours along an axis, taken `n` times, after joining on `prepend` and `append`."""
-    x, n = plain(x), as_count("diff", "n", n)
-    axis = as_axis("diff", axis, x.shape)
+    rows, n = plain(x), as_count("diff", "n", n)
+    axis = as_axis("diff", axis, rows.shape)
     if prepend is not None or append is not None:
-        parts = unify(*(part for part in (prepend, x, append) if part is not None))
-        x = concat([part if part.ndim else broadcast_to(part, replaced(x.shape, axis, 1)) for part in parts], axis)
-    if not (n := min(n, upper(x.shape[axis]))):
-        return copy(x)
+        parts = unify(*(part for part in (prepend, rows, append) if part is not None))
+        rows = concat(
+            [part if part.ndim else broadcast_to(part, replaced(rows.shape, axis, 1)) for part in parts], axis
+        )
+    if not (n := min(n, upper(rows.shape[axis]))):
+        return copy(rows)
     for _ in range(n):
-        later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(-1))
-        x = later != earlier if x.dtype is BOOL else later - earlier
-    return x
+        later, earlier = along(rows, axis, slice(1, None)), along(rows, axis, slice(-1))
+        rows = later != earlier if rows.dtype is BOOL else later - earlier
+    return rows
 
 
 def _scan_axis(op: str, x: Tensor, axis: int | None) -> int:
