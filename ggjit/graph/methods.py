@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ggjit.errors import ArgumentError, ShapeError
+import numpy as np
+
+from ggjit.errors import ArgumentError, ShapeError, as_count
 from ggjit.graph.dims import Shape, Size, product, same
-from ggjit.graph.dtypes import DTypeLike
+from ggjit.graph.dtypes import DType, DTypeLike
 from ggjit.graph.op import OPS
 from ggjit.graph.shapes import Axes, ShapeLike, as_axis
 
@@ -29,19 +31,37 @@ def _call(name: str, *args: Any, **options: Any) -> Tensor:
     return result
 
 
-def _method(name: str, flattens: bool = False) -> Callable[..., Tensor]:
-    """With `flattens`, the method works on all the elements in order if it is given no axis, as NumPy's does."""
-
+def _method(name: str) -> Callable[..., Tensor]:
     def method(self: Methods, /, *args: Any, **options: Any) -> Tensor:
         # `np.sum(x)` calls the method with `out=None`, and other functions with other such options.
-        options = {key: value for key, value in options.items() if value is not None or key == "axis"}
-        if "ddof" in options:
-            options["correction"] = options.pop("ddof")
-        axis = args[-1] if len(args) > (name == "take") else options.get("axis")
-        return _call(name, self.ravel() if flattens and axis is None else self, *args, **options)
+        given = {key: value for key, value in options.items() if value is not None or key == "axis"}
+        return _call(name, self, *args, **given)
 
     method.__name__ = name
     method.__doc__ = f"`gg.{name}` of this tensor."
+    return method
+
+
+def _statistic(name: str) -> Callable[..., Tensor]:
+    """As in NumPy, `dtype` converts the tensor first, and `ddof` is another name for `correction`."""
+    plain = _method(name)
+
+    def method(self: Methods, /, axis: Axes = None, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
+        options = {"correction" if key == "ddof" else key: value for key, value in options.items()}
+        return plain(self if dtype is None else self.astype(dtype), axis, **options)
+
+    method.__name__, method.__doc__ = name, plain.__doc__
+    return method
+
+
+def _scan(name: str) -> Callable[..., Tensor]:
+    """As in NumPy, with no axis it goes through all the elements in order."""
+    plain = _method(name)
+
+    def method(self: Methods, /, axis: int | None = None, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
+        return plain(self.ravel() if axis is None else self, axis, dtype=dtype, **options)
+
+    method.__name__, method.__doc__ = name, plain.__doc__
     return method
 
 
@@ -51,6 +71,7 @@ class Methods:
     __slots__ = ()
 
     shape: Shape
+    dtype: DType
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in API_VERSIONS:
@@ -121,10 +142,27 @@ class Methods:
         order[first], order[second] = second, first
         return self.transpose(order)
 
+    def take(self, indices: Any, axis: int | None = None) -> Tensor:
+        """`gg.take` of this tensor, or with no axis, of all its elements in order."""
+        return _call("take", self.ravel() if axis is None else self, indices, axis)
+
+    def dot(self, other: Any) -> Tensor:
+        """NumPy's `dot`, which for vectors and matrices is `@`."""
+        rank = len(other.shape) if hasattr(other, "shape") else np.ndim(other)
+        if not (rank and self.shape):
+            return _call("multiply", self, other)
+        return _call("tensordot", self, other, axes=([-1], [max(rank - 2, 0)]))
+
+    def round(self, decimals: int = 0) -> Tensor:
+        """Rounds floats to some decimal places. Ties go to the even digit."""
+        if not (decimals := as_count("round", "decimals", decimals)) or self.dtype.kind == "int":
+            return _call("round", self)
+        return _call("round", _call("multiply", self, 10.0**decimals)) / 10.0**decimals
+
     all, any = _method("all"), _method("any")
     argmax, argmin, argsort = _method("argmax"), _method("argmin"), _method("argsort")
     max, min, sum, prod = _method("max"), _method("min"), _method("sum"), _method("prod")
-    mean, std, var = _method("mean"), _method("std"), _method("var")
-    cumsum, cumprod = _method("cumulative_sum", flattens=True), _method("cumulative_prod", flattens=True)
-    clip, conj, copy, round = _method("clip"), _method("conj"), _method("copy"), _method("round")
-    nonzero, repeat, take = _method("nonzero"), _method("repeat"), _method("take", flattens=True)
+    mean, std, var = _statistic("mean"), _statistic("std"), _statistic("var")
+    cumsum, cumprod = _scan("cumulative_sum"), _scan("cumulative_prod")
+    clip, conj, copy = _method("clip"), _method("conj"), _method("copy")
+    nonzero, repeat = _method("nonzero"), _method("repeat")

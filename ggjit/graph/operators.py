@@ -59,6 +59,9 @@ class Operators:
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
     __hash__ = object.__hash__
     __neg__, __pos__ = _unary("negative"), _unary("copy")
     __abs__, __invert__ = _unary("abs"), _unary("bitwise_invert")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ggjit.graph.tensor import Tensor
 
 DLPACK_CPU = 1
-_MOST_SHOWN = 32  # elements in a `repr`
+_MOST_SHOWN = 16  # elements in a `repr`
 
 
 class Evaluator(Protocol):

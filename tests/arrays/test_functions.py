@@ -52,6 +52,7 @@ x.cumsum() + x.flatten() + x.ravel().clip(0, 2) + x.size
 x.transpose(1, 0, 2).swapaxes(0, 2).cumprod(0) + x.take([7]) + x.take([1, 2, 0], 1).transpose((2, 0, 1))
 x[None, :, 1:2].squeeze().repeat(2, 1).round().conj().real
 xp.stack(x.nonzero())
+(x.dot(x[0].T) / 7).round(2) + x[0, 0].dot(x[1, 0]) + x.astype("int8").mean(0, "float64")[0, :3].dot(2)
 """.strip().splitlines()
 
 
@@ -89,6 +90,13 @@ def test_python_integers_past_int64_keep_their_values():
     for value, dtype in ((-1, "uint64"), (2**64, "uint64"), (128, "int8"), (10**400, "float64")):
         with pytest.raises(gg.DTypeError):
             gg.asarray([value], dtype=dtype)
+
+
+def test_a_list_that_holds_itself_is_refused():
+    nested = []
+    nested.append(nested)
+    with pytest.raises(gg.ShapeError, match="nest"):
+        gg.asarray(nested)
 
 
 def test_a_known_integer_serves_as_a_size():

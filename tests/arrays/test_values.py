@@ -33,6 +33,7 @@ def test_python_numpy_and_dlpack_get_the_values():
     assert x.tolist() == np.asarray(x).tolist() == np.from_dlpack(x).tolist() == list(map(int, x)) == [0, 2, 4, 6]
     assert gg.from_dlpack(np.arange(3, dtype=np.uint8)).dtype is gg.uint8
     assert (str(x), f"{x[3] / 4:.2f}", repr(x)) == ("[0 2 4 6]", "1.50", "<multiply (4,) int64: [0 2 4 6]>")
+    assert 4 in x.reshape(2, 2) and 5 not in x
     assert pickle.loads(pickle.dumps(x[::-1])).tolist() == [6, 4, 2, 0]
 
 

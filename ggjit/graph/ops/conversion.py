@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ggjit.errors import ArgumentError, DTypeError, as_flag
+from ggjit.errors import ArgumentError, DTypeError, ShapeError, as_flag
 from ggjit.graph.arrays import as_array, has_dtype
 from ggjit.graph.dims import Expr
 from ggjit.graph.dtypes import DTypeLike, as_dtype
@@ -18,6 +18,7 @@ from ggjit.graph.ops import unary, views
 from ggjit.graph.ops.creation import placed
 from ggjit.graph.ops.indexing import stack
 from ggjit.graph.scopes import Pin
+from ggjit.graph.shapes import MAX_RANK
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
 from ggjit.graph.values import DLPACK_CPU
@@ -70,13 +71,15 @@ def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, device: Pin = None, 
         return constant(unary.astype(values, target).numpy())
 
 
-def _holds_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
+def _holds_tensor(items: list[Any] | tuple[Any, ...], depth: int = 1) -> bool:
     kinds = set(map(type, items))
-    if any(issubclass(kind, Tensor | Expr) for kind in kinds):
+    if depth > MAX_RANK:
+        raise ShapeError(f"asarray: the lists nest more than {MAX_RANK} deep, which is the limit on axes")
+    if any(issubclass(kind, list | tuple) for kind in kinds) and any(
+        _holds_tensor(item, depth + 1) for item in items if isinstance(item, list | tuple)
+    ):
         return True
-    return any(issubclass(kind, list | tuple) for kind in kinds) and any(
-        _holds_tensor(item) for item in items if isinstance(item, list | tuple)
-    )
+    return any(issubclass(kind, Tensor | Expr) for kind in kinds)
 
 
 def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Pin = None) -> Tensor:
