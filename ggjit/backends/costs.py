@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ggjit.buffers.bindings import live_bytes
-from ggjit.graph.dims import Sizes, evaluate
+from ggjit.graph.dims import Sizes, evaluate, product
+from ggjit.graph.ops.updates import written_shape
 from ggjit.graph.tensor import Tensor
 
 # Round figures for a few cores. Only their ratios to each other and to the links' speeds decide anything.
@@ -18,6 +19,8 @@ def moved_bytes(node: Tensor, sizes: Sizes) -> int:
     ]
     if node.definition.writes_state:
         return 2 * sum(read[1:])
+    if node.definition.updates:  # in place, as a rule
+        return sum(read[1:]) + node.dtype.nbytes(evaluate(product(written_shape(node)), sizes))
     written = live_bytes(node, sizes) if node.result_count == 1 else sum(live_bytes(x, sizes) for x in node.results)
     if node.definition.indices and node.definition.indices(node):
         read[0] = min(read[0], written)

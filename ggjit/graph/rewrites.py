@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
+from ggjit import settings
 from ggjit.graph.arrays import decode, raw_bytes
 from ggjit.graph.building import standing_for, with_inputs
 from ggjit.graph.convolutions import BatchNorms, without_pad
@@ -15,6 +17,8 @@ from ggjit.graph.dims import dims_in, key, same
 from ggjit.graph.evaluation import evaluate_results, strided
 from ggjit.graph.graph import computed, ordered
 from ggjit.graph.leaves import Constant, Source
+from ggjit.graph.op import OPS
+from ggjit.graph.ops.complexes import from_parts, imag, real
 from ggjit.graph.ops.normalization import rms_norm
 from ggjit.graph.ops.views import copy
 from ggjit.graph.patterns import ChainPattern, Uses
@@ -118,7 +122,7 @@ def _is_worth_folding(node: Tensor) -> bool:
     for operand in node.inputs:
         if not isinstance(operand.base, Constant):
             return False
-    if node.is_leaf or node.is_view:
+    if node.is_leaf or node.is_view or not settings.fold():
         return False
     tensors = (*node.results, *node.inputs)
     if dims_in((*node.attrs.values(), *(x.layout for x in tensors))):
@@ -149,11 +153,23 @@ def _cheaper(old: Tensor, node: Tensor, uses: Uses) -> Tensor:
     return node
 
 
+def _complex_product(op: str, a: Tensor, b: Tensor) -> Tensor:
+    (p, q), (r, s), product = (real(a), imag(a)), (real(b), imag(b)), OPS[op].build
+    return from_parts(product(p, r) - product(q, s), product(p, s) + product(q, r))
+
+
+def decomposition(node: Tensor) -> Callable[..., Tensor | Sequence[Tensor]] | None:
+    """What builds a node's results from other ops, given its inputs and attributes."""
+    if node.op in ("matmul", "linear") and node.dtype.kind == "complex":
+        return partial(_complex_product, node.op)
+    return node.definition.decompose
+
+
 def decompose(roots: Sequence[Tensor], is_supported: Callable[[Tensor], bool]) -> list[Tensor]:
     """Replaces each unsupported node by its op's decomposition, if all of that is supported."""
 
     def rule(old: Tensor, node: Tensor) -> Replacement:
-        build = node.definition.decompose
+        build = decomposition(node)
         if build is None or is_supported(node):
             return node
         built = build(*node.inputs, **node.attrs)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ggjit.graph.dims import same
+from ggjit.graph.ops.updates import may_overlap
 from ggjit.graph.tensor import Tensor
+from ggjit.loops.assemble import Group
 from ggjit.loops.ir import Loop
 from ggjit.loops.passes import reductions_in, rows_of
 
@@ -26,8 +28,24 @@ def overwritable(out: Tensor, same_index: Sequence[Tensor], others: Sequence[Ten
 def read_in_step(loop: Loop) -> set[int]:
     """The buffers of a simplified loop that it reads only where it writes, and never after it has written there."""
     (store, *others), rows = loop.stores, rows_of(loop)
-    if others or any(node.free != rows for node in reductions_in(loop.roots)):
+    if others or store.scattered or any(node.free != rows for node in reductions_in(loop.roots)):
         return set()
     size, place = store.target.buffer.dtype.block_bytes, store.target.operands
     elsewhere = {x.buffer.number for x in loop.loads if x.operands != place or x.buffer.dtype.block_bytes != size}
     return {load.buffer.number for load in loop.loads} - elsewhere
+
+
+def may_take_over(update: Tensor) -> bool:
+    """Whether an update could lie in the memory of its old tensor, if nothing needed that later."""
+    old = update.inputs[0]
+    return not old.base.is_leaf and old.layout.is_dense and same(old.layout.offset, 0)
+
+
+def spoils_an_operand(group: Group, read: Container[Tensor], in_step: Container[int]) -> bool:
+    """Whether an update's loop, if it ran in place, might write an element before it had read it."""
+    target, old = group.tensors[0], group.stored[0].inputs[0]
+    for number, x in enumerate(group.tensors):
+        is_in_step = number in in_step and same(x.layout.offset, target.layout.offset)
+        if x in read and x.home is old.home and not is_in_step and may_overlap(x.layout, target.layout):
+            return True
+    return False

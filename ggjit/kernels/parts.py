@@ -21,6 +21,7 @@ from ggjit.loops.simplify import simplify
 
 LOWERED = {op: family for op, family in FAMILIES.items() if not OPS[op].view}
 PRODUCTS = ("matmul", "linear")
+_TINY = 4
 
 
 def avoids(dtypes: Container[DType], match: Match) -> Support:
@@ -36,18 +37,19 @@ no_float64 = partial(avoids, {FLOAT64, COMPLEX64, COMPLEX128})
 
 
 def is_thin(node: Tensor) -> bool:
-    """Whether a product has at most one row or one column, so that it uses no element often."""
+    """Whether a product uses no element often: it has at most one row or one column, or its matrices are tiny."""
     rows = product(node.shape[:-1]) if node.inputs[1].ndim == 2 else node.shape[-2]
-    return min(upper(rows), upper(node.shape[-1])) <= 1
+    is_tiny = max(map(upper, node.inputs[1].shape[-2:])) <= _TINY
+    return is_tiny or min(upper(rows), upper(node.shape[-1])) <= 1
 
 
 def suits_a_loop(match: Match) -> Support:
     node = match.root
     if node.op in PRODUCTS and node.inputs[1].dtype.is_quantized:
         return no("it does not multiply blocks")
-    if node.op in PRODUCTS and node.dtype.kind == "float" and not is_thin(node):
-        return no("it multiplies only integers, or a single row or column")
-    return avoids({COMPLEX64, COMPLEX128}, match)
+    if node.op in PRODUCTS and node.dtype.kind != "int" and not is_thin(node):
+        return no("it multiplies only integers, tiny matrices, or a single row or column")
+    return YES
 
 
 class Part(NamedTuple):

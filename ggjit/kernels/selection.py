@@ -108,7 +108,9 @@ class Selection:
 
     def _add_epilogues(self) -> None:
         def is_member(node: Tensor) -> bool:
-            return node in self._alone and not any(x.dtype.is_quantized for x in node.inputs)
+            return node in self._alone and not any(
+                x.dtype.kind in ("quantized", "complex") for x in (node, *node.inputs)
+            )
 
         for chain in chains(self._nodes, self.readers, is_member):
             if choice := self._with_epilogue(chain):

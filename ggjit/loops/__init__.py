@@ -5,7 +5,8 @@
     assemble     builds that loop from their lowerings
     simplify     turns indices into offsets, and merges or splits axes
     divide       cuts a loop into several, when one launch could not share its work among threads
-    legalize     rewrites what a target lacks, with `math`, `angles`, `division` and `formulas`
+    specialize   unrolls short axes, and finds the interior that has no borders
+    legalize     rewrites what a target lacks, with `math`, `angles`, `division`, `formulas` and `complexes`
     passes       orders the sweeps over a row
 
 `verify`, `interpret` and `printer` check, run and show a loop at any of these stages.

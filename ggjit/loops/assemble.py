@@ -7,8 +7,10 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import TypeVar, cast
 
+from ggjit.graph.building import new_tensor
 from ggjit.graph.dims import key
 from ggjit.graph.dtypes import DType
+from ggjit.graph.ops.updates import written_part
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.expressions import Apply, Expression
 from ggjit.loops.ir import Indices, Load, Loop, MemRef, Store, rewrite
@@ -36,8 +38,11 @@ class Group:
         self._signatures = Signatures() if signatures is None else signatures
         self._inside = set(nodes)
         operands = dict.fromkeys(x for node in nodes for x in node.inputs if x.base not in self._inside)
-        self.tensors = [*(targets or stored), *operands]
+        self.tensors = [*(targets or map(written_part, stored)), *operands]
         """The tensor of each buffer, by number."""
+
+    def storing_into(self, target: Tensor) -> Group:
+        return Group(self.nodes, self.stored, self._signatures, [target])
 
     def __contains__(self, node: Tensor) -> bool:
         return node in self._inside
@@ -103,14 +108,17 @@ class Group:
                 }
                 value, *target = rewrite([template.value, *template.target], replaced=loaded)
                 if template.gathered:
-                    positions = rewrite([*template.gathered.values()], replaced=loaded)
-                    (value,) = rewrite([value], replaced=dict(zip(template.gathered, positions, strict=True)))
+                    positions: dict[Expression, Expression] = {}
+                    for name, position in template.gathered.items():  # one may be read at an earlier one
+                        (positions[name],) = rewrite(rewrite([position], replaced=loaded), replaced=positions)
+                    (value,) = rewrite([value], replaced=positions)
                 values[node, index] = value
                 if node in targets and index == self._signatures[node].index:
                     stores[node] = Store(
                         targets[node](*target),
                         _unrounded(value, node.dtype),
                         self._signatures[node].axes,
+                        template.mode,
                     )
         return verify(Loop(tuple(stores[node] for node in self.stored)))
 
@@ -118,3 +126,9 @@ class Group:
 def _unrounded(value: Expression, dtype: DType) -> Expression:
     """A store rounds by itself."""
     return value.operands[0] if isinstance(value, Apply) and value.detail == ("narrow", dtype) else value
+
+
+def copying(target: Tensor, source: Tensor) -> Group:
+    """The group that copies one tensor's elements to another's."""
+    node = new_tensor("copy", [source], source.shape, source.dtype)
+    return Group([node], [node], targets=[target])

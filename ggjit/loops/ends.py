@@ -80,4 +80,6 @@ def _prologue(loop: Loop) -> Prologue | None:
 
 def prologue_of(group: Group) -> Prologue | None:
     """The group as a prologue, if it makes one tensor a row at a time, from operands that it reads in order."""
-    return group.derived(_prologue) if len(group.stored) == 1 and not group.stored[0].definition.writes_state else None
+    definition = group.stored[0].definition
+    is_whole = len(group.stored) == 1 and not (definition.writes_state or definition.updates)
+    return group.derived(_prologue) if is_whole else None

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from ggjit.graph import dims
 from ggjit.graph.dims import Size, exact_quotient, key, lower, same, upper
-from ggjit.graph.dtypes import BOOL, FLOAT32, DType
+from ggjit.graph.dtypes import BOOL, FLOAT32, DType, complex_dtype, real_dtype
 
 INDEX = DType("index", "int", 8)
 """The dtype of positions and sizes. It has 64 bits on the CPU and 32 on a GPU."""
@@ -94,7 +94,7 @@ class Expression:
         return Apply(self.dtype, [self], op, count) if isinstance(count, int) else apply(op, self, count)
 
     def __neg__(self) -> Expression:
-        return apply("negative", self) if self.dtype.kind == "float" else 0 - self
+        return apply("negative", self) if self.dtype.kind in ("float", "complex") else 0 - self
 
     def __abs__(self) -> Expression:
         return apply("abs", self)
@@ -216,9 +216,16 @@ class Branch(Expression):
         return self.operands[:1]
 
 
-def constant(number: Size | float, dtype: DType = INDEX) -> Expression:
+def from_parts(real: Expression, imag: Expression) -> Expression:
+    return Apply(complex_dtype(real.dtype), (real, imag), "complex")
+
+
+def constant(number: Any, dtype: DType = INDEX) -> Expression:
+    """A number or a size."""
     if dtype is INDEX or isinstance(number, dims.Expr):
         return Affine(INDEX, (), number).to(dtype)
+    if dtype.kind == "complex":
+        return from_parts(*(constant(part, real_dtype(dtype)) for part in (number.real, number.imag)))
     return Const(dtype, (), {"bool": bool, "int": int}.get(dtype.kind, float)(number))
 
 
@@ -236,7 +243,8 @@ def apply(op: str, *operands: Number) -> Expression:
     for known, other in (values, values[::-1]) if op == "and" and values[0].dtype is BOOL else ():
         if isinstance(known, Const):
             return other if known.value else known
-    return Apply(BOOL if op in ("less", "less_equal", "equal", "is_nan") else values[0].dtype, values, op)
+    dtype = real_dtype(values[0].dtype) if op == "abs" else values[0].dtype
+    return Apply(BOOL if op in ("less", "less_equal", "equal", "is_nan") else dtype, values, op)
 
 
 def terms(index: Expression) -> tuple[Terms, Size]:

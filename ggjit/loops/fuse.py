@@ -49,6 +49,25 @@ class Readers:
                 self.of[x.base].append(node)
             self.viewed.update(x.base for x in node.inputs if x.is_view)
             self.kept.update(x.base for x in node.after)
+        self.deadlines: dict[Tensor, Tensor] = {}
+        """For a node that reads an old tensor, itself or through nodes that may be inlined: the update that ends it."""
+        if updates := [node for node in nodes if node.definition.updates]:
+            self._keep_before(updates, nodes)
+
+    def _keep_before(self, updates: Sequence[Tensor], nodes: Sequence[Tensor]) -> None:
+        """Keeps what fusion could move past an update, whose old tensor would then be alive and have to be copied."""
+        position = {node: number for number, node in enumerate(nodes)}
+        self.kept.update(update.inputs[0].base for update in updates)
+        ends = {x.inputs[0].base: x for x in reversed(updates) if not x.inputs[0].base.is_leaf}
+        for node in (node for node in nodes if not node.definition.updates):
+            sources = [x.base for x in node.inputs]
+            due = [*map(ends.get, sources), *(self.deadlines.get(x) for x in sources if x not in self.kept)]
+            later = (update for update in due if update is not None and position[update] > position[node])
+            if (update := min(later, key=position.__getitem__, default=None)) is not None:
+                self.deadlines[node] = update
+                last = position[update] - bool(update.definition.indices)  # a scatter may write any element early
+                if node.max_bytes <= update.max_bytes and any(position[reader] > last for reader in self.of[node]):
+                    self.kept.add(node)
 
     def sole_group(self, node: Tensor, groups: Mapping[Tensor, Grouping]) -> Grouping | None:
         """The group of all of a node's readers, if they have one and nothing else needs the node."""
@@ -139,7 +158,8 @@ def _is_alone(node: Tensor) -> bool:
 
 def _sets_the_order(node: Tensor) -> bool:
     """Such a node is the one result of its loop."""
-    return node.definition.writes_state or node.op in ("cumsum", "cumulative_prod") or _is_alone(node)
+    writes_parts = node.definition.writes_state or node.definition.updates or node.op == "inset"
+    return writes_parts or node.op in ("cumsum", "cumulative_prod") or _is_alone(node)
 
 
 class Fusion:
@@ -194,7 +214,7 @@ class Fusion:
             free = frozenset().union(*(each.free for each in index))
             for reduced in own.at(index).rows:
                 is_repeated = most_turns(reduced) > max(map(most_turns, own.at(own.index).rows), default=1)
-                if is_guarded or is_repeated or root.definition.in_place or not reduced <= draft.axes:
+                if is_guarded or is_repeated or root.op in ("set_rows", "put") or not reduced <= draft.axes:
                     return False
                 if (rows := reduced if rows is None else rows) != reduced:
                     return False
@@ -243,6 +263,9 @@ class Fusion:
             draft = self._draft_of.get(reader)
             if draft is not late and (position[reader] if draft is None else draft.position) <= late.position:
                 return False
+        updates = (self._readers.deadlines[node] for node in early.nodes if node in self._readers.deadlines)
+        if any(position[update] < late.position for update in updates):
+            return False
         operands = {x: None for x in (*early.operands, *late.operands) if x.base not in passed}
         if not self._fits((*early.stored, *late.stored, *operands)):
             return False

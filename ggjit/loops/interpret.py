@@ -146,7 +146,10 @@ def interpret(loop: Loop, memory: Mapping[int, Array], starts: Mapping[int, int]
         return node.buffer._replace(strides=(1,))(offset)
 
     with np.errstate(all="ignore"):
-        for target, value, axes in loop.rewritten(shifted).stores:
+        for target, value, axes, mode in loop.rewritten(shifted).stores:
             grid = _Grid(memory, sizes, np.array(True), {}).over(axes)
             offsets, values, _ = np.broadcast_arrays(grid.offsets(target), grid[value], grid.live)
-            memory[target.buffer.number][offsets.ravel()] = values.ravel()  # of equal offsets, the last wins
+            if mode == "set":
+                memory[target.buffer.number][offsets.ravel()] = values.ravel()  # of equal offsets, the last wins
+            else:
+                getattr(np, mode).at(memory[target.buffer.number], offsets.ravel(), values.ravel())

@@ -1,7 +1,7 @@
 """A loop is some stores, each of an expression over some axes. This module adds memory and reductions to expressions.
 
     Expression = Const | Axis | Affine | Apply | Branch | Given | Load | Lookup | Reduce | Scan | While
-    Store      = (target, value, axes)
+    Store      = (target, value, axes, mode)
     Loop       = (stores)
 
 A loop says what is computed. Each target's generator chooses the order.
@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 
 from ggjit.graph.dims import Dim, Shape, Size, dims_in, product, same, upper
 from ggjit.graph.dtypes import FLOAT32, DType
-from ggjit.loops.expressions import Axis, Expression, constant, terms
+from ggjit.loops.expressions import Apply, Axis, Expression, constant, terms
 
 Indices: TypeAlias = tuple[Expression, ...]
 
@@ -144,18 +144,22 @@ class Store(NamedTuple):
     target: Load
     value: Expression
     axes: tuple[Axis, ...]
+    mode: str = "set"
+    """Or the binary op that combines the element with the value."""
 
     @property
     def ordered(self) -> frozenset[Axis]:
-        """The axes that must run in order: that of a scan, and those that find the target through data."""
+        """The axes that must run in order: that of a scan, and those along which a scatter may come back."""
         scans = (node.operands[1] for node in walk([self.value]) if isinstance(node, Scan))
-        return frozenset().union(*(each.free for each in (*scans, *self.scattered)))
+        scattered = self.scattered
+        repeating = frozenset(self.axes) - self.target.free if scattered else frozenset()
+        return repeating.union(*(each.free for each in (*scans, *scattered)))
 
     @property
     def scattered(self) -> list[Expression]:
         """The parts of the target's index that come from data. Of two writes to one element, the later one wins."""
         parts = (part for index in self.target.operands for part in terms(index)[0])
-        return [part for part in parts if any(isinstance(node, Load) for node in walk([part]))]
+        return [part for part in parts if any(isinstance(x, Apply) and x.op == "checked" for x in walk([part]))]
 
 
 class Loop(NamedTuple):
@@ -190,7 +194,7 @@ class Loop(NamedTuple):
         """Applies `rewrite` to the stores' values and targets."""
         new = rewrite([part for store in self.stores for part in (store.target, store.value)], rule, replaced)
         parts = zip(new[::2], new[1::2], self.stores, strict=True)
-        return Loop(tuple(Store(target, value, store.axes) for target, value, store in parts))  # type: ignore[arg-type]
+        return Loop(tuple(store._replace(target=target, value=value) for target, value, store in parts))  # type: ignore[arg-type]
 
 
 def dims_of(roots: Iterable[Expression]) -> tuple[Dim, ...]:

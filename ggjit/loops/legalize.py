@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 from ggjit.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32
-from ggjit.loops import angles, division
+from ggjit.loops import angles, complexes, division
 from ggjit.loops.expressions import INDEX, Apply, Expression, apply
 from ggjit.loops.formulas import FORMULAS
 from ggjit.loops.ir import Loop, rewrite
@@ -59,17 +59,29 @@ _ON_BOOLS: dict[str, Rule] = {
 }
 
 
+def _expanded(math: Math, node: Apply, formula: Expression) -> Expression:
+    """Legalises a formula that takes the place of a node, down to the node's operands or their parts."""
+    if formula == node:
+        return node
+    parts = (part for x in node.operands if x.dtype.kind == "complex" for part in complexes.Parts.of(x))
+    return rewrite([formula], partial(_legal, math), {x: x for x in (*node.operands, *parts)})[0]
+
+
 def _legal(math: Math, node: Expression) -> Expression:
     if node.dtype is FLOAT64 and not math.float64:  # it is asked for only to make a float32 result more precise
         node = type(node)(FLOAT32, node.operands, *node.detail)
-    if not isinstance(node, Apply) or (dtype := node.operands[0].dtype) is INDEX:
+    if not isinstance(node, Apply):
+        return node
+    if "complex" in (node.dtype.kind, (dtype := node.operands[0].dtype).kind):
+        return _expanded(math, node, complexes.decomposed(node))
+    if dtype is INDEX:
         return node
     if node.op == "convert":
         return node.operands[0].to(node.dtype)
     if node.op == "saturate":
         return math.saturate(node.operands[0], node.dtype)
     if formula := FORMULAS.get(node.op):
-        return rewrite([formula(*node.operands)], partial(_legal, math), {x: x for x in node.operands})[0]
+        return _expanded(math, node, formula(*node.operands))
     rule = (_ON_BOOLS if dtype is BOOL else _ON_INTEGERS if dtype.kind == "int" else _ON_FLOATS).get(node.op)
     return rule(math, *node.operands) if rule else node
 

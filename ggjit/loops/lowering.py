@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ggjit.graph.dims import Shape, Size, dims_in, key, same, upper
 from ggjit.graph.dtypes import DType
 from ggjit.graph.op import OPS
+from ggjit.graph.rewrites import constant_values
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.expressions import INDEX, Apply, Axis, Branch, Expression, constant
 from ggjit.loops.ir import Indices, Load, MemRef, Reduce, Scan, fresh_axes, most_turns, register_dtype, rewrite, walk
@@ -28,9 +29,13 @@ class Operand(NamedTuple):
     position: int
     dtype: DType
     shape: Shape
+    number: Any = None
+    """Its value, if that is to be part of the code."""
 
     def __call__(self, *index: Expression) -> Expression:
         """Its element at an index, with NumPy's broadcasting."""
+        if self.number is not None:
+            return constant(self.number, register_dtype(self.dtype))
         own = zip(index[len(index) - len(self.shape) :], self.shape, strict=True)
         buffer = MemRef(self.position, self.dtype, self.shape, ())
         return buffer(*(constant(0) if same(size, 1) else each for each, size in own))
@@ -41,6 +46,7 @@ class Scatter(NamedTuple):
 
     index: Indices  # type: ignore[assignment]
     value: Expression
+    mode: str = "set"
 
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Expression | Scatter])
@@ -49,6 +55,8 @@ LOWERINGS: dict[str, Callable[..., Expression | Scatter]] = {}
 FAMILIES: dict[str, str] = {}
 """For each op, the name of its kernel."""
 _DOMAINS: dict[str, Callable[[Tensor], Shape]] = {}
+LITERALS: dict[str, Callable[[Any], bool]] = {}
+"""For some ops, which values of a constant second operand give so much better code that they are put into it."""
 
 
 def lowering(
@@ -95,6 +103,7 @@ class Template(NamedTuple):
 
     value: Expression
     target: Indices
+    mode: str
     gathered: dict[Expression, Expression]
     """What each `Gathered` stands for."""
     reads: tuple[Read, ...]
@@ -102,13 +111,29 @@ class Template(NamedTuple):
     """For each of its reductions and scans, the axes along which it starts afresh."""
 
 
+def _domain(node: Tensor) -> Shape:
+    return _DOMAINS[node.op](node) if node.op in _DOMAINS else node.shape
+
+
+def _attributes(node: Tensor) -> Mapping[str, Any]:
+    """An update stores into a view, so where that lies is no part of its loop."""
+    return {} if node.op == "update" else node.attrs
+
+
+def _literal(node: Tensor) -> Any:
+    if node.op not in LITERALS or node.inputs[1].ndim or (values := constant_values(node.inputs[1])) is None:
+        return None
+    return values.item() if LITERALS[node.op](values.item()) else None
+
+
 class Signature:
     """All that a node's lowering depends on. Equal nodes, such as those of a model's layers, are lowered once."""
 
     def __init__(self, node: Tensor) -> None:
-        self._op, self._dtype, self._attrs = node.op, node.dtype, node.attrs
-        self._shape = _DOMAINS[node.op](node) if node.op in _DOMAINS else node.shape
+        self._op, self._dtype, self._attrs, self._shape = node.op, node.dtype, _attributes(node), _domain(node)
         self._operands = [Operand(position, x.dtype, x.shape) for position, x in enumerate(node.inputs)]
+        if (number := _literal(node)) is not None:
+            self._operands[1] = self._operands[1]._replace(number=number)
         self._templates: dict[Indices, Template] = {}
         self.index = fresh_axes(self._shape)
         """Where the node is computed when it reaches memory."""
@@ -116,6 +141,7 @@ class Signature:
         self.size = most_turns(self.axes)
         self.flops = max(1, upper(node.flops) // max(1, self.size))
         """For each element."""
+        self.flops = self.flops if number is None else min(self.flops, _FLOPS_WITH_LITERAL)
         self.dims = len(dims_in(self._shape))
 
     @cached_property
@@ -131,7 +157,7 @@ class Signature:
 
     def _lowered(self, index: Indices) -> Template:
         result = LOWERINGS[self._op](Element(index, self._shape, self._dtype), *self._operands, **self._attrs)
-        target, value = result if isinstance(result, Scatter) else (index, result)
+        target, value, mode = result if isinstance(result, Scatter) else Scatter(index, result)
         if not (isinstance(value, Load) and value.buffer.dtype is self._dtype):
             value = rounded(value, self._dtype)
         gathered: dict[Expression, Expression] = {}
@@ -146,7 +172,7 @@ class Signature:
         (value,) = rewrite([value], lambda x: x.rebuilt([*map(named, x.operands)]) if isinstance(x, Load) else x)
         rows = [node.free for node in walk([value]) if isinstance(node, Reduce)]
         rows += [node.free - node.operands[1].free for node in walk([value]) if isinstance(node, Scan)]
-        return Template(value, target, gathered, _reads([value, *target, *gathered.values()]), frozenset(rows))
+        return Template(value, target, mode, gathered, _reads([value, *target, *gathered.values()]), frozenset(rows))
 
 
 def _share_inside(load: Load) -> float:
@@ -171,13 +197,15 @@ def _reads(roots: list[Expression]) -> tuple[Read, ...]:
     return tuple(Read(load, turns, _share_inside(load) if is_guarded else 0) for load, turns, is_guarded in loads)
 
 
+_FLOPS_WITH_LITERAL = 6
 _signatures: dict[str, Signature] = {}
 _MOST_SIGNATURES, _MOST_TEMPLATES = 256, 16  # so that what is remembered stays within a few megabytes
 
 
 def signature_of(node: Tensor) -> Signature:
     operands = [(x.dtype.name, key(x.shape)) for x in node.inputs]
-    text = f"{node.op} {node.dtype.name} {key(node.shape)} {operands} {key(tuple(node.attrs.items()))}"
+    text = f"{node.op} {node.dtype.name} {key(_domain(node))} {operands} {key((*_attributes(node).items(),))}"
+    text += f" {_literal(node)}"
     if (signature := _signatures.get(text)) is None:
         if len(_signatures) >= _MOST_SIGNATURES:
             _signatures.clear()

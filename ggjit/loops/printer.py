@@ -85,17 +85,21 @@ class _Printer:
         for _ in self._inside(each.axes):
             for scan, name in scans.items():
                 self._define(scan.operands[:1])
-                self._say(f"{name} {_INFIX[scan.op]}= {_bare(self._texts[scan.operands[0]])}")
+                self._assign(name, scan.op, scan.operands[0])
                 self._texts[scan] = name
             self._define(each.roots)
-            for target, value, _ in each.stores:
-                self._say(f"{self._text(target)} = {_bare(self._texts[value])}")
+            for target, value, _, mode in each.stores:
+                self._assign(self._text(target), mode, value)
             for node, name in totals.items():
-                term, word = _bare(self._texts[node.body]), _WORDS.get(node.op, node.op)
-                self._say(
-                    f"{name} {_INFIX[node.op]}= {term}" if node.op in _INFIX else f"{name} = {word}({name}, {term})"
-                )
+                self._assign(name, node.op, node.body)
         self._texts.update(totals.items())
+
+    def _assign(self, place: str, op: str, value: Expression) -> None:
+        term = _bare(self._texts[value])
+        if op == "set" or op in _INFIX:
+            self._say(f"{place} {_INFIX.get(op, '')}= {term}")
+        else:
+            self._say(f"{place} = {_WORDS.get(op, op)}({place}, {term})")
 
     def _define(self, roots: Sequence[Expression], always: Sequence[Expression] = ()) -> None:
         """Finds the text of each root, and gives a line of its own to what is long or used twice."""

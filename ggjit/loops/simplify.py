@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from ggjit.graph.dims import exact_quotient, same, upper
 from ggjit.loops.expressions import INDEX, Affine, Apply, Axis, Expression, combination, constant, terms
-from ggjit.loops.ir import Load, Loop, MemRef, Reduce, Store, fresh_axes, walk
+from ggjit.loops.ir import Load, Loop, MemRef, Reduce, fresh_axes, walk
 
 
 def flat_buffer(buffer: MemRef) -> MemRef:
@@ -46,7 +46,7 @@ def with_axes(loop: Loop, values: Mapping[Expression, Expression]) -> Loop:
         return Reduce.of(node.op, renamed(node.axes), node.body) if isinstance(node, Reduce) else node
 
     stores = loop.rewritten(rebound, values).stores
-    return Loop(tuple(Store(target, value, renamed(axes)) for target, value, axes in stores))
+    return Loop(tuple(store._replace(axes=renamed(store.axes)) for store in stores))
 
 
 def _in_order(index: Expression) -> list[Axis]:

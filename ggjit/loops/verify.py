@@ -13,6 +13,7 @@
     select                           bool, a, b
     convert saturate bitcast         a value         `saturate` is `astype` to an integer, where not strict
     narrow                           float32         rounds to the 16-bit dtype in its detail
+    complex real imag                floats, complex join and part; a complex value is otherwise only moved or reduced
     checked                          integer, range  fails the call unless it is in range, and gives it as an index
     after                            a, b            a, once b has been computed too
 
@@ -23,14 +24,14 @@ Comparisons, `quotient`, `shift_right` and `convert` heed whether an integer is 
 from __future__ import annotations
 
 from ggjit.errors import GraphError
-from ggjit.graph.dtypes import BOOL
+from ggjit.graph.dtypes import BOOL, real_dtype
 from ggjit.loops.expressions import INDEX, Affine, Apply, Axis, Branch, Expression
 from ggjit.loops.ir import Given, Load, Loop, Reduce, walk
 
 _ARITIES = {
-    1: "abs negative sqrt exp2 round floor not is_nan convert saturate bitcast narrow",
+    1: "abs negative sqrt exp2 round floor not is_nan convert saturate bitcast narrow real imag",
     2: "add subtract multiply divide quotient floor_divide at_least at_most and or xor less less_equal equal after "
-    "shift_left shift_right",
+    "shift_left shift_right complex",
     3: "fma select checked",
 }
 _FUNCTION_ARITIES = {
@@ -41,6 +42,7 @@ _FUNCTION_ARITIES = {
 PRIMITIVES = {op: count for count, ops in _ARITIES.items() for op in ops.split()}
 FUNCTIONS = {op: count for count, ops in _FUNCTION_ARITIES.items() for op in ops.split()}
 _CHANGING_DTYPE = ("convert", "saturate", "bitcast", "checked", "after", "sin_of_turn", "cos_of_turn")
+_CHANGING_DTYPE += ("complex", "real", "imag")
 _TESTS = ("less", "less_equal", "equal", "is_nan")
 
 
@@ -53,7 +55,7 @@ def _fault_in(node: Expression, ops: dict[str, int]) -> str | None:
     if isinstance(node, Branch) or (isinstance(node, Apply) and node.op == "select"):
         return None if dtypes == [BOOL, node.dtype, node.dtype] else f"a choice of {node.dtype} is made from {dtypes}"
     if isinstance(node, Apply) and node.op not in _CHANGING_DTYPE:
-        result = BOOL if node.op in _TESTS else dtypes[0]
+        result = BOOL if node.op in _TESTS else real_dtype(dtypes[0]) if node.op == "abs" else dtypes[0]
         return None if len(set(dtypes)) == 1 and node.dtype is result else f"{node.op} of {dtypes} gives {node.dtype}"
     if isinstance(node, Load | Affine) and any(dtype is not INDEX for dtype in dtypes):
         return f"an index is made of {dtypes}"
@@ -69,7 +71,7 @@ def verify(loop: Loop, legal: bool = False) -> Loop:
     ops = PRIMITIVES if legal else PRIMITIVES | FUNCTIONS
     written = [store.target.buffer.number for store in loop.stores]
     faults = [_fault_in(node, ops) for node in walk([*loop.roots, *(store.target for store in loop.stores)])]
-    for target, value, axes in loop.stores:
+    for target, value, axes, _ in loop.stores:
         if not target.free | value.free <= set(axes):
             faults.append("a store uses an axis that it does not run over")
         if value.dtype is not target.dtype:

@@ -1,4 +1,4 @@
-"""Rewrites the user's graph into the one that is placed: simplified, decomposed, and with safe writes to state."""
+"""Rewrites the user's graph into the one that is placed: simplified, decomposed, with safe and cheap writes."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from functools import partial
 from ggjit.backends.device import Device
 from ggjit.graph import rewrites
 from ggjit.graph.dims import Sizes, product, same
+from ggjit.graph.donation import arranged
 from ggjit.graph.graph import Graph, computed, ordered
 from ggjit.graph.operands import plain
 from ggjit.graph.ops.views import copy
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
+from ggjit.graph.versions import as_built
 from ggjit.kernels.registry import is_claimed
 from ggjit.scheduler.devices import DeviceSet, fastest
 
@@ -45,7 +47,8 @@ class RewrittenGraph:
 def rewrite_for(graph: Graph, devices: DeviceSet, simplify: bool) -> RewrittenGraph:
     last_versions: dict[State, Tensor] = {node.state: node for node in graph.nodes if isinstance(node, Write)}
     count = len(graph.results)
-    roots = [*map(plain, graph.results), *last_versions.values()]
+    roots = as_built([*graph.results, *last_versions.values()], graph.nodes)
+    roots[:count] = map(plain, roots[:count])
     roots = _decomposed(rewrites.simplify(roots, is_claimed) if simplify else _with_one_input_a_name(roots), devices)
     taken: set[Tensor] = set()
     for position, result in enumerate(roots[:count]):
@@ -53,7 +56,7 @@ def rewrite_for(graph: Graph, devices: DeviceSet, simplify: bool) -> RewrittenGr
             roots[position] = copy(result)
         taken.add(roots[position].base)
     roots = rewrites.protect_old_versions(roots) if last_versions else roots
-    nodes = ordered(roots)
+    roots, nodes = arranged(roots)
     operands = {node: operands_of(node) for node in computed(nodes)}
     return RewrittenGraph(graph, nodes, roots[:count], dict(zip(last_versions, roots[count:], strict=True)), operands)
 
@@ -80,7 +83,7 @@ def _decomposed(roots: list[Tensor], devices: DeviceSet) -> list[Tensor]:
     offered: list[Device] = []
     while slower := [device for device in devices.general if device not in offered]:
         offered += fastest(slower)
-        if all(is_supported(offered, node) for node in ordered(roots) if node.definition.decompose):
+        if all(is_supported(offered, node) for node in ordered(roots) if rewrites.decomposition(node)):
             break
         roots = rewrites.decompose(roots, partial(is_supported, offered))
     return roots

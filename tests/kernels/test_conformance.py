@@ -65,5 +65,5 @@ def test_reference_computes_every_case(trial):
 
 
 def test_every_public_op_has_cases():
-    leaves = {"input", "constant", "state"}
+    leaves = {"input", "constant", "state", "fft"}  # `gg.fft` is a module
     assert [name for name in OPS if name in gg.__all__ and name not in leaves and not OPS[name].cases] == []

@@ -1,6 +1,7 @@
 """Arithmetic on `cpu` in each dtype of the Array API, value by value against NumPy."""
 
 import math
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -167,3 +168,83 @@ def test_rows_and_images_keep_float64s_precision():
     for function, got in zip(functions, compute(functions, x), strict=True):
         want = gg.compile(function(gg.input("x", x.shape, x.dtype)), devices=["reference"])(x=x)
         np.testing.assert_allclose(got, want, atol=1e-14, rtol=1e-14, strict=True)
+
+
+def complexes(dtype, seed=0):
+    """Of many sizes, and on both sides of each branch cut."""
+    random = np.random.default_rng(seed)
+    parts = random.normal(size=(2, 960)) * np.exp2(random.uniform(-9, 4, (2, 960)))
+    grid = np.meshgrid(*[[0, -0.0, 0.5, -0.5, 2, -2, 1e30, -1e-30]] * 2)
+    return np.concatenate([parts.T, np.reshape(grid, (2, -1)).T], dtype=np.finfo(dtype).dtype).ravel().view(dtype)
+
+
+def assert_near(got, want):
+    is_finite = np.isfinite(want.astype(got.dtype))
+    info = np.finfo(got.dtype)
+    np.testing.assert_allclose(got[is_finite], want[is_finite], rtol=12 * info.eps, atol=info.tiny)
+    assert not np.isfinite(got[~is_finite]).any()
+
+
+USUAL_COMPLEX = ["abs", "sqrt", "exp", "log", "sign"]
+OTHER_COMPLEX = [
+    "expm1",
+    "log10",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "asin",
+    "acos",
+    "atan",
+    "asinh",
+    "acosh",
+    "atanh",
+    "round",
+    "reciprocal",
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        *((name, "complex64") for name in USUAL_COMPLEX),
+        *(pytest.param(name, "complex128", marks=pytest.mark.full) for name in USUAL_COMPLEX + OTHER_COMPLEX),
+    ],
+)
+def test_a_complex_function_has_numpys_values_and_branch_cuts(name, dtype):
+    z = complexes(dtype)
+    assert_near(compute([name], z)[0], getattr(np, name)(z.astype(np.clongdouble)))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_values_are_combined_moved_and_reduced(dtype):
+    a, b = (complexes(dtype, seed)[:111].reshape(3, 37) for seed in (0, 1))
+    programs = [
+        lambda xp, a, b: xp.where(a == b[::-1], 1j, xp.conj(a) * b - a / b),
+        lambda xp, a, b: xp.concat([a.T, xp.take(b, [2, 0, 2], axis=0).T ** 3]),
+        lambda xp, a, b: xp.prod(a / abs(a), axis=1) + xp.mean(b) + xp.sum(xp.imag(b), axis=1),
+        lambda xp, a, b: xp.cumsum(a, 0) + xp.cumsum(b, 1),
+        lambda xp, a, b: xp.log1p(a[0]) * (a[1] / 16) ** (b[0] / 16),
+        lambda xp, a, b: a.T @ b,
+        lambda xp, a, b: xp.any(a - a, axis=1) | xp.isnan(b[:, 0] / (a[:, 0] - a[:, 0])),
+    ]
+    results = compute([partial(program, gg) for program in programs], a, b)
+    for program, got in zip(programs, results, strict=True):
+        want = program(np, a, b)
+        np.testing.assert_allclose(got, want, atol=30 * np.finfo(dtype).eps * abs(want).max(), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_small_constant_powers_keep_the_special_values_of_pow(dtype):
+    x, exponents = whole_vectors(floats(dtype)), [0, 3, -1, -2, 0.5, -0.5, 1.5, -1.5, 12]
+    for n, got in zip(exponents, compute([lambda x, n=n: x**n for n in exponents], x), strict=True):
+        assert_within(8, got, np.power(x.astype(np.longdouble), np.full(x.shape, n)))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64"])
+def test_integers_are_divided_and_raised_by_constants(dtype):
+    a = np.concatenate([integers(dtype), integer_ends(dtype)])
+    programs = [lambda x: x // 7, lambda x: x % 7, lambda x: x // 16, lambda x: x % 16, lambda x: x**5]
+    np.testing.assert_array_equal(compute(programs, a), [program(a) for program in programs])

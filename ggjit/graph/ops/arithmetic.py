@@ -9,8 +9,9 @@ import numpy as np
 from ggjit.graph.cases import Case, N, bools, floats, ints
 from ggjit.graph.dtypes import Array, as_dtype
 from ggjit.graph.op import op, per_element
-from ggjit.graph.operands import TensorLike, plain, unify
+from ggjit.graph.operands import TensorLike, unify
 from ggjit.graph.ops.elementwise import any_dtype, apply, binary, numbers, ordered, reals, to_float, to_real_float
+from ggjit.graph.ops.views import copy
 from ggjit.graph.tensor import Tensor
 
 _FLOATS = Case(floats(N, 37, special=(nan, inf, 0)), floats(37, special=(-inf,)))
@@ -98,5 +99,5 @@ pow = binary(
 def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Tensor:
     """Limits `x` to the range from `min` to `max`. Either may be left out."""
     if min is None:
-        return plain(x) if max is None else minimum(x, max)
+        return copy(x) if max is None else minimum(x, max)
     return maximum(x, min) if max is None else apply("clip", x, min, max, rule=reals)

@@ -10,7 +10,7 @@ from ggjit.graph.op import op
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.ops.creation import zeros
 from ggjit.graph.ops.elementwise import any_dtype, apply, to_real_float
-from ggjit.graph.ops.views import broadcast_to
+from ggjit.graph.ops.views import copy
 from ggjit.graph.tensor import Tensor
 
 _CASES = [Case(floats(N, 37, dtype="complex64")), Case(floats(19, dtype="complex128"))]
@@ -40,9 +40,7 @@ def from_parts(real: TensorLike, imag: TensorLike, /) -> Tensor:
     )
 
 
-def _part(name: str, position: int, x: Tensor) -> Tensor:
-    if x.op == "complex":
-        return broadcast_to(x.inputs[position], x.shape)
+def _part(name: str, x: Tensor) -> Tensor:
     return apply(name, x, rule=any_dtype, result=real_dtype)
 
 
@@ -50,17 +48,17 @@ def _part(name: str, position: int, x: Tensor) -> Tensor:
 def real(x: TensorLike, /) -> Tensor:
     """The real part of each element."""
     x = plain(x)
-    return _part("real", 0, x) if x.dtype.kind == "complex" else x
+    return _part("real", x) if x.dtype.kind == "complex" else x
 
 
 @op(evaluate=np.imag, cases=_CASES, elementwise=True)
 def imag(x: TensorLike, /) -> Tensor:
     """The imaginary part of each element."""
     x = plain(x)
-    return _part("imag", 1, x) if x.dtype.kind == "complex" else zeros(x.shape, dtype=x.dtype)
+    return _part("imag", x) if x.dtype.kind == "complex" else zeros(x.shape, dtype=x.dtype)
 
 
 def conj(x: TensorLike, /) -> Tensor:
     """The complex conjugate of each element."""
     x = plain(x)
-    return from_parts(real(x), -imag(x)) if x.dtype.kind == "complex" else x
+    return from_parts(real(x), -imag(x)) if x.dtype.kind == "complex" else copy(x)

@@ -129,6 +129,19 @@ any = _reduction("any", np.any, lambda dtype: BOOL, _TRUTHS, takes_complex=True)
 all = _reduction("all", np.all, lambda dtype: BOOL, _TRUTHS, takes_complex=True)
 
 
+def running(op: str, x: TensorLike, axis: int | None, dtype: DTypeLike | None) -> Tensor:
+    """The node of a running sum or product. Its axis is counted from the end."""
+    if dtype is not None:
+        target = plain_dtype(op, dtype)
+        return running(op, astype(x, target), axis, None).astype(target)
+    x = plain(x)
+    if axis is None and x.ndim > 1:
+        raise ShapeError(f"{op}: shape {x.shape} has several axes; say which, with axis=")
+    return new_tensor(
+        op, [x], x.shape, sum_dtype(x.dtype), axis=as_axis(op, 0 if axis is None else axis, x.shape) - x.ndim
+    )
+
+
 @op(
     evaluate=np.cumprod,
     cases=[
@@ -141,11 +154,4 @@ all = _reduction("all", np.all, lambda dtype: BOOL, _TRUTHS, takes_complex=True)
 )
 def cumulative_prod(x: TensorLike, /, axis: int | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
     """Running products along an axis, which only a vector may leave out. For the dtype, see `sum`."""
-    if dtype is not None:
-        target = plain_dtype("cumulative_prod", dtype)
-        return cumulative_prod(astype(x, target), axis=axis).astype(target)
-    x = plain(x)
-    if axis is None and x.ndim > 1:
-        raise ShapeError(f"cumulative_prod: shape {x.shape} has several axes; say which, with axis=")
-    axis = as_axis("cumulative_prod", 0 if axis is None else axis, x.shape)
-    return new_tensor("cumulative_prod", [x], x.shape, sum_dtype(x.dtype), axis=axis)
+    return running("cumulative_prod", x, axis, dtype)

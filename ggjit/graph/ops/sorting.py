@@ -15,13 +15,13 @@ from ggjit.graph.building import new_tensor, new_tensors
 from ggjit.graph.cases import Case, N, floats, ints
 from ggjit.graph.custom import computed_as
 from ggjit.graph.dims import Size, as_size, is_size, lower, product, upper
-from ggjit.graph.dtypes import INT64, Array, DTypeLike, plain_dtype, sum_dtype
+from ggjit.graph.dtypes import INT64, Array, DTypeLike
 from ggjit.graph.node import TensorType
 from ggjit.graph.op import Guard, checked, op
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.ops.creation import arange
 from ggjit.graph.ops.indexing import take
-from ggjit.graph.ops.unary import astype
+from ggjit.graph.ops.reductions import running
 from ggjit.graph.ops.views import permute_dims, reshape
 from ggjit.graph.shapes import as_axis
 from ggjit.graph.tensor import Tensor
@@ -144,10 +144,11 @@ def top_k(x: TensorLike, /, k: Size, *, axis: int = -1, largest: bool = True) ->
 
 
 @op(
-    evaluate=lambda x: np.cumsum(x, -1),
+    evaluate=np.cumsum,
+    defaults={"axis": -1},
     cases=[
         Case(floats(N, 67), -1),
-        Case(floats(N, 5, 3), 0),
+        Case(floats(N, 5, 19), 0),
         Case(floats(300_007, low=1, high=2)),
         Case(floats(3, 4099, dtype="bfloat16", low=0), 1),
         Case(ints(5, 37, special=(2**31 - 1,) * 9), 1),
@@ -157,12 +158,4 @@ def top_k(x: TensorLike, /, k: Size, *, axis: int = -1, largest: bool = True) ->
 )
 def cumsum(x: TensorLike, /, axis: int | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
     """Running sums along an axis, which only a vector may leave out. For the dtype, see `sum`."""
-    if dtype is not None:
-        target = plain_dtype("cumsum", dtype)
-        return cumsum(astype(x, target), axis).astype(target)
-    x = plain(x)
-    if axis is None and x.ndim > 1:
-        raise ShapeError(f"cumsum: shape {x.shape} has several axes; say which, with axis=")
-    rows = _rows("cumsum", x, axis := 0 if axis is None else axis)
-    sums = new_tensor("cumsum", [rows], rows.shape, sum_dtype(rows.dtype))
-    return _swapped("cumsum", sums.astype(x.dtype) if x.dtype.kind == "float" else sums, axis)
+    return running("cumsum", x, axis, dtype)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import numpy as np
+import math
+from typing import Any
 
-from ggjit.errors import ArgumentError, DTypeError
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ggjit.errors import ArgumentError, BoundsError, DTypeError
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, ints
-from ggjit.graph.dims import Shape, product, same, upper
+from ggjit.graph.dims import Shape, dims_in, lower, product, same, upper
 from ggjit.graph.dtypes import Array
 from ggjit.graph.evaluation import strided
 from ggjit.graph.layout import Layout
-from ggjit.graph.op import op
+from ggjit.graph.op import op, per_element
 from ggjit.graph.operands import TensorLike, as_indices, as_tensor, plain
 from ggjit.graph.ops.indexing import take_range
 from ggjit.graph.ops.views import broadcast_to, copy, reshape
@@ -57,6 +61,55 @@ def update(x: TensorLike, window: Layout, value: TensorLike, /) -> Tensor:
     return new_tensor("update", (x, value), x.shape, x.dtype, window=window)
 
 
+@op(name="window", view=lambda layout, window: window, flops=per_element(0))
+def written_part(node: Tensor) -> Tensor:
+    """The view of an update that holds its value. For any other node, it is the node."""
+    if node.op != "update":
+        return node
+    window = node.attrs["window"]
+    return new_tensor("window", [node], window.shape, node.dtype, window=window)
+
+
+def may_overlap(a: Layout, b: Layout) -> bool:
+    """False only if two layouts over one memory have no element in common."""
+    if dims_in((a, b)):
+        return True
+    origin = np.empty(1, np.uint8)  # NumPy compares addresses, and reads nothing
+    first, second = (
+        as_strided(as_strided(origin, (2,), (x.offset,))[1:], x.shape, x.strides) for x in (a.at({}), b.at({}))
+    )  # type: ignore[arg-type]
+    return np.may_share_memory(first, second, max_work=1000)  # type: ignore[arg-type]
+
+
+def _inset(x: Array, value: Array, starts: tuple[int, ...], sizes: tuple[int, ...]) -> Array:
+    result = x.copy()
+    result[tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))] = value
+    return result
+
+
+@op(
+    evaluate=_inset,
+    cases=[Case(floats(9, 131), floats(129), (1, 1), (8, 129)), Case(ints(7), ints(), (0,), (5,))],
+    takes_complex=True,
+)
+def inset(x: Tensor, value: Tensor, starts: tuple[int, ...], sizes: tuple[int, ...]) -> Tensor:
+    """`x`, with `value` in a box of it. Unlike `update`, it writes every element."""
+    return new_tensor("inset", (x, value), x.shape, x.dtype, starts=starts, sizes=sizes)
+
+
+def as_inset(update: Tensor) -> Tensor | None:
+    """The same as an `update`, if its window is a box that holds at least half of the elements."""
+    window: Any = update.attrs["window"]
+    if dims_in((window, update.shape)) or len(window.shape) != update.ndim:
+        return None
+    shape = tuple(map(upper, update.shape))
+    starts = tuple(map(int, np.unravel_index(window.offset, shape)))
+    axes = zip(starts, window.shape, window.strides, shape, update.layout.strides, strict=True)
+    is_box = all(start + size <= whole and (size == 1 or step == own) for start, size, step, whole, own in axes)
+    is_large = 2 * math.prod(window.shape) >= math.prod(shape)
+    return inset(update.inputs[0], update.inputs[1], starts, window.shape) if is_box and is_large else None
+
+
 def _put(x: Array, indices: Array, values: Array, axis: int, mode: str) -> Array:
     result, place = np.array(x, order="C"), (*[slice(None)] * axis, indices)
     if mode == "set":
@@ -67,7 +120,9 @@ def _put(x: Array, indices: Array, values: Array, axis: int, mode: str) -> Array
 
 
 def written_shape(node: Tensor) -> Shape:
-    """The shape of what a `put` or a `set_rows` writes."""
+    """The shape of what an `update`, a `put` or a `set_rows` writes."""
+    if node.op == "update":
+        return Layout(*node.attrs["window"]).shape
     return replaced(node.shape, node.attrs["axis"], *node.inputs[1].shape)
 
 
@@ -78,6 +133,7 @@ def written_shape(node: Tensor) -> Shape:
         Case(floats(11, 37), ints(N, low=-11, high=11), floats(N, 37)),
         Case(floats(11), ints(3, 67, dtype="int64", low=0, high=11), floats(67), mode="add"),
         Case(ints(5, 11), ints(19, low=0, high=11), ints(5, 19), axis=1, mode="max"),
+        Case(floats(7, dtype="complex64"), ints(5, 3, low=-7, high=7), floats(3, dtype="complex64"), mode="multiply"),
     ],
     flops=lambda node: 4 * product(written_shape(node)),
     takes_complex=True,
@@ -95,4 +151,6 @@ def put(x: TensorLike, indices: TensorLike, values: TensorLike, /, axis: int = 0
         raise DTypeError(f"put: {x.dtype} values have no {mode}")
     axis, values = as_axis("put", axis, x.shape), as_tensor(values, x.dtype)
     require_broadcasts("put", "values", values.shape, replaced(x.shape, axis, *indices.shape))
+    if not upper(x.shape[axis]) and lower(product(indices.shape)):
+        raise BoundsError(f"put: every index is out of range, as axis {axis} of shape {x.shape} is empty")
     return new_tensor("put", (x, indices, values), x.shape, x.dtype, axis=axis, mode=mode)

@@ -51,6 +51,13 @@ class _EntryPointBuilder(Builder):
         slot, offset = (arguments.offset(2 * position + part, I64).load(I64) for part in (0, 1))
         return slots.offset(slot, I64).load(I64) + offset
 
+    def are_one_argument(self, a: int, b: int) -> Value:
+        """Whether two arguments have the same slot and offset, and so are equal in every call."""
+        words = [
+            [self.parameters[0].offset(2 * position + part, I64).load(I64) for part in (0, 1)] for position in (a, b)
+        ]
+        return (words[0][0] == words[1][0]) & (words[0][1] == words[1][1])
+
     def size(self, size: Size) -> Index:
         """A size at run time; still a Python int if it involves no Dim."""
         value: Index = evaluate(size, self._dims, lambda value: value.at_least(0))
@@ -88,13 +95,19 @@ class KernelBuilder(_EntryPointBuilder):
         assert self._scratch_used <= SCRATCH_BYTES, "a kernel's predicate must keep its scratch within bounds"
         return View(self, pointer, dtype, shape, Layout.dense(shape).strides)
 
-    def parallel(self, *sizes: Size, flops: Size = 0, bytes: Size = 0) -> Iterator[list[Value]]:
-        """The kernel's one loop over units, which threads share. `flops` and `bytes` are those of one unit."""
+    def parallel(self, *sizes: Size, flops: Size = 0, bytes: Size = 0, is_copy: bool = False) -> Iterator[list[Value]]:
+        """The kernel's one loop over units, which threads share. `flops` and `bytes` are those of one unit.
+
+        A copy has no units if its first two tensors lie at one address.
+        """
         measure = _EntryPointBuilder(self.module, "measure", VOID, [POINTER] * 3)
         measure.bind(*self._signature)
         cost = flops * _PICOSECONDS_PER_FLOP + bytes * _PICOSECONDS_PER_BYTE + 1000
         for position, size in enumerate((product(sizes), cost)):
             measure.parameters[2].offset(position, I64).store(measure.index(measure.size(size)))
+        if is_copy:
+            with measure.when(measure.are_one_argument(0, 1)):
+                measure.parameters[2].store(measure.index(0))
         measure.ret()
         measure.finish()
         for unit in self.range(self.parameters[2], self.parameters[3]):

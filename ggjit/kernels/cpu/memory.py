@@ -11,7 +11,7 @@ from ggjit.graph.dims import Shape, Size, product, same
 from ggjit.graph.dtypes import DType
 from ggjit.graph.layout import Layout
 from ggjit.kernels.cpu import halves
-from ggjit.kernels.jit.values import BIT, F32, F64, I8, I16, I32, I64, Index, Number, Type, Value
+from ggjit.kernels.jit.values import BIT, F32, F64, I8, I16, I32, I64, Index, Number, Type, Value, picked, vector
 
 if TYPE_CHECKING:
     from ggjit.kernels.cpu.kernel import KernelBuilder
@@ -27,7 +27,12 @@ _TYPES: dict[DType, tuple[Type, Type]] = {  # in memory, and in registers
     dtypes.BFLOAT16: (I16, F32),
     dtypes.FLOAT32: (F32, F32),
     dtypes.FLOAT64: (F64, F64),
+    dtypes.COMPLEX64: (vector(F32, 2), F32),  # which is reached through `View.parts`
+    dtypes.COMPLEX128: (vector(F64, 2), F64),
 }
+
+MOST_INTERLEAVED = 16
+"""Up to this stride, whole vectors and shuffles take the place of a gather or a scatter."""
 
 
 def register_type(dtype: DType) -> Type:
@@ -97,6 +102,12 @@ class View:
     def moved_last(self, axis: int) -> View:
         return self.permuted([*range(axis), *range(axis + 1, len(self.shape)), axis])
 
+    @property
+    def parts(self) -> tuple[View, View]:
+        """The real and the imaginary parts of complex elements."""
+        real = replace(self, dtype=dtypes.real_dtype(self.dtype), strides=tuple(2 * stride for stride in self.strides))
+        return real, real.advanced(1)
+
     def advanced(self, elements: Index) -> View:
         if self.dtype.is_quantized:
             blocks = self.k.index(elements) / self.dtype.block_size
@@ -143,6 +154,13 @@ class View:
         if lanes is None or same(stride, 0):
             scalar = from_memory(self.k, pointer.load(_TYPES[self.dtype][0]), self.dtype)
             return scalar if lanes is None else lanes.keep(scalar.splat(lanes.count), 0)
+        if (
+            lanes.mask is None
+            and isinstance(stride, int)
+            and stride != 1
+            and abs(stride) <= min(MOST_INTERLEAVED, lanes.count // 2)
+        ):
+            return from_memory(self.k, self._sifted(pointer, lanes.count, stride), self.dtype)
         return self._load(self._spread(pointer, lanes, stride), lanes)
 
     def __setitem__(self, subscript: Subscript, value: Number) -> None:
@@ -157,6 +175,27 @@ class View:
             pointer.store(whole[0] if lanes.live == 1 else whole[: lanes.live])
         else:
             self._spread(pointer, lanes, stride).store(stored.splat(lanes.count), lanes.mask)
+
+    def interleave(self, values: Sequence[Value], lanes: Lanes) -> None:
+        """Stores the first lane of each value, then the second of each and so on, from the view's start."""
+        count, vectors = lanes.count, [value.splat(lanes.count) for value in values]
+        row, live = replace(self, shape=(count * len(values),), strides=(1,)), (lanes.live or count) * len(values)
+        for start in range(0, live, count):
+            picks = [((start + n) % len(values), (start + n) // len(values)) for n in range(count)]
+            if lanes.mask is None or lanes.live:
+                part = self.k.first_lanes(start, live, count)
+            else:
+                part = Lanes(start, count, lanes.mask.shuffle(lane for _, lane in picks))
+            row[part] = picked(vectors, picks)
+
+    def _sifted(self, pointer: Value, count: int, stride: int) -> Value:
+        """Spaced elements, from whole vectors that reach no further than the first and the last of them."""
+        element, span = _TYPES[self.dtype][0], abs(stride) * (count - 1) + 1
+        lowest = min(0, stride * (count - 1))
+        starts = [min(start, span - count) for start in range(0, span, count)]
+        vectors = [pointer.offset(lowest + start, element).load(element, count) for start in starts]
+        places = [lane * stride - lowest for lane in range(count)]
+        return picked(vectors, [(place // count, place - starts[place // count]) for place in places])
 
     def gather(self, indices: Value, lanes: Lanes) -> Value:
         """Loads the elements at a vector of indices, from a view of one axis."""

@@ -279,6 +279,16 @@ class Value:
         return self.builder.constant(BIT, 1, self.lanes) if mask is None else mask
 
 
+def picked(vectors: Sequence[Value], picks: Sequence[tuple[int, int]]) -> Value:
+    """A vector of the given (vector, lane) pairs, as long as each of the vectors, by a shuffle for each source."""
+    first, *others = dict.fromkeys(source for source, _ in picks)
+    result = vectors[first].shuffle(lane if source == first else 0 for source, lane in picks)
+    for other in others:
+        order = (len(picks) + lane if source == other else n for n, (source, lane) in enumerate(picks))
+        result = result.shuffle(order, vectors[other])
+    return result
+
+
 def totals(vectors: Sequence[Value]) -> Value:
     """The total of each of n vectors of n lanes, as one vector: cheaper than n calls of `total`."""
     lanes = len(vectors)

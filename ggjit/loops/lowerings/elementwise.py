@@ -12,25 +12,69 @@ from ggjit.graph.dims import Size, split_constant
 from ggjit.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, INT32, INT64, DType
 from ggjit.graph.ops.unary import GELU_TANH_CUBIC, GELU_TANH_SCALE
 from ggjit.loops import bits
-from ggjit.loops.expressions import Apply, Expression, apply, constant
+from ggjit.loops.complexes import Parts
+from ggjit.loops.expressions import Apply, Expression, apply, constant, from_parts
 from ggjit.loops.ir import register_dtype
-from ggjit.loops.lowering import Element, Operand, lowering
+from ggjit.loops.lowering import LITERALS, Element, Operand, lowering
 
 _FUNCTIONS = (
-    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "maximum", "minimum"),
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "maximum", "minimum"),
     *("equal", "less", "less_equal", "abs", "floor", "round", "sqrt", "exp", "log", "sin", "cos", "tanh", "erf"),
     *("sigmoid", "silu", "expm1", "log1p", "log2", "log10", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh"),
     *("asinh", "acosh", "atanh", "hypot", "logaddexp"),
 )
 
 
-def _on_floats(formula: Callable[[Expression], Expression], otherwise: bool | None = None) -> Callable[..., Expression]:
-    """A formula that gives integers and booleans a fixed answer, or else leaves them as they are."""
-    return lambda x: formula(x) if x.dtype.kind == "float" else x if otherwise is None else constant(otherwise, BOOL)
+def _whole(formula: Callable[[Expression], Expression]) -> Callable[[Expression], Expression]:
+    """A rounding, which leaves integers as they are."""
+    return lambda x: formula(x) if x.dtype.kind == "float" else x
+
+
+def _any_part(test: Callable[[Expression], Expression], x: Expression) -> Expression:
+    """Whether a float passes a test, or either part of a complex number. No integer does."""
+    if x.dtype.kind == "complex":
+        real, imag = Parts.of(x)
+        return test(real) | test(imag)
+    return test(x) if x.dtype.kind == "float" else constant(False, BOOL)
 
 
 def _sign(x: Expression) -> Expression:
+    if x.dtype.kind == "complex":
+        return x.equals(0).select(0, from_parts(*(part / abs(x) for part in Parts.of(x))))
     return (x > 0).select(1, (x < 0).select(-1, x.equals(0).select(0, x)))
+
+
+def _is_small_exponent(number: complex) -> bool:
+    """Whether a power is a few products, which lose a few ulps at most. A real one may have a root among them."""
+    if isinstance(number, float) and number % 1 == 0.5:
+        return -3 < number < 8
+    return not number.imag and not number.real % 1 and (0 if isinstance(number, int) else -8) <= number.real <= 16
+
+
+def _repeated_product(x: Expression, count: int) -> Expression:
+    if count <= 1:
+        return x if count else x.like(1)
+    half = _repeated_product(x, count // 2)
+    return half * half * x if count % 2 else half * half
+
+
+@lowering("pow")
+def power(out: Element, base: Operand, exponent: Operand) -> Expression:
+    x = base(*out.index)
+    if exponent.number is None:
+        return apply("pow", x, exponent(*out.index))
+    count, has_root = divmod(abs(exponent.number.real), 1)
+    x = x.to(FLOAT64) if count > 4 and x.dtype.kind == "float" else x
+    if not has_root:
+        return _repeated_product(1 / x if exponent.number.real < 0 else x, int(count))
+    root = apply("sqrt", (bits.is_infinite(x) | bits.is_zero(x)).select(abs(x), x))  # as pow gives these no sign
+    if exponent.number > 0:
+        return _repeated_product(abs(x), int(count)) * root
+    return _repeated_product(1 / root, 2 * int(count) + 1)
+
+
+LITERALS["pow"] = _is_small_exponent
+LITERALS["floor_divide"] = LITERALS["remainder"] = lambda number: isinstance(number, int) and number > 1
 
 
 def _shift(shifted: Callable[[Expression, Expression], Expression], x: Expression, count: Expression) -> Expression:
@@ -57,16 +101,19 @@ _FORMULAS: dict[str, Callable[..., Expression]] = {
     "where": Expression.select,
     "clip": lambda x, low, high: apply("minimum", apply("maximum", x, low), high),
     "negative": operator.neg,
-    "ceil": _on_floats(lambda x: -apply("floor", -x)),
-    "trunc": _on_floats(lambda x: bits.with_sign(apply("floor", abs(x)), x)),
+    "ceil": _whole(lambda x: -apply("floor", -x)),
+    "trunc": _whole(lambda x: bits.with_sign(apply("floor", abs(x)), x)),
     "sign": _sign,
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "copysign": bits.with_sign,
     "signbit": bits.has_sign,
-    "isnan": _on_floats(Expression.is_nan, otherwise=False),
-    "isinf": _on_floats(bits.is_infinite, otherwise=False),
-    "isfinite": _on_floats(bits.is_finite, otherwise=True),
+    "isnan": partial(_any_part, Expression.is_nan),
+    "isinf": partial(_any_part, bits.is_infinite),
+    "isfinite": lambda x: ~_any_part(lambda part: ~bits.is_finite(part), x),
+    "complex": from_parts,
+    "real": lambda z: Parts.of(z).x,
+    "imag": lambda z: Parts.of(z).y,
     "bitwise_left_shift": partial(_shift, operator.lshift),
     "bitwise_right_shift": partial(_shift, operator.rshift),
     "relu": lambda x: apply("maximum", x, 0),

@@ -1,13 +1,14 @@
-"""Ops that move elements: `take`, `set_rows`, `concat` and `pad`."""
+"""Ops that move elements: `take`, the updates, `set_rows`, `concat` and `pad`."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
 from ggjit.graph.dims import Shape, Size, maximum, same, upper
 from ggjit.graph.ops.padding import Widths
-from ggjit.graph.shapes import replaced
-from ggjit.graph.tensor import Tensor
+from ggjit.graph.ops.updates import written_shape
 from ggjit.loops.expressions import Apply, Expression, constant
 from ggjit.loops.ir import Indices, register_dtype
 from ggjit.loops.lowering import Element, Operand, Scatter, checked, lowering
@@ -17,19 +18,40 @@ def _with(index: Indices, axis: int, position: Expression, count: int = 1) -> In
     return (*index[:axis], position, *index[axis + count :])
 
 
+def _entry(op: str, out: Element, x: Operand, indices: Operand, axis: int) -> tuple[Indices, Expression]:
+    """The index into `x` that some indices pick along an axis, and the checked position that it comes from."""
+    size, rank = x.shape[axis], len(indices.shape)
+    position = checked(op, indices(*out.index[axis : axis + rank]), -size, size)
+    return _with(out.index, axis, (position < 0).select(position + size, position), rank), position
+
+
 @lowering("take")
 def take(out: Element, x: Operand, indices: Operand, axis: int) -> Expression:
-    size, rank = x.shape[axis], len(indices.shape)
-    position = checked("take", indices(*out.index[axis : axis + rank]), -size, size)
-    value = x(*_with(out.index, axis, (position < 0).select(position + size, position), rank))
+    index, position = _entry("take", out, x, indices, axis)
+    value = x(*index)
     return Apply(value.dtype, (value, position), "after")  # the index is checked even if the value ignores it
 
 
-def _rows_written(node: Tensor) -> Shape:
-    return replaced(node.shape, node.attrs["axis"], *node.inputs[1].shape)
+@lowering("put", domain=written_shape)
+def put(out: Element, x: Operand, indices: Operand, values: Operand, axis: int, mode: str) -> Scatter:
+    op = {"max": "maximum", "min": "minimum"}.get(mode, mode)
+    return Scatter(_entry("put", out, x, indices, axis)[0], values(*out.index), op)
 
 
-@lowering("set_rows", domain=_rows_written)
+@lowering("update", domain=written_shape)
+def update(out: Element, x: Operand, value: Operand) -> Expression:
+    """Its store goes to the node's `written_part`. As for `put`, the kernel first copies `x`, if it must."""
+    return value(*out.index)
+
+
+@lowering("inset")
+def inset(out: Element, x: Operand, value: Operand, starts: Shape, sizes: Shape) -> Expression:
+    index = [each - start for each, start in zip(out.index, starts, strict=True)]
+    tests = ((each >= 0) & (each < size) for each, size in zip(index, sizes, strict=True))
+    return reduce(operator.and_, tests).branch(value(*index), x(*out.index))
+
+
+@lowering("set_rows", domain=written_shape)
 def set_rows(out: Element, state: Operand, indices: Operand, values: Operand, axis: int) -> Scatter:
     position = checked("set_rows", indices(out.index[axis]), 0, state.shape[axis])
     return Scatter(_with(out.index, axis, position), values(*out.index))

@@ -5,15 +5,18 @@ from __future__ import annotations
 from functools import partial
 
 from ggjit.graph.dims import product, upper
-from ggjit.graph.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64
-from ggjit.loops.expressions import Expression, constant
-from ggjit.loops.ir import Indices, Reduce, Scan, fresh_axes, ravel
+from ggjit.graph.dtypes import BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT64
+from ggjit.loops.complexes import Parts
+from ggjit.loops.expressions import Expression, constant, from_parts
+from ggjit.loops.ir import Indices, Reduce, Scan, fresh_axes, most_turns, ravel
 from ggjit.loops.lowering import Element, Operand, lowering
+
+_MOST_NARROW_TERMS = 256
 
 
 def widened(value: Expression) -> Expression:
     """A term of a sum. In float64, a sum of any length keeps float32's precision."""
-    return value.to(FLOAT64 if value.dtype.kind == "float" else INT64)
+    return value.to({"float": FLOAT64, "complex": COMPLEX128}.get(value.dtype.kind, INT64))
 
 
 def _terms(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> tuple[Indices, Expression]:
@@ -69,10 +72,13 @@ def all_(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Exp
 def mean(out: Element, x: Operand, axis: tuple[int, ...], keepdims: bool) -> Expression:
     axes, term = _terms(out, x, axis, keepdims)
     total = Reduce.of("add", axes, term.to(FLOAT64) if term.dtype in (INT64, UINT64) else widened(term))
-    return total.to(FLOAT64) / constant(product(x.shape[position] for position in axis), FLOAT64)
+    count = constant(product(x.shape[position] for position in axis), FLOAT64)
+    if total.dtype is COMPLEX128:
+        return from_parts(*(part / count for part in Parts.of(total)))
+    return total.to(FLOAT64) / count
 
 
-def _running(op: str, out: Element, x: Operand, axis: int = -1) -> Expression:
+def _running(op: str, out: Element, x: Operand, axis: int) -> Expression:
     return Scan.of(op, out.index[axis], widened(x(*out.index)))
 
 
@@ -80,15 +86,21 @@ lowering("cumsum")(partial(_running, "add"))
 lowering("cumulative_prod")(partial(_running, "multiply"))
 
 
+def _dot(inner: Expression, term: Expression) -> Expression:
+    """Integers wrap alike at any width, and a short sum of floats needs no more than its own."""
+    is_plain = term.dtype.kind == "int" or most_turns(inner.free) <= _MOST_NARROW_TERMS
+    return Reduce.of("add", [inner], term if is_plain else widened(term))
+
+
 @lowering("matmul", family="dot")
 def matmul(out: Element, x: Operand, w: Operand) -> Expression:
     *batch, row, column = out.index
     (inner,) = fresh_axes(x.shape[-1:], out.index)
-    return Reduce.of("add", [inner], widened(x(*batch, row, inner) * w(*batch, inner, column)))
+    return _dot(inner, x(*batch, row, inner) * w(*batch, inner, column))
 
 
 @lowering("linear", family="dot")
 def linear(out: Element, x: Operand, w: Operand) -> Expression:
     *rows, column = out.index
     (inner,) = fresh_axes(x.shape[-1:], out.index)
-    return Reduce.of("add", [inner], widened(x(*rows, inner) * w(column, inner)))
+    return _dot(inner, x(*rows, inner) * w(column, inner))

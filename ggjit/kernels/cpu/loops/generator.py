@@ -7,16 +7,17 @@ from collections.abc import Callable, Sequence
 from ggjit.graph.dims import Size, minimum, upper
 from ggjit.graph.dtypes import FLOAT32, FLOAT64
 from ggjit.kernels.cpu.kernel import SCRATCH_BYTES, KernelBuilder, ceil_div
-from ggjit.kernels.cpu.loops.order import Order, accesses, in_memory_order, order_of, width_of
+from ggjit.kernels.cpu.loops.order import Order, accesses, nest_of, order_of, width_of
 from ggjit.kernels.cpu.loops.scope import Ranges, VectorScope
 from ggjit.kernels.cpu.memory import Lanes, View
-from ggjit.kernels.jit.values import F64, Value
+from ggjit.kernels.jit.values import F64, Index, Value
 from ggjit.kernels.parts import Part
 from ggjit.loops.ends import Epilogue, Prologue
-from ggjit.loops.expressions import Axis, Expression, apply
-from ggjit.loops.ir import Given, Load, MemRef, Store, most_turns, ravel, volume
+from ggjit.loops.expressions import Axis, Expression, apply, terms
+from ggjit.loops.ir import Given, Load, Loop, MemRef, Store, most_turns, ravel, volume
 from ggjit.loops.legalize import legalize
 from ggjit.loops.passes import WORTH_KEEPING, Pass, cost, passes
+from ggjit.loops.specialize import interior, unrolled
 from ggjit.loops.verify import verify
 
 _ROOM = SCRATCH_BYTES // 2
@@ -47,6 +48,37 @@ def _work(row: Sequence[Pass], strip: Size) -> dict[str, Size]:
     return {"flops": flops * strip, "bytes": 4 * moved * strip}
 
 
+def _with_borders(
+    scope: VectorScope,
+    each: Pass,
+    across: Axis,
+    strip: tuple[Index, Index],
+    inside: Sequence[Store],
+    margins: Sequence[Expression],
+) -> None:
+    """Emits a strip as whole vectors in which all the margins are positive, and masked ones on either side of those."""
+    k, plain = scope.k, each._replace(stores=tuple(inside))
+    first, stop = start, end = k.index(strip[0]), k.index(strip[0] + strip[1])
+    for margin in margins:
+        step = upper(terms(margin)[0].get(across, 0))
+        rest = scope[margin - across * step]
+        if step > 0:
+            first = first.at_least(-rest // step + 1)
+        else:
+            stop = stop.at_most((rest - 1) // -step + 1) if step else (rest > 0).select(stop, start)
+    width, first = width_of(plain, across, k.lanes), first.at_most(end)
+    stop = first + ((stop - first).at_least(0) & -width)
+    with k.when(stop > first):
+        middle = scope.inside({})
+        middle.hoist(plain.roots, [across])
+        for position in k.range(first, stop, width):
+            middle.along(across, Lanes(position, width)).run(plain)
+    for side in k.range(2):
+        last = (side == 0).select(first, end)
+        for position in k.range((side == 0).select(start, stop), last, k.lanes):
+            scope.along(across, k.first_lanes(position, last, k.lanes)).run(each)
+
+
 def _across(scope: VectorScope, each: Pass, order: Order, strip: Ranges) -> None:
     """Emits a pass whose vectors lie across rows. It goes along the strip for a few turns of its own axes at a time."""
     k, across = scope.k, order.across
@@ -56,12 +88,15 @@ def _across(scope: VectorScope, each: Pass, order: Order, strip: Ranges) -> None
         for node, place in each.reductions.items():
             assert place is not None
             inner.store(place, inner[node.neutral])
+    if not each.axes and upper(across.size) >= 2 * widths[across] and (inside := interior(each.stores, across)):
+        _with_borders(scope, each, across, strip[across], *inside)
+        return
     if not each.axes:
         for inner in scope.sweep([across], each.roots, strip, widths):
             inner.run(each)
         return
     scope.hoist(each.roots, [across, *each.axes])
-    ranges, first = scope.range_of(each), in_memory_order(each.axes, accesses(each.roots))[0]
+    ranges, first = scope.range_of(each), nest_of(each)[0]
     _, count = ranges.get(first) or (0, k.size(first.size))
     for top in k.range(0, count, order.block):
         block = {**ranges, first: (top, k.index(count - top).at_most(order.block))}
@@ -70,21 +105,37 @@ def _across(scope: VectorScope, each: Pass, order: Order, strip: Ranges) -> None
 
 
 def loop(k: KernelBuilder, outs: Sequence[View], part: Part, operands: Sequence[View]) -> None:
-    order, legal = order_of(part.loop), verify(legalize(part.loop, VectorScope.math), legal=True)
+    _emit(k, unrolled(part.loop), (*outs, *operands))
+
+
+def checked_loop(k: KernelBuilder, outs: Sequence[View], part: Part, operands: Sequence[View]) -> None:
+    """A scatter that writes nothing if any of its indices is bad."""
+    _emit(k, part.loop, (*outs, *operands), checks_first=True)
+
+
+def copy(k: KernelBuilder, outs: Sequence[View], part: Part, operands: Sequence[View]) -> None:
+    """A copy that does nothing if its result has taken over its operand's memory."""
+    _emit(k, part.loop, (*outs, *operands), is_copy=True)
+
+
+def _emit(
+    k: KernelBuilder, loop: Loop, views: Sequence[View], checks_first: bool = False, is_copy: bool = False
+) -> None:
+    order, legal = order_of(loop), verify(legalize(loop, VectorScope.math), legal=True)
     across, step = order.across, order.strip
     scratch = _Scratch(k, across, step)
     row = passes(legal, order.rows, scratch.place)
     sizes, pieces = [axis.size for axis in order.outer], 1 if across is None else ceil_div(across.size, step)
     work = _work(row, 1 if across is None else minimum(across.size, step))
-    for index in k.parallel(*((pieces, *sizes) if order.is_turned else (*sizes, pieces)), **work):
+    for index in k.parallel(*((pieces, *sizes) if order.is_turned else (*sizes, pieces)), is_copy=is_copy, **work):
         piece = index.pop(0 if order.is_turned else -1)
         start, count = (0, 1) if across is None else k.span(piece, step, across.size)
         own = {number: view.advanced(0 - start) for number, view in scratch.views.items()}
-        scope = VectorScope(k, dict(enumerate((*outs, *operands))) | own)
+        scope = VectorScope(k, dict(enumerate(views)) | own)
         scope.values.update(zip(order.outer, index, strict=True))
-        for position in (position for store in legal.stores for position in store.scattered):
+        for position in (position for store in legal.stores for position in store.scattered if checks_first):
             for inner in scope.sweep(sorted(position.free, key=repr), [position], {}, {}):
-                inner[position]  # is checked before anything is written
+                inner[position]  # is checked
         for each in row:
             if across is None:
                 scope.run(each)

@@ -59,12 +59,20 @@ def in_memory_order(axes: Iterable[Axis], loads: Sequence[Load]) -> list[Axis]:
     )
 
 
+def nest_of(each: Pass) -> list[Axis]:
+    """A pass's axes, outermost first. A scatter keeps the order of its indices."""
+    if any(store.scattered for store in each.stores):
+        return list(each.axes)
+    return in_memory_order(each.axes, [*accesses(each.roots), *(store.target for store in each.stores)])
+
+
 def width_of(each: Pass, axis: Axis, lanes: int) -> int:
     """How many elements a pass takes at once. Several registers hide the latency of sums and of long expressions."""
     if blocks := [x.buffer.dtype.block_size for x in accesses(each.roots) if x.buffer.dtype.is_quantized]:
         return max(blocks)
     is_light = not each.stores and cost(each.roots) <= 4 and all(x.dtype is not FLOAT64 for x in each.reductions)
-    width = lanes * (4 if is_light else 2)
+    is_unrolled = len({store.target.buffer for store in each.stores}) < len(each.stores)
+    width = lanes * (4 if is_light else 1 if is_unrolled else 2)
     while width > lanes and upper(axis.size) < width:
         width //= 2
     return width
@@ -99,14 +107,15 @@ def order_of(loop: Loop) -> Order:
         across = next((axis for axis in rows if stride_along(blocks[0], axis) == 1), None)
     else:
         across = quickest((rows | inner) - serial, loads, (axis for node in reductions for axis in node.axes))
-    if across not in rows or any(isinstance(node, Scan) for node in walk(loop.roots)):
+    is_scan = any(isinstance(node, Scan) for node in walk(loop.roots))
+    if across not in rows or (is_scan and (reductions or stride_along(loop.stores[0].target, across) != 1)):
         return Order(tuple(in_memory_order(rows, loads)), None, 1, rows)
     assert across is not None
     outer = tuple(in_memory_order(rows - {across}, [store.target for store in loop.stores]))
     if any(set(store.axes) != rows for store in loop.stores):
         turns = most_turns(inner)
         if not reductions:
-            return Order(outer, across, _COLUMNS, rows, block=max(1, min(turns, _FEW_REPEATS)))
+            return Order(outer, across, _COLUMNS, rows, block=max(1, turns if is_scan else min(turns, _FEW_REPEATS)))
         return Order(outer, across, max(32, min(_COLUMNS, _CACHED // max(1, turns)) // 32 * 32), rows)
     if any(most_turns(node.axes) > _FEW_TERMS for node in reductions):
         return Order(outer, across, _COLUMNS, rows)

@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import takewhile
 from typing import Any, Self
 
 from ggjit.graph.dims import Size, bounds, lower, same
 from ggjit.graph.dtypes import INT64, DType
 from ggjit.kernels.cpu.blocks import block_values
+from ggjit.kernels.cpu.complexes import Complex, select, variable
 from ggjit.kernels.cpu.kernel import KernelBuilder
-from ggjit.kernels.cpu.loops.order import accesses, in_memory_order, quickest, width_of
-from ggjit.kernels.cpu.memory import Lanes, View, from_memory, register_type, to_memory
+from ggjit.kernels.cpu.loops.order import accesses, nest_of, quickest, width_of
+from ggjit.kernels.cpu.memory import MOST_INTERLEAVED, Lanes, View, from_memory, register_type, to_memory
 from ggjit.kernels.evaluation import Scope
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.values import I32, I64, Index, Type, Value
 from ggjit.kernels.quant.formats import format_of
-from ggjit.loops.expressions import INDEX, Apply, Axis, Branch, Const, Expression, terms
-from ggjit.loops.ir import Load, Lookup, Reduce, Scan, walk
+from ggjit.loops.expressions import INDEX, Apply, Axis, Branch, Const, Expression, apply, terms
+from ggjit.loops.ir import Given, Load, Lookup, Reduce, Scan, Store, walk
 from ggjit.loops.math import Math
 from ggjit.loops.passes import Pass
 
@@ -76,7 +78,7 @@ class VectorScope(Scope):
         value: Value = super().computed(node)
         return value
 
-    def primitive(self, node: Apply, *operands: Value) -> Value:
+    def primitive(self, node: Apply, *operands: Any) -> Any:
         x, element, source = operands[0], _type(node.dtype), node.operands[0]
         if source.dtype.is_unsigned and node.op in _ON_UNSIGNED:
             return _ON_UNSIGNED[node.op](*operands, *node.detail[1:])
@@ -87,6 +89,10 @@ class VectorScope(Scope):
                 return self._narrow_index(source).to(element)
             case "convert":
                 return x.to(element, unsigned=(node if x.is_float else source).dtype.is_unsigned)
+            case "complex":
+                return Complex(*operands)
+            case "real" | "imag":
+                return getattr(x, node.op)
             case "bitcast":
                 return x.bitcast(element)
             case "narrow":
@@ -146,25 +152,48 @@ class VectorScope(Scope):
             return replace(view, shape=(lanes.count,), strides=(stride,)), lanes, None
         return replace(view, shape=(1,), strides=(1,)), lanes, irregular + lanes.indices(self.k) * self.k.size(stride)
 
-    def loaded(self, node: Load | Lookup) -> Value:
+    def loaded(self, node: Load | Lookup) -> Any:
         view, lanes, indices = self._located(node)
         if weights := format_of(view.dtype):
             groups = list(block_values(weights, self.k.isa, view.pointer))
             while len(groups) > 1:
                 groups = list(map(Value.concat, groups[::2], groups[1::2]))
             return groups[0]
-        return view[()] if lanes is None else view[lanes] if indices is None else view.gather(indices, lanes)
 
-    def store(self, target: Load, value: Value) -> None:
+        def read(part: View) -> Value:
+            return part[()] if lanes is None else part[lanes] if indices is None else part.gather(indices, lanes)
+
+        return Complex(*map(read, view.parts)) if node.dtype.kind == "complex" else read(view)
+
+    def store(self, target: Load, *values: Any) -> None:
+        """Several values go to neighbouring elements."""
         view, lanes, indices = self._located(target)
         assert indices is None, "vectors do not lie along an axis that scatters"
-        view[() if lanes is None else lanes] = value
+        if target.dtype.kind == "complex":
+            view, values = view.parts[0], tuple(part for value in values for part in value)
+        if lanes is not None and len(values) > 1 and same(view.strides[0], len(values)):
+            view.interleave(values, lanes)
+        else:
+            for number, value in enumerate(values):
+                view.advanced(number)[() if lanes is None else lanes] = value
+
+    def store_all(self, stores: Sequence[Store], values: Sequence[Any]) -> None:
+        """Stores whose targets are neighbours go together."""
+        pending = dict(zip((store.target for store in stores), values, strict=True))
+        for target, _, _, mode in sorted(stores, key=lambda store: lower(terms(store.target.operands[0])[1])):
+            following = (target.buffer(target.operands[0] + number) for number in range(MOST_INTERLEAVED))
+            run = [pending.pop(each) for each in takewhile(pending.__contains__, following)]
+            if mode != "set":
+                combine = apply(mode, Given.of(0, target.dtype), Given.of(1, target.dtype))
+                run = [self.call(combine, [self.loaded(target), *run])]
+            if run:
+                self.store(target, *run)
 
     def branched(self, node: Branch) -> Value:
         condition, *sides = node.operands
         lanes = self.lanes.count if self.lanes and self._varies(node) else None
         fixed = next((side for side in sides if isinstance(side, Const)), node.like(0))
-        result = Variable(self[fixed].splat(lanes))
+        result = variable(self[fixed].splat(lanes))
         for holds, side in zip((self[condition], ~self[condition]), sides, strict=True):
             if side != fixed:
                 inner = self.inside({})
@@ -172,7 +201,7 @@ class VectorScope(Scope):
                     holds = self.lanes.keep(holds, 0)
                     inner.lanes = Lanes(self.lanes.start, self.lanes.count, holds)
                 with self.k.when(holds.any()):
-                    result.value = holds.select(inner[side], result.value) if holds.lanes else inner[side]
+                    result.value = select(holds, inner[side], result.value) if holds.lanes else inner[side]
         return result.value
 
     def reduced(self, node: Reduce) -> Value:
@@ -213,23 +242,22 @@ class VectorScope(Scope):
         ordered = frozenset().union(*(store.ordered for store in each.stores))
         scans = [node for node in walk(each.roots) if isinstance(node, Scan)]
         axis = None if self.lanes or scans else quickest(set(each.axes) - ordered, loads)
-        axes = [*in_memory_order(set(each.axes) - {axis}, loads), *([] if axis is None else [axis])]
+        axes = [*(other for other in nest_of(each) if other != axis), *([] if axis is None else [axis])]
         widths = {} if axis is None else {axis: width_of(each, axis, self.k.lanes)}
         lanes = self.lanes.count if self.lanes else next(iter(widths.values()), None)
         totals = {
-            node: Variable((self[node.neutral] if place is None else self.loaded(place)).splat(lanes))
+            node: variable((self[node.neutral] if place is None else self.loaded(place)).splat(lanes))
             for node, place in each.reductions.items()
         }
-        self._running = {node: Variable(self[node.neutral]) for node in scans}
+        self._running = {node: variable(self[node.neutral].splat(lanes)) for node in scans}
         for scope in self.sweep(axes, each.roots, ranges or self.range_of(each), widths):
             values = [scope[store.value] for store in each.stores]
             for node, total in totals.items():
                 term = scope[node.body]
-                if widths and scope.lanes:
-                    term = scope.lanes.keep(term.splat(lanes), self[node.neutral])
+                if widths and scope.lanes and scope.lanes.mask is not None:
+                    term = select(scope.lanes.mask, term, self[node.neutral])
                 total.value = self.combined(node, total.value, term)
-            for store, value in zip(each.stores, values, strict=True):
-                scope.store(store.target, value)
+            scope.store_all(each.stores, values)
         for node, place in each.reductions.items():
             self.values[node] = totals[node].value.fold(partial(self.combined, node)) if widths else totals[node].value
             if place is not None:

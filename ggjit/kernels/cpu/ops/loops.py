@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ggjit.graph.dims import split_constant
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.loops import generator
 from ggjit.kernels.cpu.loops.order import pieces_for
+from ggjit.kernels.in_place import may_take_over, spoils_an_operand
 from ggjit.kernels.parts import LOWERED, Division, Part, divided, suits_a_loop
 from ggjit.kernels.quant.formats import format_of
 from ggjit.kernels.registry import Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
-from ggjit.loops.assemble import Group
+from ggjit.kernels.temporary import temporary
+from ggjit.loops.assemble import Group, copying
 from ggjit.loops.expressions import terms
 from ggjit.loops.fuse import Limits
 from ggjit.loops.ir import Loop
@@ -44,12 +46,27 @@ def _division(loop: Loop) -> tuple[Division, list[int]]:
     return division, shifts
 
 
-def launches_of(group: Group) -> list[Launch]:
+def launches_of(group: Group, generate: Callable[..., None] = generator.loop) -> list[Launch]:
     division, shifts = group.derived(_division)
     return [
-        Launch(generator.loop, writes, division.parts[number][0], reads, overwrites=donors, shift=shifts[number])
+        Launch(generate, writes, division.parts[number][0], reads, overwrites=donors, shift=shifts[number])
         for number, writes, reads, donors in division.bound(group.tensors)
     ]
+
+
+def _updating(group: Group) -> list[Launch]:
+    """The old tensor is copied and then changed. The copy does nothing if the memory plan gives both one address."""
+    (node,), target = group.stored, group.tensors[0]
+    old, before, after = node.inputs[0], [], launches_of(group)
+    read, in_step = {x for launch in after for x in launch.reads}, group.derived(_division)[0].in_step
+    is_spoiled = (in_place := may_take_over(node)) and spoils_an_operand(group, read, in_step)
+    if is_spoiled and node.op == "update":
+        value = temporary(target.shape, target.dtype)
+        before, after = launches_of(group.storing_into(value)), launches_of(copying(target, value))
+    elif is_spoiled:
+        in_place = False
+    after[-1].overwrites = (old.home,) if in_place else ()
+    return [*before, *launches_of(copying(node, old), generator.copy), *after]
 
 
 def filling(target: Tensor, nodes: Sequence[Tensor]) -> list[Launch]:
@@ -59,7 +76,10 @@ def filling(target: Tensor, nodes: Sequence[Tensor]) -> list[Launch]:
 
 def loops(match: Match, selection: Selection) -> list[Launch]:
     assert match.group
-    return launches_of(match.group)
+    definition = match.group.stored[0].definition
+    if definition.updates:
+        return _updating(match.group)
+    return launches_of(match.group, generator.checked_loop if definition.in_place else generator.loop)
 
 
 for _op, _name in LOWERED.items():

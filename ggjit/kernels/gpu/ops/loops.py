@@ -16,7 +16,7 @@ from ggjit.kernels.gpu.target import Target
 from ggjit.kernels.parts import LOWERED, Division, divided, suits_a_loop
 from ggjit.kernels.registry import YES, Match, Support, no
 from ggjit.kernels.selection import Selection
-from ggjit.loops.assemble import Group
+from ggjit.loops.assemble import Group, copying
 from ggjit.loops.expressions import INDEX, Apply
 from ggjit.loops.ir import Lookup, Loop, most_turns, walk
 
@@ -40,6 +40,8 @@ def _fits_32_bits(loop: Loop) -> Support:
 
 def _supports(match: Match) -> Support | bool:
     node = match.root
+    if node.op == "put":
+        return no("it scatters only rows of a state")
     verdict = suits_a_loop(match) and (not node.inputs or decodable(node.inputs[0]))
     return verdict and Group([node], [node]).derived(_fits_32_bits)
 
@@ -50,8 +52,16 @@ def _division(loop: Loop, target: Target, most_operands: int) -> tuple[Division,
 
 
 def loops(match: Match, selection: Selection) -> list[Launch]:
-    group, target, limits = match.group, match.target, limits_of(match.target)
-    assert group
+    assert match.group
+    root, launches = match.group.stored[0], _launches(match.group, match.target)
+    if not root.definition.updates:
+        return launches
+    launches[-1].overwrites = ()
+    return [*_launches(copying(root, root.inputs[0]), match.target), *launches]
+
+
+def _launches(group: Group, target: Target) -> list[Launch]:
+    limits = limits_of(target)
     fits = sum(map(limits.weight, group.tensors)) <= limits.tensors
     division, orders = group.derived(_division, replace(target, device=None), len(group.tensors) if fits else 0)
     return [
