@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import inf, log, nan
+from math import inf, log, nan, pi
 from typing import NamedTuple
 
 from ggjit.graph.dtypes import BOOL, FLOAT64, real_dtype
@@ -79,16 +79,20 @@ def sqrt(z: Parts) -> Parts:
 
 def _times(factor: Expression, other: Expression) -> Expression:
     """A product in which an exact zero outweighs an infinity or a NaN."""
-    return (factor.equals(0) | other.equals(0)).select(
-        with_sign(factor.like(1), factor) * with_sign(other.like(0), other), factor * other
-    )
+    product = factor * other
+    return product.is_nan().select(factor.equals(0).select(factor, other.equals(0).select(other, product)), product)
+
+
+def _spun(z: Parts, real: Expression, imag: Expression, rest: Expression) -> Parts:
+    """rest · (real · cos(y) + i · imag · sin(y)). An infinity at no known angle stays infinite."""
+    x, y = (_times(_times(size, apply(op, z.y)), rest) for size, op in ((real, "cos"), (imag, "sin")))
+    return Parts((is_infinite(real) & is_infinite(z.x) & ~is_finite(z.y)).select(inf, x), y)
 
 
 def exp(z: Parts) -> Parts:
     is_steep = z.x > 40  # then it is taken in two halves, so that it cannot overflow before the result does
     first = apply("exp", is_steep.select(z.x * 0.5, z.x))
-    x, y = (_times(_times(first, apply(op, z.y)), is_steep.select(first, 1)) for op in ("cos", "sin"))
-    return Parts((z.x.equals(inf) & ~is_finite(z.y)).select(inf, x), y)
+    return _spun(z, first, first, is_steep.select(first, 1))
 
 
 def expm1(z: Parts) -> Parts:
@@ -124,8 +128,7 @@ def _hyperbolic(real: str, imaginary: str, z: Parts) -> Parts:
     """The real function of x times cos(y), and the imaginary one times sin(y)."""
     is_steep = abs(z.x) > 40  # then both are half of exp |x|, of which a part is kept for the end
     x = is_steep.select(z.x * 0.5, z.x)
-    rest = is_steep.select(2 * apply("cosh", x), 1)
-    return Parts(*(_times(_times(apply(f, x), apply(g, z.y)), rest) for f, g in ((real, "cos"), (imaginary, "sin"))))
+    return _spun(z, apply(real, x), apply(imaginary, x), is_steep.select(2 * apply("cosh", x), 1))
 
 
 def sinh(z: Parts) -> Parts:
@@ -163,12 +166,14 @@ def _height(z: Parts) -> Expression:
 
 def asin(z: Parts) -> Parts:
     cut, a, b = _roots(z)
-    return Parts(apply("atan2", cut.x, a.x * b.x - a.y * b.y), _height(z))
+    is_upright = z.x.equals(0) | is_finite(z.x) & is_infinite(z.y)
+    return Parts(is_upright.select(z.x * 0, apply("atan2", cut.x, a.x * b.x - a.y * b.y)), _height(z))
 
 
 def acos(z: Parts) -> Parts:
     _, a, b = _roots(z)
-    return Parts(2 * apply("atan2", a.x, b.x), -_height(z))
+    angle = (z.x.equals(inf) & is_finite(z.y)).select(0, 2 * apply("atan2", a.x, b.x))
+    return Parts(z.x.equals(0).select(pi / 2, angle), -_height(z))
 
 
 def acosh(z: Parts) -> Parts:
@@ -179,11 +184,21 @@ def acosh(z: Parts) -> Parts:
 def atanh(z: Parts) -> Parts:
     a, gap = abs(z.x), apply("hypot", 1 - abs(z.x), z.y)
     near_pole = 0.5 * (apply("log", apply("hypot", 1 + a, z.y)) - apply("log", gap))
-    size = z.is_infinite.select(0, (gap < 0.5).select(near_pole, 0.25 * apply("log1p", a / gap / gap * 4)))
-    angle = apply("atan2", 2 * z.y, (1 - a).fma(1 + a, -z.y * z.y))
-    return Parts(
-        with_sign(size, z.x), 0.5 * (gap > 2.0**60).select(apply("atan2", with_sign(a.like(0), z.y), -1), angle)
+    size = (gap < 0.5).select(near_pole, 0.25 * apply("log1p", a / gap / gap * 4))
+    angle = 0.5 * apply("atan2", 2 * z.y, (1 - a).fma(1 + a, -z.y * z.y))
+    angle = ((gap > 2.0**60) & ~z.y.is_nan()).select(with_sign(a.like(pi / 2), z.y), angle)
+    return Parts(with_sign((z.is_infinite | a.equals(0)).select(0, size), z.x), angle)
+
+
+def sign(z: Parts) -> Parts:
+    """As in NumPy, one infinite part points along its axis."""
+    tame = _tamed(z)[0]
+    x, y = (is_infinite(a) & is_finite(b) for a, b in (z, z[::-1]))
+    unit = Parts(
+        x.select(with_sign(z.x.like(1), z.x), tame.x / tame.size),
+        y.select(with_sign(z.y.like(1), z.y), tame.y / tame.size),
     )
+    return unit.unless(z.is_zero, 0, 0)
 
 
 def _turned(function: Callable[[Parts], Parts]) -> Callable[[Parts], Parts]:

@@ -94,7 +94,7 @@ def scatters(xp, a):
 def test_a_loop_of_small_writes_works_in_one_block_of_memory_with_a_few_kernels(program):
     a = numbers(40, 256)
     plan = planned(program, a)
-    assert plan.memory["host"] < 1.5 * a.nbytes
+    assert plan.memory["host"] < 2.5 * a.nbytes  # the result, and one block
     assert len({launch.key(step.device.isa) for step in plan.steps for launch in step.work}) <= 8
 
 

@@ -39,6 +39,16 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
+def _sign(x: Array) -> Array:
+    """NumPy lets an infinite part outweigh a NaN, and the standard does not."""
+    return np.where(np.isnan(x), complex(nan, nan), np.sign(x)) if x.dtype.kind == "c" else np.sign(x)
+
+
+def _expm1(x: Array) -> Array:
+    """NumPy's has none of the special values of a complex `exp`."""
+    return np.where(np.abs(x) < 40, np.expm1(x), np.exp(x) - 1) if x.dtype.kind == "c" else np.expm1(x)
+
+
 negative = unary("negative", np.negative, numbers, _NUMBERS)
 abs = unary("abs", np.abs, numbers, _NUMBERS, result=real_dtype)
 floor = unary("floor", np.floor, reals, _ROUNDED)
@@ -66,10 +76,10 @@ _WIDE = [Case(floats(67, low=-30, high=30, special=(*_ODD, -0.0, 1e-20, -1e-5, 1
 _UNIT = [Case(floats(67, low=-1, high=1, special=(*_ODD, -0.0, 1e-20, -1e-5, 1, -1, 2)))]
 
 trunc = unary("trunc", np.trunc, reals, _ROUNDED[:1])
-sign = unary("sign", np.sign, numbers, _NUMBERS)
+sign = unary("sign", _sign, numbers, _NUMBERS)
 square = unary("square", np.square, numbers, _NUMBERS[:1], decompose=lambda x: x * x)
 reciprocal = unary("reciprocal", np.reciprocal, to_float, _WIDE, flops=4, decompose=lambda x: 1 / x)
-expm1 = unary("expm1", np.expm1, to_float, _UNIT, flops=20)
+expm1 = unary("expm1", _expm1, to_float, _UNIT, flops=20)
 log1p = unary("log1p", np.log1p, to_float, _UNIT, flops=25)
 log2 = unary("log2", np.log2, to_float, _WIDE, flops=20)
 log10 = unary("log10", np.log10, to_float, _WIDE, flops=25)

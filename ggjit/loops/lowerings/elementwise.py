@@ -11,7 +11,7 @@ from ggjit.graph import dims
 from ggjit.graph.dims import Size, split_constant
 from ggjit.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, INT32, INT64, DType
 from ggjit.graph.ops.unary import GELU_TANH_CUBIC, GELU_TANH_SCALE
-from ggjit.loops import bits
+from ggjit.loops import bits, complexes
 from ggjit.loops.complexes import Parts
 from ggjit.loops.expressions import Apply, Expression, apply, constant, from_parts
 from ggjit.loops.ir import register_dtype
@@ -40,7 +40,7 @@ def _any_part(test: Callable[[Expression], Expression], x: Expression) -> Expres
 
 def _sign(x: Expression) -> Expression:
     if x.dtype.kind == "complex":
-        return x.equals(0).select(0, from_parts(*(part / abs(x) for part in Parts.of(x))))
+        return from_parts(*complexes.sign(Parts.of(x)))
     return (x > 0).select(1, (x < 0).select(-1, x.equals(0).select(0, x)))
 
 
