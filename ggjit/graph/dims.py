@@ -70,12 +70,14 @@ def _arithmetic(op: str, function: Callable[[Size, Size], Size] | None = None) -
     """An operator and its reflection. What is not a size, such as `T / 2` or `T * 0.5`, is a scalar tensor."""
 
     def apply(a: Any, b: Any) -> Any:
+        # By `type`, as jit's traced arrays pass `isinstance` for NumPy's types, and must answer for themselves.
+        if not (issubclass(type(a), _NUMERIC) and issubclass(type(b), _NUMERIC)):
+            return NotImplemented
         if function and is_size(a) and is_size(b):
             return function(as_size(a), as_size(b))
         from ggjit.graph.op import OPS
 
-        numeric = all(isinstance(x, Expr | int | float | np.number | np.ndarray) for x in (a, b))
-        return OPS[op].build(a, b) if numeric else NotImplemented
+        return OPS[op].build(a, b)
 
     return apply, lambda self, other: apply(other, self)
 
@@ -243,6 +245,9 @@ class Expr:
             return sum(map(lower, parts)), sum(map(upper, parts))
         tighter = _sampled_bounds(self) or _relaxed_bounds(self) or (low, high)
         return max(low, tighter[0]), min(high, tighter[1])
+
+
+_NUMERIC = (Expr, int, float, np.number, np.ndarray)
 
 
 def _variables_in(size: Size) -> tuple[_SizeVariable, ...]:
@@ -552,6 +557,8 @@ def evaluate(size: Size, sizes: Mapping[str, Any], positive: Any = lambda x: x *
     """The value of a size. `sizes` may hold ints, or anything else that has their arithmetic."""
     if not isinstance(size, Expr):
         return size
+    if isinstance(size, Dim):
+        return sizes[size.name]
     values: dict[str, Any] = {}
 
     def total(part: Size) -> Any:

@@ -8,18 +8,17 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from ggjit.caching import cached_property
 from ggjit.graph.building import alias_of, with_inputs
-from ggjit.graph.dims import DataDim, Dim, Sizes, data_dims_in, evaluate, renamed
-from ggjit.graph.graph import Graph, computed
+from ggjit.graph.dims import DataDim, Dim, Sizes, data_dims_in, dims_in, evaluate, renamed
+from ggjit.graph.graph import Graph, computed, ordered
 from ggjit.graph.node import Node
 from ggjit.graph.ops.views import copy
 from ggjit.graph.tensor import Tensor
-from ggjit.graph.versions import as_built
 from ggjit.scheduler.rewriting import RewrittenGraph, operands_of
 
 Value = TypeVar("Value")
@@ -83,41 +82,51 @@ def in_stages(graph: Graph, rewrite: Callable[[Graph], RewrittenGraph]) -> Stage
     """Has a graph rewritten together with its counts, and then orders it by stage."""
     if not (dims := data_dims_in(graph.dims)):
         return StagedGraph(**vars(rewrite(graph)))
-    # The counts go first, so that the nodes' order has each before all that need it.
-    roots = as_built([*(dim.count.tensor for dim in dims), *graph.results, *graph.updates], graph.nodes)
-    end = len(dims) + len(graph.results)
-    rewritten = rewrite(Graph([*map(_sized_like_its_base, roots[:end])], updates=roots[end:]))
+    # Plain Dims come first. A rewrite's new node would otherwise wait for the user's count, and not for its copy.
+    plain = {dim.name: Dim(dim.name, max=dim.max) for dim in dims}
+    roots = [*_counts_in(graph, dims), *graph.results, *graph.updates]
+    new, end = _with_dims(graph.nodes, plain), len(dims) + len(graph.results)
+    wanted = [_sized_like_its_base(new[root], plain) for root in roots[:end]]
+    rewritten = rewrite(Graph(wanted, updates=[new[root] for root in roots[end:]]))
     counts, outputs = rewritten.results[: len(dims)], rewritten.results[len(dims) :]
-    nodes = list(rewritten.nodes)
-    used = {node: {dim.name for dim in data_dims_in([node.node.types, *node.attrs.values()])} for node in nodes}
-    count_of = {dim.name: count for dim, count in zip(dims, counts, strict=True)}
+    nodes, count_of = list(rewritten.nodes), dict(zip(plain, counts, strict=True))
+    used = {node: _names_in([node.node.types, *node.attrs.values()], plain) for node in nodes}
 
     stages: dict[Tensor, int] = {}
-    for node in nodes:
+    for node in ordered(rewritten.roots):  # the counts lead, so each comes before all that need it
         known = (stages[count_of[name]] + 1 for name in used[node])
         stages[node] = max([0, *known, *(stages[x] for x in node.inputs + node.after)])
     _put_off(nodes, rewritten.roots, stages)
     nodes.sort(key=stages.__getitem__)
 
     firsts = {name: stages[count] + 1 for name, count in count_of.items()}
-    plain = _plain_dims(dims, firsts, _last_uses(nodes, used, stages), {dim.name for dim in graph.dims})
-    new = _with_dims(nodes, used, plain)
+    shared = _shared_dims(dims, firsts, _last_uses(nodes, used, stages), {dim.name for dim in graph.dims})
+    new = _with_dims(nodes, shared)
     return StagedGraph(
         graph,
         nodes := [new[node] for node in nodes],
         [new[result] for result in outputs],
         {state: new[last] for state, last in rewritten.last_versions.items()},
         {node: operands_of(node) for node in computed(nodes)},
-        [StagedDim(dim, plain[dim.name], firsts[dim.name]) for dim in dims],
+        [StagedDim(dim, shared[dim.name], firsts[dim.name]) for dim in dims],
         [new[count] for count in counts],
         {new[node]: stage for node, stage in stages.items()},
     )
 
 
-def _sized_like_its_base(result: Tensor) -> Tensor:
+def _counts_in(graph: Graph, dims: Sequence[DataDim]) -> list[Tensor]:
+    """The count of each Dim. A graph that was copied from another has copies of them."""
+    nodes = {node.original: node for node in graph.nodes} | {node: node for node in graph.nodes}
+    return [nodes[dim.count.tensor] for dim in dims]
+
+
+def _names_in(values: Iterable[object], names: Container[str]) -> set[str]:
+    return {dim.name for dim in dims_in(values) if dim.name in names}
+
+
+def _sized_like_its_base(result: Tensor, names: Container[str]) -> Tensor:
     """An output's array is made before its base is computed, so its shape must be known by then."""
-    own, known = ({dim.name for dim in data_dims_in(x.shape)} for x in (result, result.base))
-    return result if own <= known else copy(result)
+    return result if _names_in(result.shape, names) <= _names_in(result.base.shape, names) else copy(result)
 
 
 def _put_off(nodes: Sequence[Tensor], roots: Sequence[Tensor], stages: dict[Tensor, int]) -> None:
@@ -142,7 +151,7 @@ def _last_uses(
     return last
 
 
-def _plain_dims(
+def _shared_dims(
     dims: Sequence[DataDim], firsts: Mapping[str, int], lasts: Mapping[str, int], taken: set[str]
 ) -> dict[str, Dim]:
     """Names the Dims by their places in this graph, so that its code is the same in every compile."""
@@ -156,21 +165,17 @@ def _plain_dims(
     return plain
 
 
-def _with_dims(
-    nodes: Sequence[Tensor], used: Mapping[Tensor, set[str]], plain: Mapping[str, Dim]
-) -> dict[Tensor, Tensor]:
-    """A copy of each node with the plain Dims. Unlike the originals, these keep no graph alive in a cache."""
+def _with_dims(nodes: Sequence[Tensor], dims: Mapping[str, Dim]) -> dict[Tensor, Tensor]:
+    """A copy of each node with some Dims replaced by name. No copy has a successor."""
     new: dict[Tensor, Tensor] = {}
     for old in (node for node in nodes if not node.number):
         inputs, after = (tuple(new[x] for x in each) for each in (old.inputs, old.after))
-        if old.is_leaf:
-            first = old
-        elif used[old]:
-            attrs = {name: renamed(value, plain) for name, value in old.attrs.items()}
+        if _names_in([old.node.types, *old.attrs.values()], dims):
+            attrs = {name: renamed(value, dims) for name, value in old.attrs.items()}
             originals = tuple(result.original for result in old.results)
-            node = Node(old.op, inputs, renamed(old.node.types, plain), attrs, old.scope, old.pin, after, originals)
+            node = Node(old.op, inputs, renamed(old.node.types, dims), attrs, old.scope, old.pin, after, originals)
             first = Tensor(node, 0, alias_of(node))
         else:
-            first = with_inputs(old, inputs, after)
+            first = old if old.is_leaf and old.successor is None else with_inputs(old, inputs, after)
         new.update(zip(old.results, first.results, strict=True))
     return new

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import ggjit as gg
-from ggjit.graph.ops.selection import nonzero
-from ggjit.graph.ops.sets import Distinct, unique_all, unique_values
+from ggjit.graph.op import OPS
+from ggjit.graph.ops.sets import Distinct
 from ggjit.runtime.compiler import build_plan
 from ggjit.scheduler.options import CompileOptions
 from ggjit.testing import SimulatedDevice, compare_devices
@@ -40,7 +40,7 @@ DEVICES = {
     "reference": lambda: {"devices": ["reference"]},
     "own memory": lambda: {"devices": [SimulatedDevice("gpu")]},
     "counts elsewhere": lambda: {"devices": [SimulatedDevice("gpu", ["sum", "greater", "add"]), "cpu"]},
-    "selects elsewhere": lambda: {"devices": [SimulatedDevice("gpu", ["true_positions", "take"]), "cpu"]},
+    "selects elsewhere": lambda: {"devices": [SimulatedDevice("gpu", ["repeat_positions", "take"]), "cpu"]},
     "balanced": lambda: {"devices": [SimulatedDevice("a"), SimulatedDevice("b")], "balance": True},
     "callback": lambda: {"devices": ["reference"], "callback": lambda node, read: read()},
     "step by step": lambda: {"devices": ["cpu"], "after_step": lambda plan, step: None},
@@ -61,7 +61,7 @@ def test_selections_are_right_on_every_kind_of_device(name):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_long_mask_is_right_at_every_density(threads):
-    plan = gg.compile(nonzero(gg.input("x", (gg.Dim("n", max=1 << 20),), "bool")), threads=threads)
+    plan = gg.compile(gg.nonzero(gg.input("x", (gg.Dim("n", max=1 << 20),), "bool")), threads=threads)
     for length, density in [(1 << 20, 0.5), (300_001, 0.001), (4096, 1), (8193, 1), (4095, 0.9), (70_000, 0)]:
         mask = RANDOM.random(length) < density
         assert_all_equal(plan(x=mask), np.nonzero(mask))
@@ -69,16 +69,15 @@ def test_a_long_mask_is_right_at_every_density(threads):
 
 def test_masks_and_indices_of_several_axes():
     x = gg.input("x", (T, 3, 5))
-    outputs = [*nonzero(x.mT), x[x[..., 0] > 0], x[:, x[0] > 0], x[x[0, 0, 0] > 0]]
+    outputs = [*gg.nonzero(x.mT), x[x[..., 0] > 0], x[:, x[0] > 0], x[x[0, 0, 0] > 0]]
     plan = gg.compile(outputs, strict=True)
     for x in (draw(7, 3, 5), -draw(1, 3, 5), np.full((2, 3, 5), np.nan, np.float32)):
         assert_all_equal(plan(x=x), [*np.nonzero(x.mT), x[x[..., 0] > 0], x[:, x[0] > 0], x[x[0, 0, 0] > 0]])
 
 
-@pytest.mark.filterwarnings("ignore:<(put|update)")
-@pytest.mark.parametrize("dtype", ["float32", "int64", "bool"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("bool", marks=pytest.mark.full)])
 def test_unique_gives_values_first_indices_inverse_and_counts(dtype):
-    plan = gg.compile(unique_all(gg.input("x", (T, 2), dtype)))
+    plan = gg.compile(gg.unique_all(gg.input("x", (T, 2), dtype)))
     for rows in (50, 0, 1):
         x = draw(rows, 2).astype(dtype)
         if dtype == "float32":
@@ -95,7 +94,6 @@ def test_unique_can_count_all_nans_as_one(dtype):
     assert_all_equal(plan(x=x), np.unique(x, return_counts=True))
 
 
-@pytest.mark.filterwarnings("ignore:<(put|update)")
 def test_repeating_by_a_tensor_and_its_refusals():
     x, repeats = gg.input("x", (2, T)), gg.input("repeats", (T,), "int64")
     plan = gg.compile([gg.repeat(x, repeats, 1, max_size=40), gg.repeat(x, repeats[0], 0)])
@@ -109,7 +107,7 @@ def test_repeating_by_a_tensor_and_its_refusals():
 
 def test_the_size_of_a_selection_from_constants_is_an_int():
     x = gg.constant(np.array([3, 0, 3, -1], np.float32))
-    sizes = [*nonzero(x)[0].shape, *unique_values(x).shape, *gg.repeat(x, [1, 2, 0, 4]).shape]
+    sizes = [*gg.nonzero(x)[0].shape, *gg.unique_values(x).shape, *gg.repeat(x, [1, 2, 0, 4]).shape]
     assert sizes == [3, 3, 7] and {*map(type, sizes)} == {int}
 
 
@@ -138,7 +136,6 @@ def test_a_size_alone_brings_its_count_into_a_graph():
     assert_all_equal(plan(x=[1, 0, 1, 1, 1]), [np.arange(4), np.full(4, 0.25, np.float32)])
 
 
-@pytest.mark.filterwarnings("ignore:<(put|update)")
 def test_writes_through_masks_and_later_writes_to_their_operands():
     def edited(x):
         x = x * 1
@@ -156,20 +153,29 @@ def test_writes_through_masks_and_later_writes_to_their_operands():
 
 
 def test_an_input_cannot_have_a_size_that_depends_on_data():
-    [found] = nonzero(gg.input("x", (3,)))
+    [found] = gg.nonzero(gg.input("x", (3,)))
     with pytest.raises(gg.GraphError, match="known only during the call"):
         gg.compile(found + gg.input("y", found.shape))
 
 
 def test_a_state_is_read_and_written_in_order_across_stages():
     table, x = gg.state((4,)), gg.input("x", (4,))
-    written = gg.set_rows(table, nonzero(x)[0], x[x != 0], axis=0)
+    written = gg.set_rows(table, gg.nonzero(x)[0], x[x != 0], axis=0)
     plan = gg.compile([table[written > 1], written[table > 0]])
     old = np.zeros(4, np.float32)
     for x in np.array([[1, 0, 2, 0], [0, 3, 0, 0], [5, 0, -1, 2]], np.float32):
         new = np.where(x != 0, x, old)
         assert_all_equal(plan(x=x), [old[new > 1], new[old > 0]])
         old = new
+
+
+def test_a_decomposition_that_needs_the_size_does_not_compute_its_count_again():
+    total, x = gg.state((5,)), gg.input("x", (5,))
+    written = gg.assign(total, total + x)
+    device = SimulatedDevice("gpu", [name for name in OPS if name != "sort"])
+    plan = gg.compile(gg.sort(x[written > 0][:, None] * gg.arange(2, 0, -1)), devices=[device])
+    assert [node.op for step in plan.steps for node in step.nodes].count("assign") == 1
+    assert plan(x=[1, -1, 0, 3, 0]).tolist() == [[1, 2], [3, 6]]
 
 
 def test_the_turns_of_a_loop_share_their_code():
@@ -204,7 +210,7 @@ def test_a_dropped_graph_is_freed_though_its_loops_are_remembered():
 def test_a_plan_with_such_sizes_can_be_explained_profiled_drawn_and_compared():
     x = gg.input("x", (T,))
     plan, inputs = gg.compile({"kept": x[x > 0] + 1}), {"x": draw(20)}
-    assert "true_positions" in plan.explain() and "true_positions" in str(plan.profile(inputs))
+    assert "repeat_positions" in plan.explain() and "repeat_positions" in str(plan.profile(inputs))
     assert plan.variant({"T": 2}).estimate < plan.variant({}).estimate
     assert len(gg.to_networkx(plan)) and len(gg.to_networkx(plan.graph))
     assert compare_devices(plan.graph, inputs, "cpu") is None

@@ -9,19 +9,17 @@ import numpy as np
 
 from ggjit.errors import ArgumentError, DTypeError, ShapeError
 from ggjit.graph.building import new_tensor
-from ggjit.graph.cases import Case, Data, N, bools
+from ggjit.graph.cases import Case, Data, N, bools, ints
 from ggjit.graph.counts import counted
 from ggjit.graph.dims import Size, as_size, is_size, lower, product, upper
 from ggjit.graph.dtypes import BOOL, INT64, Array, DType, DTypeLike, plain_dtype
 from ggjit.graph.op import op
 from ggjit.graph.operands import TensorLike, as_indices, plain
 from ggjit.graph.ops import reductions
-from ggjit.graph.ops.arithmetic import clip
-from ggjit.graph.ops.creation import index_dtype, zeros
+from ggjit.graph.ops.arithmetic import minimum
+from ggjit.graph.ops.creation import index_dtype
 from ggjit.graph.ops.indexing import take
 from ggjit.graph.ops.logic import where
-from ggjit.graph.ops.sorting import cumsum
-from ggjit.graph.ops.updates import put
 from ggjit.graph.ops.views import broadcast_to, reshape
 from ggjit.graph.shapes import MAX_ELEMENTS, as_axis, as_shape, replaced, require_broadcasts
 from ggjit.graph.tensor import Tensor
@@ -30,40 +28,43 @@ from ggjit.graph.tensor import Tensor
 _USUAL_REPEATS, _USUAL_ELEMENTS = 16, 1 << 22
 
 
-def _true_positions(mask: Array, size: int) -> Array:
-    found = np.flatnonzero(mask)[:size]
-    return np.pad(found, (0, size - len(found)))
+def _repeat_positions(repeats: Array, size: int) -> Array:
+    ends = np.cumsum(np.clip(repeats.astype(np.int64), 0, size))
+    found = np.searchsorted(ends, np.arange(size), side="right")
+    return np.where(found < len(repeats), found, 0)
 
 
 @op(
-    evaluate=_true_positions,
+    evaluate=_repeat_positions,
     cases=[
         Case(bools(N), N),
-        Case(bools(67), 9, dtype="int32"),
-        Case(bools(1021 * N), 500 * N + 3),
-        Case(Data((8192,), "bool", 1, 2), 8192, dtype="int32"),
+        Case(bools(1021 * N), 500 * N + 3, dtype="int32"),
+        Case(Data((8192,), "bool", 1, 2), 8192),
+        Case(ints(211 * N, dtype="int64", low=-1, high=4, special=(37, 2**62)), 300 * N),
+        Case(ints(9, dtype="int64", low=0, high=40), 400, dtype="int32"),
     ],
     flops=lambda node: 8 * node.inputs[0].shape[0],
 )
-def true_positions(mask: TensorLike, size: Size, /, dtype: DTypeLike = INT64) -> Tensor:
-    """The first `size` positions at which a vector is true. If there are fewer, zeros follow."""
-    mask, dtype, shape = (
-        plain(mask).astype(BOOL),
-        plain_dtype("true_positions", dtype),
-        as_shape("true_positions", size),
-    )
-    if mask.ndim != 1 or len(shape) != 1:
-        raise ShapeError(f"true_positions: expected a vector and one size, not shape {mask.shape} and {size}")
-    if dtype not in (INT64, index_dtype(mask.shape[0])):
-        raise DTypeError(f"true_positions: {dtype} is no dtype for positions in shape {mask.shape}")
-    return new_tensor("true_positions", [mask], shape, dtype, size=shape[0])
+def repeat_positions(repeats: TensorLike, size: Size, /, dtype: DTypeLike = INT64) -> Tensor:
+    """Each position of a vector, as often as the vector says; for a mask, those at which it is true.
+
+    They are cut to `size`, or followed by zeros up to it.
+    """
+    name, repeats = "repeat_positions", plain(repeats)
+    repeats = repeats if repeats.dtype is BOOL else as_indices(name, repeats).astype(INT64)
+    dtype, shape = plain_dtype(name, dtype), as_shape(name, size)
+    if repeats.ndim != 1 or len(shape) != 1:
+        raise ShapeError(f"{name}: expected a vector and one size, not shape {repeats.shape} and {size}")
+    if dtype not in (INT64, index_dtype(repeats.shape[0])):
+        raise DTypeError(f"{name}: {dtype} is no dtype for positions in shape {repeats.shape}")
+    return new_tensor(name, [repeats], shape, dtype, size=shape[0])
 
 
 def positions_of(op: str, mask: TensorLike, dtype: DType = INT64) -> Tensor:
     """Every position at which a tensor is not zero, counted through all its axes."""
     mask = plain(mask)
     mask = reshape(mask if mask.dtype is BOOL else mask != 0, (length := product(mask.shape),))
-    return true_positions(mask, counted(op, reductions.sum(mask), length), dtype)
+    return repeat_positions(mask, counted(op, reductions.sum(mask), length), dtype)
 
 
 def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
@@ -96,7 +97,7 @@ def repeat_each(x: TensorLike, repeats: TensorLike, /, axis: int, max_size: Size
             return ArgumentError("repeat: a number of repeats is negative")
         return ShapeError(f"repeat: the repeats add up to more than {bound:,}; give gg.repeat a larger max_size")
 
-    repeats = broadcast_to(clip(repeats, -1, bound + 1), (length,))  # so that their sum cannot wrap round
-    total = counted("repeat", where(reductions.any(repeats < 0), -1, reductions.sum(repeats)), max_size, refusal)
-    endings = put(zeros(total + 1, dtype=index_dtype(length)), cumsum(repeats), 1, mode="add")
-    return take(x, cumsum(endings[:-1]), axis)
+    repeats = broadcast_to(repeats, (length,))
+    capped = minimum(repeats, bound + 1)  # so that their sum cannot wrap round
+    total = counted("repeat", where(reductions.any(repeats < 0), -1, reductions.sum(capped)), max_size, refusal)
+    return take(x, repeat_positions(repeats, total, index_dtype(length)), axis)
