@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ggjit.buffers.host import BorrowedBuffer
@@ -12,7 +12,7 @@ from ggjit.buffers.results import ArrayForm
 from ggjit.graph.dims import Sizes
 from ggjit.graph.dtypes import Array
 
-Shortcut: TypeAlias = Callable[..., tuple[Array, ...] | None]
+Shortcut: TypeAlias = Callable[..., Sequence[Array] | None]
 """Takes the inputs and gives the outputs. If anything is not as it expects, it does nothing and gives None."""
 
 BY_NAME = object()
@@ -29,6 +29,8 @@ class CallForm(NamedTuple):
     names: Sequence[str]
     inputs: Sequence[ArrayForm]
     outputs: Sequence[ArrayForm]
+    in_inputs: Mapping[int, int]
+    """By the number of an output, the position of the input whose array it is."""
     sizes: Sizes
     index_ranges: Sequence[tuple[int, int, int]]
     """The position of an input, with the start and the stop of a range that all its values must lie in."""

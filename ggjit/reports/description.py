@@ -45,7 +45,9 @@ def _location(variant: Variant, step: Step) -> Record:
     """Where a step's last result lies."""
     result = step.nodes[-1]
     cell = variant.cell(result, step)
-    offset = variant.memory_plan.offset(cell) % piece_size(cell.buffer_type) if cell.kind == "arena" else 0
+    offset = (
+        variant.memory_plan.offset(cell) % piece_size(cell.buffer_type) if cell in variant.memory_plan.block_of else 0
+    )
     if result.home.op == "state":
         role = "state"
     elif any(result.home in arena.block_of for arena in variant.memory_plan.arenas.values()):

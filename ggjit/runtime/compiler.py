@@ -9,6 +9,8 @@ from collections.abc import Iterable
 
 from ggjit import settings
 from ggjit.backends.opener import BackendOpener
+from ggjit.errors import GraphError
+from ggjit.graph.dims import same
 from ggjit.graph.graph import Graph, Outputs, as_tensors
 from ggjit.graph.scopes import current_pin
 from ggjit.graph.tensor import Tensor
@@ -49,6 +51,12 @@ def compile(
 
 
 def build_plan(graph: Graph, options: CompileOptions) -> Plan:
+    for number, name in options.donated.items():
+        output, given = graph.results[number], graph.inputs[name]
+        is_alike = output.dtype is given.dtype and same(output.shape, given.shape)
+        if not is_alike or [*options.donated.values()].count(name) > 1:
+            raise GraphError(f"{given} cannot be donated to {output}")
+
     def build() -> Plan:
         current_pin.set(None)  # a pin is not for the nodes that compiling adds
         with contextlib.closing(BackendOpener(options.backend_params)) as backends:

@@ -262,6 +262,7 @@ class ExecutionContext:
         for variant in schedule.variants:
             slots = {**lasting.slots, **arena_slots(variant.memory_plan, arenas)}
             slots |= {cell: borrowed[cell.tensor] for cell in variant.memory_plan.cells if cell.kind == "caller"}
+            slots |= {cell: borrowed[output] for cell, output in variant.memory_plan.lodged.items()}
             self.runners[variant] = Runner(variant, slots, shared)
 
 

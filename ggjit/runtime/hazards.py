@@ -38,7 +38,7 @@ def find_waits(tasks: Sequence[Task], memory: MemoryPlan) -> list[list[int]]:
     that has died, so its first write waits for all the uses of those.
     """
     streams = [stream_of(task) for task in tasks]
-    if len(set(streams)) == 1:
+    if len(set(streams)) == 1 or memory.lodged or memory.in_inputs:  # these are only for tasks that run in order
         return [[] for _ in tasks]
 
     numbers = {stream: number for number, stream in enumerate(dict.fromkeys(streams))}

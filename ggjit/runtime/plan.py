@@ -46,9 +46,22 @@ class _Route:
 
     variant: Variant
     runner: Runner
+    in_inputs: dict[int, int]
+    """By the number of an output, the position of the donated input whose array it is."""
     shortcut: Shortcut | None = None
     """It is made at the second call, as many plans are called just once."""
     is_used: bool = False
+
+    def arrays(self, inputs: list[Array], live: CallShapes) -> list[Array]:
+        """All the arrays of a call: the inputs, and then the results."""
+        if not self.in_inputs:
+            return inputs + new_arrays(live.results)
+        results = new_arrays([form for number, form in enumerate(live.results) if number not in self.in_inputs])
+        for number, position in self.in_inputs.items():
+            if not inputs[position].flags.writeable:
+                inputs[position] = inputs[position].copy()
+            results.insert(number, inputs[position])
+        return inputs + results
 
 
 class Plan:
@@ -115,7 +128,9 @@ class Plan:
             if len(self._routes) >= _REMEMBERED_SHAPES:
                 self._routes.clear()
             variant = self._best(live.sizes)
-            route = self._routes[live] = _Route(variant, self._contexts[0].runners[variant])
+            names = [variant.memory_plan.in_inputs.get(result.base) for result in variant.graph.results]
+            in_inputs = {number: self._names.index(name) for number, name in enumerate(names) if name is not None}
+            route = self._routes[live] = _Route(variant, self._contexts[0].runners[variant], in_inputs)
         return route
 
     def explain(self, format: str = "text") -> str:
@@ -147,7 +162,8 @@ class Plan:
         route = self._route(live)
         if route.shortcut is None and route.is_used:
             given = [(array.shape, array.dtype) for array in arrays]
-            form = CallForm(self._names, given, live.results, live.sizes, self._signature.index_ranges(live.sizes))
+            ranges = self._signature.index_ranges(live.sizes)
+            form = CallForm(self._names, given, live.results, route.in_inputs, live.sizes, ranges)
             route.shortcut = route.runner.shortcut(form)
         self.shortcut, route.is_used = route.shortcut or no_shortcut, True
         if (outputs := self.shortcut(*arrays)) is None:
@@ -155,10 +171,10 @@ class Plan:
         return outputs
 
     def _call(self, inputs: list[Array], live: CallShapes, around: Around | None) -> Sequence[Array]:
-        arrays = inputs + new_arrays(live.results)
+        arrays = (route := self._route(live)).arrays(inputs, live)
         if self._calling.is_held_here():  # in a callback, or a signal handler
             raise ArgumentError("a plan cannot be called from within one of its own calls; compile another")
-        call_holding(self._locks, self._route(live).runner.call, arrays, live, around)
+        call_holding(self._locks, route.runner.call, arrays, live, around)
         return arrays[self._outputs]
 
     def submit(self, inputs: Mapping[str, Any]) -> Future[Any]:
@@ -175,8 +191,8 @@ class Plan:
         shaped, outputs = self.graph.shaped_like_outputs, self._outputs
         if self._is_watched:
             return finished(lambda: shaped(self._call(arrays, live, self._watcher())))
-        arrays = [array.copy() for array in arrays] + new_arrays(live.results)
-        call = SubmittedCall(self._route(live).variant, arrays, live, lambda arrays: shaped(arrays[outputs]))
+        arrays = (route := self._route(live)).arrays([array.copy() for array in arrays], live)
+        call = SubmittedCall(route.variant, arrays, live, lambda arrays: shaped(arrays[outputs]))
         with self._submitting:
             if self._pipeline is None or self._pipeline.process != os.getpid():
                 self._add_contexts()

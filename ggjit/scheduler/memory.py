@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from ggjit.backends.split import Step
 from ggjit.buffers.arena import ArenaBlock, plan_arena
 from ggjit.buffers.buffer import BufferType
 from ggjit.errors import OutOfMemoryError
+from ggjit.graph.dims import Size, product, same
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler.routing import MemoryCell, Routing, Transfer
 
@@ -36,6 +37,10 @@ class MemoryPlan(NamedTuple):
     arenas: dict[BufferType, Arena]
     block_of: dict[MemoryCell, int]
     """For each cell in an arena, the number of its block there."""
+    lodged: dict[MemoryCell, Tensor]
+    """The cells that lie in an output's array and not in an arena, each with that output's base."""
+    in_inputs: dict[Tensor, str]
+    """The bases of the outputs whose array is that of a donated input, each with that input's name."""
 
     def offset(self, cell: MemoryCell) -> int:
         """Where a cell starts in its arena."""
@@ -51,11 +56,14 @@ class _Lifetimes(NamedTuple):
     """For a result, the inputs whose memory it may take over."""
 
 
-def plan_memory(routing: Routing, reuse: bool = True) -> MemoryPlan:
+def plan_memory(routing: Routing, hosts: Mapping[Tensor, str | None], reuse: bool = True) -> MemoryPlan:
+    """`hosts` are outputs whose arrays may hold earlier tensors, and each one's donated input if it has one."""
     lifetimes = _lifetimes(routing, reuse)
+    is_in_order = not any(isinstance(task, Transfer) or task.device.asynchronous for task in routing.tasks)
+    lodged, in_inputs = _lodgings(hosts, lifetimes) if hosts and is_in_order else ({}, {})
     by_type: dict[BufferType, list[MemoryCell]] = defaultdict(list)
     for cell in lifetimes.first:
-        if cell.kind == "arena":
+        if cell.kind == "arena" and cell not in lodged:
             by_type[cell.buffer_type].append(cell)
     arenas, block_of = {}, {}
     for buffer_type, cells in by_type.items():
@@ -64,7 +72,37 @@ def plan_memory(routing: Routing, reuse: bool = True) -> MemoryPlan:
         offsets, size = plan_arena(blocks, buffer_type.alignment, piece_size(buffer_type))
         arenas[buffer_type] = Arena(blocks, by_tensor, offsets, size)
         block_of.update(numbers)
-    return MemoryPlan(list(lifetimes.first), arenas, block_of)
+    return MemoryPlan(list(lifetimes.first), arenas, block_of, lodged, in_inputs)
+
+
+def _lodgings(
+    hosts: Mapping[Tensor, str | None], lifetimes: _Lifetimes
+) -> tuple[dict[MemoryCell, Tensor], dict[Tensor, str]]:
+    """Follows each output back through the tensors that it can overwrite in turn, to its donated input if possible."""
+    first, last, donors = lifetimes
+    inputs = {cell.tensor.attrs["name"]: cell for cell in first if cell.tensor.op == "input"}
+    lodged: dict[MemoryCell, Tensor] = {}
+    in_inputs = {}
+
+    def may_follow(cell: MemoryCell, given: MemoryCell | None) -> bool:
+        """Whether an input, which is None if nothing reads it, is finished with when a cell is written."""
+        return given is None or last[given] < first[cell] + (given in donors.get(cell, ()))
+
+    for output in (cell for cell in first if cell.kind == "caller" and cell.tensor in hosts):
+        given, size = None, _bytes(output.tensor)
+        if (name := hosts[output.tensor]) is not None and may_follow(output, inputs.get(name)):
+            given, in_inputs[output.tensor] = inputs.get(name), name
+        cell: MemoryCell | None = output
+        while cell is not None:
+            dying = (x for x in donors.get(cell, ()) if x.kind == "arena" and last[x] == first[cell])
+            fitting = (x for x in dying if x not in lodged and same(_bytes(x.tensor), size) and may_follow(x, given))
+            if cell := next(fitting, None):
+                lodged[cell] = output.tensor
+    return lodged, in_inputs
+
+
+def _bytes(tensor: Tensor) -> Size:
+    return product(tensor.shape) * tensor.dtype.block_bytes
 
 
 def _lifetimes(routing: Routing, reuse: bool) -> _Lifetimes:

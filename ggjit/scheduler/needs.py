@@ -44,7 +44,8 @@ class MemoryNeeds:
                 self.arena_sizes[buffer_type] = max(arena.size, self.arena_sizes.get(buffer_type, 0))
         for plan in plans:
             for cell in plan.cells:
-                if cell.kind != "arena" or cell.buffer_type not in self._per_call:
+                is_counted = cell.kind == "arena" and (cell.buffer_type in self._per_call or cell in plan.lodged)
+                if not is_counted and cell.tensor not in plan.in_inputs:
                     self._count(cell)
 
     def _count(self, cell: MemoryCell) -> None:

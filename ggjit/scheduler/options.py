@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from ggjit.errors import ArgumentError, as_flag
@@ -26,6 +26,12 @@ class CompileOptions:
 
     expects_float64: bool = False
     """Whether float64 nodes may run on a slow device with no warning. `strict` still refuses them."""
+
+    donated: Mapping[int, str] = field(default_factory=dict)
+    """By the number of an output, an input of its shape and dtype whose array the plan may overwrite and return as it.
+
+    No other input may share that array's memory. A call that fails may leave anything in it.
+    """
 
     # For tests, which compare plans with these on and off:
     fuse: bool = True

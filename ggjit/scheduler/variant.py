@@ -11,7 +11,7 @@ from ggjit.backends.device import Device
 from ggjit.backends.opener import BackendOpener
 from ggjit.backends.split import Split, Step
 from ggjit.caching import cached_property
-from ggjit.graph.dims import Sizes
+from ggjit.graph.dims import Sizes, data_dims_in
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler import splitting
 from ggjit.scheduler.estimates import Estimates
@@ -95,8 +95,17 @@ def build_variant(
     splits = _optimized(splits, placement, backends)
     splits = [_alone(step) for split in splits for step in split.steps] if options.after_step else splits
     routing = route(splits, placer, placement, prefetch=staging is not None)
-    memory_plan = plan_memory(routing, options.reuse_memory)
+    memory_plan = plan_memory(routing, _hosts(graph, options.donated), options.reuse_memory)
     return Variant(graph, placement, tuple(splits), routing, memory_plan, sizes)
+
+
+def _hosts(graph: StagedGraph, donated: Mapping[int, str]) -> dict[Tensor, str | None]:
+    """The outputs whose arrays should also hold the tensors that they overwrite, each with its donated input."""
+    return {
+        result.base: donated.get(number)
+        for number, (result, own) in enumerate(zip(graph.results, graph.original.results, strict=True))
+        if (number in donated or result.base.definition.updates) and not data_dims_in(own.shape)
+    }
 
 
 def _cut(

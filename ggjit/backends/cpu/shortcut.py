@@ -31,10 +31,11 @@ PYTHON_FUNCTIONS = (
     *("PyTuple_New", "PyTuple_GetItem", "PyTuple_SetItem", "PyBytes_FromStringAndSize"),
 )
 _DENSE_AND_ALIGNED = 0x101  # NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED
+_WRITEABLE = 0x400
 _METH_FASTCALL = 0x80
 _MOST_INDICES = 1 << 16  # of an input; checking more would keep the GIL for too long
 
-_ArrayField = IntEnum(  # type: ignore[misc]
+_ArrayField = IntEnum(
     "_ArrayField", "TYPE DATA RANK SHAPE STRIDES BASE DTYPE FLAGS", start=object.__basicsize__ // 8 - 1
 )
 """The words of a `PyArrayObject`. The rank and the flags have 32 bits."""
@@ -66,11 +67,18 @@ class _Argument(IntEnum):
     RANK = 3
     SHAPE = 4
     NAME = 5
-    INDICES = 6
+    FLAGS = 6
+    """Those that an input must have."""
+    INPUT = 7
+    """For an output, the position of the input whose array it is, or −1."""
+    INDICES = 8
     """How many values must lie from `START` up to `STOP`. They have `INDEX_BYTES` each."""
-    INDEX_BYTES = 7
-    START = 8
-    STOP = 9
+    INDEX_BYTES = 9
+    START = 10
+    STOP = 11
+
+
+_USUAL = _DENSE_AND_ALIGNED, -1, 0, 0, -(2**63), 2**63 - 1  # an argument's words from `FLAGS` on
 
 
 def _pointer(address: Value) -> Value:
@@ -124,11 +132,16 @@ def emit(module: ir.Module) -> None:
     with b.when((outputs := b.call("PyTuple_New", I64, output_count)) == 0, likely=False):
         b.ret(0)
     for number in b.range(output_count):
-        form = _word(argument(count + number), _Argument.FORM)
-        with b.when((array := b.call("PyObject_CallObject", I64, _word(record, _Call.EMPTY), form)) == 0, likely=False):
+        wanted, output = argument(count + number), Variable(b.index(0))
+        with b.when((position := _word(wanted, _Argument.INPUT)) < 0):
+            output.value = b.call("PyObject_CallObject", I64, _word(record, _Call.EMPTY), _word(wanted, _Argument.FORM))
+        with b.when(position >= 0):
+            output.value = input_at(position)
+            b.call("Py_IncRef", VOID, output.value)
+        with b.when(output.value == 0, likely=False):
             b.call("Py_DecRef", VOID, outputs)
             b.ret(0)
-        b.call("PyTuple_SetItem", I32, outputs, number, array)
+        b.call("PyTuple_SetItem", I32, outputs, number, output.value)
     decline_if(_word(_word(record, _Call.IN_USE), 0) != 0, outputs)
 
     for position in b.range(count):
@@ -141,11 +154,11 @@ def emit(module: ir.Module) -> None:
 
 
 def _check_array(b: Builder, array: Value, wanted: Value, decline_if: Callable[[Value], None]) -> None:
-    rank = _word(wanted, _Argument.RANK)
+    rank, flags = _word(wanted, _Argument.RANK), _word(wanted, _Argument.FLAGS)
     decline_if(
         (_word(array, _ArrayField.DTYPE) != _word(wanted, _Argument.DTYPE))
         | (_word(array, _ArrayField.RANK, I32).to(I64) != rank)
-        | (_word(array, _ArrayField.FLAGS, I32) & _DENSE_AND_ALIGNED != _DENSE_AND_ALIGNED)
+        | (_word(array, _ArrayField.FLAGS, I32).to(I64) & flags != flags)
     )
     for axis in b.range(rank):
         decline_if(_word(_word(array, _ArrayField.SHAPE), axis) != _word(_word(wanted, _Argument.SHAPE), axis))
@@ -231,9 +244,12 @@ def make(
     forms, names = (*form.inputs, *form.outputs), tuple(form.names)
     shapes = [np.array(shape, np.int64) for shape, _ in forms]
     arguments = [
-        [slot, id(each), id(each[1]), len(shape), address_of(shape), id(name), 0, 0, -(2**63), 2**63 - 1]
+        [slot, id(each), id(each[1]), len(shape), address_of(shape), id(name), *_USUAL]
         for slot, each, shape, name in zip_longest(slot_numbers, forms, shapes, names)
     ]
+    for number, position in form.in_inputs.items():
+        arguments[position][_Argument.FLAGS] |= _WRITEABLE
+        arguments[len(form.inputs) + number][_Argument.INPUT] = position
     for position, start, stop in form.index_ranges:
         (shape, dtype), known = forms[position], arguments[position]
         start, stop = max(start, known[_Argument.START]), min(stop, known[_Argument.STOP])
