@@ -49,8 +49,8 @@ class MatrixUnit:
         for row in self.k.range(SIDE):
             self._row(tile, row).store(self.k.constant(I32, 0, SIDE))
 
-    def load(self, tile: int, address: Value, stride: Index) -> None:
-        """Rows are `stride` bytes apart."""
+    def load(self, tile: int, address: Value, stride: Index, streamed: bool = False) -> None:
+        """Rows are `stride` bytes apart. A streamed tile is not read again soon, so it need not stay in L1."""
         for row in self.k.range(SIDE):
             self._row(tile, row).store(address.offset(row * stride).load(I32, SIDE))
 
@@ -81,19 +81,21 @@ class MatrixUnit:
             self.zero(tile)
         with self.k.when(adds):
             for tile, place in self._block(address, stride, height):
-                self.load(tile, place, stride)
+                self.load(tile, place, stride, streamed=True)
         yield
         for tile, place in self._block(address, stride, height):
             self.store(tile, place, stride)
 
-    def multiply_block(self, lefts: Sequence[Value | None], rights: Sequence[Value | None]) -> None:
+    def multiply_block(
+        self, lefts: Sequence[Value | None], rights: Sequence[Value | None], streamed: bool = False
+    ) -> None:
         """Adds the product of one or two dense left tiles and two right ones, given their addresses.
 
-        None stands for the tile that the last product had in that place. All the loads come first: on a core whose
-        other thread is busy, that is 12% faster than loading each tile just before its use.
+        None stands for the tile that the last product had in that place, and `streamed` applies to the left ones. All
+        the loads come first: on a core whose other thread is busy, that is 12% faster than loading each when needed.
         """
         for tile, address in (*enumerate(lefts, _LEFT), *enumerate(rights, _RIGHT)):
             if address is not None:
-                self.load(tile, address, ROW_BYTES)
+                self.load(tile, address, ROW_BYTES, streamed and tile < _RIGHT)
         for row, column in itertools.product(range(len(lefts)), range(2)):
             self.multiply(2 * row + column, _LEFT + row, _RIGHT + column)

@@ -41,8 +41,8 @@ class AmxUnit(MatrixUnit):
     def zero(self, tile: int) -> None:
         self._emit("tilezero", tile)
 
-    def load(self, tile: int, address: Value, stride: Index) -> None:
-        self._emit("tileloadd64", tile, address, self.k.index(stride))
+    def load(self, tile: int, address: Value, stride: Index, streamed: bool = False) -> None:
+        self._emit("tileloaddt164" if streamed else "tileloadd64", tile, address, self.k.index(stride))
 
     def store(self, tile: int, address: Value, stride: Index) -> None:
         self._emit("tilestored64", tile, address, self.k.index(stride))

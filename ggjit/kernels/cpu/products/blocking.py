@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
-from ggjit.graph.dims import Shape, Size, upper
+from ggjit.graph.dims import Shape, Size, minimum, upper
 from ggjit.graph.dtypes import DType
 from ggjit.kernels.cpu.kernel import ceil_div
-from ggjit.kernels.cpu.matrices import BLOCK
+from ggjit.kernels.cpu.matrices import BLOCK, SIDE
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic
 from ggjit.kernels.cpu.products.method import FEWEST_STAGED, Method
 from ggjit.kernels.cpu.products.panels import Panels
@@ -23,8 +23,9 @@ _UNSTAGED_COLUMNS = 64  # so that the epilogue writes runs of whole lines; with 
 _EPILOGUE_VECTORS = 8
 _ROW_BLOCK_BYTES = 192 << 10  # of a 512 KiB L2
 _FEWEST_TILES = 15  # to share the staging of a panel well
-_MOST_ROWS, GROUP_COLUMNS = 256, 128  # which bound the results in scratch
-MATRIX_STRETCH = 10  # slices; where another thread shares the core's caches, 16 is 5% slower and 64 is 20% slower
+_MOST_ROWS, _GROUP_COLUMNS = 256, 128  # which bound the results in scratch
+MATRIX_STRETCH, MATRIX_COLUMNS = 16, 256  # on Sapphire Rapids, 10 slices or 128 columns are 5 to 10% slower
+_FEWEST_UNITS = 16
 _MATRIX_ROW_BLOCK_BYTES = 512 << 10  # of a 2 MiB L2
 LONGEST_SUM = 16_384  # terms in float32; at most 256 stretches, whose equal sums can all round one way
 
@@ -87,8 +88,7 @@ class Product(NamedTuple):
     @property
     def float64_sums(self) -> int:
         """How many results of a unit are kept in float64, as their sums are long: all of them, or none."""
-        height, panels = self.unit
-        return height * panels * self.panels.width * (upper(self.inner) > LONGEST_SUM)
+        return self.unit[0] * self.sums_stride * (upper(self.inner) > LONGEST_SUM)
 
     @property
     def epilogue_lanes(self) -> int:
@@ -111,9 +111,27 @@ class Product(NamedTuple):
         return self._matrix_unit() if self.uses_matrices else self._vector_unit()
 
     def _matrix_unit(self) -> tuple[int, int]:
-        rows = BLOCK * even_share(upper(ceil_div(self.rows, BLOCK)), _MOST_ROWS // BLOCK)
-        fits = 2 * rows * upper(self.inner) <= _MATRIX_ROW_BLOCK_BYTES
-        return rows, 1 if fits else max(1, min(upper(self.panel_count), GROUP_COLUMNS // self.panels.width))
+        blocks = upper(ceil_div(self.rows, BLOCK))
+        rows = BLOCK * even_share(blocks, _MOST_ROWS // BLOCK)
+        if 2 * rows * upper(self.inner) <= _MATRIX_ROW_BLOCK_BYTES:
+            return rows, 1
+        shares = -(-blocks * BLOCK // rows) * upper(self.panel_count) // _FEWEST_UNITS
+        return rows, max(1, min(max(shares, 2), upper(self.panel_count), MATRIX_COLUMNS // self.panels.width))
+
+    @property
+    def groups(self) -> tuple[Size, Size]:
+        """The groups of panels at the live sizes, and the panels in each. Streamed rows gain nothing from a group."""
+        size = self.unit[1]
+        count = ceil_div(self.panel_count, size)
+        if not self.uses_matrices:
+            return count, size
+        many = minimum(self.rows // FEWEST_STAGED, 1)
+        return self.panel_count + many * (count - self.panel_count), 1 + many * (size - 1)
+
+    @property
+    def sums_stride(self) -> int:
+        """A tile's rows would all fall in a few sets of the cache if they lay a power of two apart."""
+        return self.unit[1] * self.panels.width + (SIDE if self.uses_matrices else 0)
 
     def _vector_unit(self) -> tuple[int, int]:
         rows = self.arithmetic.rows
@@ -123,7 +141,7 @@ class Product(NamedTuple):
             panels = max(1, min(upper(self.panel_count), _UNSTAGED_COLUMNS // self.panels.width))
         if fitting < min(tiles, _FEWEST_TILES):
             fitting = _ROW_BLOCK_BYTES // (tile_bytes * self.stretch(self.arithmetic))
-            panels = GROUP_COLUMNS // self.panels.width
+            panels = _GROUP_COLUMNS // self.panels.width
         return rows * even_share(tiles, min(fitting, _MOST_ROWS // rows)), panels
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ggjit.graph.dims import Shape, minimum
+from ggjit.graph.dims import Shape, Size, minimum
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.loops.generator import finished
@@ -20,8 +20,10 @@ from ggjit.kernels.cpu.products.operands import OPERAND_TYPES
 from ggjit.kernels.cpu.products.records import RecordLayout
 from ggjit.kernels.cpu.products.units import multiply_unit
 from ggjit.kernels.cpu.routines import Routine
-from ggjit.kernels.jit.values import Value
+from ggjit.kernels.jit.values import Index, Value
 from ggjit.loops.ends import Epilogue
+
+_ROWS_AHEAD = 8  # a matrix unit is so fast that waiting for the output's lines would cost 10%
 
 
 def unit_routines(job: Product) -> list[Routine]:
@@ -47,33 +49,51 @@ def multiply(
     leaves: Sequence[View],
 ) -> None:
     """`out = epilogue(records · weights[0], *leaves)`, or the same with a second product after the first."""
-    height, group = job.unit
-    width = group * job.panels.width
-    sums = k.scratch(FLOAT32, len(weights), height, width)
+    (height, _), (groups, group) = job.unit, job.groups
+    sums, width = k.scratch(FLOAT32, len(weights), height, job.sums_stride), group * job.panels.width
     work = {
         "flops": minimum(job.rows, height) * width * (len(weights) * job.inner + epilogue.flops),
         "bytes": len(weights) * group * job.panels.strips * job.slices * job.panels.slice_bytes,
     }
-    units = *job.batch, ceil_div(job.rows, height), ceil_div(job.columns, width)
-    for *index, row_block, column_block in k.parallel(*units, **work):
+    for *index, row_block, column_block in k.parallel(*job.batch, ceil_div(job.rows, height), groups, **work):
         top, rows = k.span(row_block, height, job.rows)
-        left, columns = k.span(column_block, width, job.columns)
-        first_panel, panels = k.span(column_block, group, job.panel_count)
+        left, columns = _span(k, column_block, width, job.columns)
+        first_panel, panels = _span(k, column_block, group, job.panel_count)
         stream = k.size(job.panels.stream_bytes(job.columns, job.inner))
         for arithmetic, routine in zip(job.method.cases(k, job.rows), routines, strict=True):
             layout = RecordLayout(arithmetic, job.rows, job.inner)
             own_records = layout.locate(k, _batch_member(records, job.batch, index, 1).pointer, top)
-            numbers = layout.list_bytes, rows, panels, k.size(job.slices), job.stretch(arithmetic), stream, width
+            numbers = (
+                layout.list_bytes,
+                rows,
+                panels,
+                k.size(job.slices),
+                job.stretch(arithmetic),
+                stream,
+                job.sums_stride,
+            )
             for which, each in enumerate(weights):
                 start = _batch_member(each, job.batch, index, 2).pointer
                 own_weights = start.offset(first_panel * k.size(job.panels.strip_bytes(job.inner)))
                 routine.call(k, sums.at(which).pointer, *own_records, own_weights, *map(k.index, numbers))
+        step = job.epilogue_lanes
+        is_whole = isinstance(columns, Value) and isinstance(job.columns, int) and job.columns % step == 0
         for row in k.range(rows):
             target, *sources = (x.broadcast_to(out.shape).at(*index).row(top + row) for x in (out, *leaves))
-            for lanes in k.vector_range(columns, job.epilogue_lanes):
+            ahead = [x.broadcast_to(out.shape).at(*index).row(top + row + _ROWS_AHEAD) for x in (out, *leaves)]
+            for lanes in k.vector_range(k.index(columns) & -step if is_whole else columns, step):
+                for each in ahead if job.uses_matrices else ():
+                    k.prefetch(each.at(lanes.start + left).pointer, level=2)
                 values = [sums[which, row, lanes] for which in range(len(weights))]
                 values += [source[lanes + left] for source in sources]
                 target[lanes + left] = finished(k, epilogue, values, lanes)
+
+
+def _span(k: KernelBuilder, piece: Value, length: Size, size: Size) -> tuple[Index, Index]:
+    if isinstance(length, int):
+        return k.span(piece, length, size)
+    start = piece * k.size(length)
+    return start, (k.size(size) - start).at_most(k.size(length))
 
 
 def _batch_member(operand: View, batch: Shape, index: Sequence[Value], own_axes: int) -> View:

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 from ggjit.graph.dtypes import BYTES
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.matrices import BLOCK, ROW_BYTES, SIDE, TILE_BYTES, MatrixUnit
-from ggjit.kernels.cpu.products.blocking import GROUP_COLUMNS, MATRIX_STRETCH
+from ggjit.kernels.cpu.products.blocking import MATRIX_COLUMNS, MATRIX_STRETCH
 from ggjit.kernels.cpu.products.operands import LINE, Operands, Stretch
 from ggjit.kernels.cpu.products.panels import Panels
 from ggjit.kernels.jit.values import F32, Value
 
 _PREFETCH_BYTES = 2048
 _BLOCK_BYTES = 2 * TILE_BYTES  # of the records of one block of rows in one slice
-_RECORD_SHARE = _BLOCK_BYTES * BLOCK // GROUP_COLUMNS
+_RECORD_SHARE = _BLOCK_BYTES * BLOCK // MATRIX_COLUMNS
 
 
 def multiply_unit_in_tiles(k: KernelBuilder, panels: Panels, *values: Any) -> None:
@@ -79,7 +79,8 @@ class _MatrixProduct(NamedTuple):
         with self.unit.summing(sums, 4 * operands.width, stretch.first > 0, height):
             for index in k.range(stretch.length):
                 left = operands.records.offset((block * operands.slices + stretch.first + index) * _BLOCK_BYTES)
-                self.unit.multiply_block([left.offset(row * TILE_BYTES) for row in range(height)], tiles(index))
+                lefts = [left.offset(row * TILE_BYTES) for row in range(height)]
+                self.unit.multiply_block(lefts, tiles(index), streamed=True)
                 # Between them, the blocks bring the next weights into L2, and the strips the next activations.
                 start = (block * stretch.length + index) * share
                 for line in k.range(start, start + share, LINE):
