@@ -26,7 +26,7 @@ import numpy as np
 
 from ggjit.errors import DTypeError
 from ggjit.frontends import bytecode, randomness, snapshots
-from ggjit.frontends.arguments import ATOMS, is_array
+from ggjit.frontends.arguments import ATOMS, is_array, needs_input
 from ggjit.frontends.traced.array import TracedArray
 from ggjit.frontends.traced.numbers import can_vary
 from ggjit.frontends.traced.protocols import Traced
@@ -157,6 +157,7 @@ class _CaptureSearch:
             self.holds_traced |= isinstance(value, TracedArray)
         elif isinstance(value, Tensor):
             self.checks.append(snapshots.of_reference(partial(latest, value)))
+            self.holds_traced |= latest(value) is not value and needs_input([latest(value)])
         elif randomness.is_global(value):
             self.reaches_global_generator = True
         elif isinstance(value, FunctionType):

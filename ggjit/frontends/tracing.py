@@ -99,8 +99,9 @@ class TracedCall:
         is_unchanged = captures.are_unchanged() and all(map(is_same, captures.read_numbers(), captured_too[count:]))
         if not is_unchanged and Captures(roots).holds_traced:
             raise GraphError(
-                "jit: the function stores a traced array in a global, in its closure or in an object, where it would "
-                "have no value; return the array, or pass what holds it in a dict or a dataclass"
+                "jit: the function stores a traced array in a global, a closure, an object or a tensor that outlives "
+                "the call, where it would have no value; return the array, pass what holds it in a dict or a "
+                "dataclass, or use gg.state"
             )
         # A draw that the code does not show is a library's or another thread's. Tracing each call is right for both.
         has_drawn = _has_drawn(before, captures)

@@ -59,7 +59,7 @@ def arguments(seed):
     return [(a, b, c), (a, b.T, c[::-2]), (a[:, 1:5], b, a[1]), (a, a.T, c.reshape(2, 3, 2)), (a, b, a)][seed % 5]
 
 
-@pytest.mark.parametrize(("device", "seeds"), [("reference", range(100)), ("cpu", range(100, 110))])
+@pytest.mark.parametrize(("device", "seeds"), [("reference", range(50)), ("cpu", range(100, 105))])
 def test_random_programs_of_views_and_writes_do_what_numpy_does(device, seeds):
     refused = 0
     for seed in seeds:

@@ -91,6 +91,7 @@ def test_a_refusal_that_the_function_catches_still_ends_the_trace():
         "x[:0].max()",
         "return x[0, k]",
         "x[0, k] = 1",
+        "y = x[x > 3]; y[2] = 1; return y",
         "return np.linalg.inv(x[:, :2] * 0)",
     ],
 )
@@ -135,6 +136,9 @@ def test_a_traced_array_cannot_leave_its_trace():
 
     with pytest.raises(gg.GraphError, match="stores a traced array"):
         gg.jit(Layer().learn)(np.ones(3))
+    tensor = gg.zeros(2)
+    with pytest.raises(gg.GraphError, match="stores a traced array"):
+        gg.jit(lambda x: tensor.__setitem__(0, x[0]))(np.ones(3))
     gg.jit((layer := Layer()).remember)(np.ones(3))
     for use in (
         lambda: layer.last + 1,
@@ -149,6 +153,11 @@ def test_an_endless_loop_ends_at_the_limit(monkeypatch):
     monkeypatch.setattr(trace, "MOST_OPERATIONS", 500)
     with pytest.raises(gg.GraphError, match=r"more than 500 array operations.*body of the outer loop"):
         call(gg.jit(function_of("while True: x = x + 1")))
+
+
+def test_a_loop_whose_steps_all_differ_in_size_is_refused_before_anything_is_compiled():
+    with pytest.raises(gg.GraphError, match=r"more than 500 different shapes.*mask"):
+        gg.jit(lambda x: [x[:stop].sum() for stop in range(len(x))])(np.ones(2000))
 
 
 def test_a_matrix_is_not_taken_for_an_array():

@@ -118,6 +118,7 @@ class TracedArray(Traced):
         """Makes this array a view of another of its storage. `tensor` is `step(parent.tensor)`."""
         self.steps = parent.steps if tensor is parent.tensor else (*parent.steps, step)
         self._tensor = tensor
+        self.storage.trace.count_shape(tensor.shape)
 
     def on(self, storage: Storage) -> Any:
         """The same view of another storage of the same shape."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,12 @@ import numpy as np
 
 from ggjit.frontends.traced import masks
 from ggjit.frontends.traced.array import TracedArray
-from ggjit.frontends.traced.conversion import tensor_of
+from ggjit.frontends.traced.conversion import cast, tensor_of
 from ggjit.frontends.traced.numbers import TracedNumber
 from ggjit.frontends.traced.protocols import HANDLERS, Traced, holds_traced
+from ggjit.frontends.traced.storage import BasicIndex
 from ggjit.graph import dims
-from ggjit.graph.dims import Expr, same
+from ggjit.graph.dims import Expr, Shape, same
 from ggjit.graph.ops.items import getitem, with_items
 from ggjit.graph.ops.views import copy, reshape
 from ggjit.graph.tensor import Tensor
@@ -48,8 +50,8 @@ class _Key:
         is_whole = all(item is Ellipsis or (type(item) is slice and item == slice(None)) for item in rest)
         return first if is_mask and is_whole else None
 
-    def step(self, tensor: Tensor) -> Tensor:
-        return getitem(tensor, self.items)
+    def step(self, shape: Shape) -> Callable[[Tensor], Tensor]:
+        return BasicIndex(shape, self.items) if self.is_basic else partial(getitem, key=self.items)
 
 
 def graph_key(key: Any) -> tuple[Any, ...]:
@@ -65,8 +67,8 @@ def _get(x: TracedArray, index: Any) -> Any:
     key = _Key(index)
     if not key.is_basic and (mask := key.mask) is not None:
         return TracedArray.of(masks.select(x.tensor, mask), x.is_ordered)
-    view = x.view_by(key.step) if key.gives_view else None
-    tensor = key.step(x.tensor) if view is None else view.tensor
+    view = x.view_by(key.step(x.shape)) if key.gives_view else None
+    tensor = getitem(x.tensor, key.items) if view is None else view.tensor
     if not tensor.ndim and not any(item is Ellipsis for item in key.items):
         return TracedArray.result(detached(tensor))
     if view is not None:
@@ -82,26 +84,26 @@ def detached(tensor: Tensor) -> Tensor:
 
 def _set(x: TracedArray, index: Any, value: Any) -> None:
     key = _Key(index)
-    if key.is_basic and _is_there_already(x, key, value):
+    step = BasicIndex(x.shape, key.items) if key.is_basic else None
+    if step and _is_there_already(x, step, value):
         return
-    tensor = tensor_of(value) if isinstance(value, TracedArray) else tensor_of(value, x.dtype)
-    tensor = masks.elementwise(partial(tensor_of, dtype=x.dtype), [tensor])
-    if key.is_basic:
-        ndim = x.ndim + sum((item is None) - (type(item) is int or isinstance(item, Expr)) for item in key.items)
-        while tensor.ndim > max(ndim, 0) and same(tensor.shape[0], 1):
+    tensor = tensor_of(value, None if isinstance(value, TracedArray) else x.dtype)
+    tensor = masks.elementwise(partial(cast, dtype=x.dtype), [tensor])
+    if step:
+        while tensor.ndim > len(step.selection.axes) and same(tensor.shape[0], 1):
             tensor = reshape(tensor, tensor.shape[1:])
-        x.write(tensor, key.step)
+        x.write(tensor, step)
     elif (mask := key.mask) is not None and (result := masks.assigned(x.tensor, mask, tensor)) is not None:
         x.write(result)
     else:
         x.write(with_items(x.tensor, key.items, tensor))
 
 
-def _is_there_already(x: TracedArray, key: _Key, value: Any) -> bool:
+def _is_there_already(x: TracedArray, step: BasicIndex, value: Any) -> bool:
     """Python ends `x[key] += y` by storing the view, which has been written, onto itself."""
     if type(value) is not TracedArray or value.storage is not x.storage or not x.is_writeable:
         return False
-    window = x.storage.window((*x.steps, key.step))
+    window = x.storage.window((*x.steps, step))
     return window is not None and dims.key(window) == dims.key(x.storage.window(value.steps))
 
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from ggjit.caching import cached_property
 from ggjit.frontends.traced.trace import Trace, current_trace, open_trace, outlived, refusal
-from ggjit.graph.dims import product
+from ggjit.graph.dims import Shape, dims_in, product
 from ggjit.graph.layout import Layout
 from ggjit.graph.leaves import input
 from ggjit.graph.ops.complexes import from_parts, imag, real
 from ggjit.graph.ops.creation import arange
+from ggjit.graph.ops.logic import where
+from ggjit.graph.ops.slicing import Selection, select, view_at
 from ggjit.graph.ops.updates import put, update
 from ggjit.graph.ops.views import broadcast_to, reshape
 from ggjit.graph.shapes import require_broadcasts
@@ -21,6 +24,20 @@ Steps: TypeAlias = tuple[Callable[[Tensor], Tensor], ...]
 """How a view follows from its storage. The steps are replayed on each new version."""
 
 
+class BasicIndex:
+    """The commonest step. Where it leads can be worked out without building nodes."""
+
+    def __init__(self, shape: Shape, key: tuple[Any, ...]) -> None:
+        self._shape, self._key = shape, key
+
+    @cached_property
+    def selection(self) -> Selection:
+        return select(self._shape, self._key)
+
+    def __call__(self, tensor: Tensor) -> Tensor:
+        return view_at(tensor, self._key)
+
+
 def replayed(steps: Steps, tensor: Tensor) -> Tensor:
     for step in steps:
         tensor = step(tensor)
@@ -28,7 +45,7 @@ def replayed(steps: Steps, tensor: Tensor) -> Tensor:
 
 
 class Storage:
-    __slots__ = ("__weakref__", "_is_doubtful", "_stand_in", "_tensor", "_twins", "is_ordered", "layout", "trace")
+    __slots__ = ("__weakref__", "_is_doubtful", "_tensor", "_twins", "is_ordered", "layout", "trace")
 
     def __init__(self, tensor: Tensor, is_ordered: bool) -> None:
         self.trace: Trace = open_trace()
@@ -37,10 +54,10 @@ class Storage:
         self.layout: Layout | None = None
         """Where NumPy has the elements, if that is known and may not be dense."""
         self._tensor = tensor
-        self._stand_in: Tensor | None = None
         self._twins: weakref.WeakSet[Storage] | None = None
         self._is_doubtful = False
         self.trace.count_operation()
+        self.trace.count_shape(tensor.shape)
 
     @property
     def owner(self) -> Storage:
@@ -78,19 +95,25 @@ class Storage:
 
     def window(self, steps: Steps) -> Layout | None:
         """Where a view lies in a dense copy of the storage, if strides can say so."""
-        if self._stand_in is None:
-            self._stand_in = input("stand-in", self._tensor.shape, self._tensor.dtype)
-        view = replayed(steps, self._stand_in)
-        return view.layout if view.base is self._stand_in else None
+        return self._replayed_on(Layout.dense(self._tensor.shape), steps)
+
+    def _replayed_on(self, layout: Layout, steps: Steps) -> Layout | None:
+        for step in steps:
+            if isinstance(step, BasicIndex):
+                layout = step.selection.within(layout)
+                continue
+            leaf = input("stand-in", layout.shape, self._tensor.dtype)
+            stand_in = Tensor(leaf.node, 0, Alias(leaf, layout))
+            if (view := step(stand_in)).base is not stand_in:
+                return None
+            layout = view.layout
+        return layout
 
     def numpy_layout(self, steps: Steps) -> Layout | None:
         """Where NumPy would have a view's elements, if that is known."""
         if self.layout is None:
             return self.window(steps) if self.is_ordered else None
-        leaf = input("stand-in", self.layout.shape, self._tensor.dtype)
-        strided = Tensor(leaf.node, 0, Alias(leaf, self.layout))
-        view = replayed(steps, strided)
-        return view.layout if view.base is strided else None
+        return self._replayed_on(self.layout, steps)
 
     def write(self, steps: Steps, value: Tensor) -> None:
         """Stores a value, which has the storage's dtype, in a view."""
@@ -100,6 +123,8 @@ class Storage:
             require_broadcasts("assignment", "a value", value.shape, old.shape)
             self.set(broadcast_to(value, old.shape))
         elif (window := self.window(steps)) is not None:
+            if dims_in(old.shape):  # reading the view makes each call check its indices
+                value = where(True, value, replayed(steps, old))
             self.set(update(old, window, value))
         else:
             positions = replayed(steps, reshape(arange(product(old.shape)), old.shape))

@@ -10,11 +10,13 @@ import numpy as np
 
 from ggjit.errors import GraphError
 from ggjit.graph.arrays import raw_bytes
+from ggjit.graph.dims import Shape
 from ggjit.graph.dtypes import Array
 from ggjit.graph.leaves import Constant, constant
 from ggjit.graph.tensor import Tensor
 
 MOST_OPERATIONS = 100_000
+MOST_SHAPES = 500  # each needs kernels of its own, and a kernel takes some 50 ms to compile
 _SMALL_BYTES = 256  # an array this small is known by its bytes, and a larger one by its address
 
 
@@ -31,6 +33,7 @@ class Trace:
         """NumPy replaces some errors by its own, and a function may catch them, so the first is kept here."""
         self.selections: dict[Tensor, Selection] = {}
         self._operations = 0
+        self._shapes: set[Hashable] = set()
         self._constants: dict[Hashable, Tensor] = {}
 
     def count_operation(self) -> None:
@@ -39,6 +42,15 @@ class Trace:
             raise refusal(
                 f"the function makes more than {MOST_OPERATIONS:,} array operations, as a trace unrolls its loops; "
                 "work on whole arrays, or put jit on the body of the outer loop"
+            )
+
+    def count_shape(self, shape: Shape) -> None:
+        """Sizes that depend on data all count as one, as they share their code."""
+        self._shapes.add(tuple([size if type(size) is int else None for size in shape]))
+        if len(self._shapes) > MOST_SHAPES:
+            raise refusal(
+                f"the function makes arrays of more than {MOST_SHAPES} different shapes, and each would be compiled "
+                "apart; give a loop's steps one shape, with a mask such as np.arange(n) < i in place of x[:i]"
             )
 
     def constant(self, array: Array) -> Tensor:
