@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -15,7 +16,6 @@ from ggjit.errors import ArgumentError
 from ggjit.frontends.traced.array import TracedArray
 from ggjit.frontends.traced.storage import Storage
 from ggjit.graph.arrays import as_array
-from ggjit.graph.dims import resolve
 from ggjit.graph.dtypes import Array, dtype_of
 from ggjit.graph.layout import Layout
 from ggjit.graph.leaves import input
@@ -30,12 +30,19 @@ Sharing: TypeAlias = tuple[tuple[tuple[int, int], ...], ...]
 
 def view_of(array: Array, layout: Layout, writeable: bool = True) -> Array:
     """The elements that a layout picks from an array's memory, counting from the array's first element."""
-    shape, strides, offset = resolve(layout, {})
+    fixed: Any = layout
+    shape, strides, offset = (
+        fixed.shape,
+        [each * array.itemsize for each in fixed.strides],
+        fixed.offset * array.itemsize,
+    )
     if 0 in shape:
         return np.empty(shape, array.dtype)
-    first = array[(*[0] * array.ndim, None)]
-    start = as_strided(first, (2,), (offset * array.itemsize,))[1:]
-    return as_strided(start, shape, [stride * array.itemsize for stride in strides], writeable=writeable)
+    if array.flags.c_contiguous and writeable and array.size:
+        with contextlib.suppress(TypeError, ValueError):  # a span reaches past the array, and bfloat16 has no buffer
+            return np.ndarray(shape, array.dtype, array, offset, strides)
+    start = as_strided(array[(*[0] * array.ndim, None)], (2,), (offset,))[1:]
+    return as_strided(start, shape, strides, writeable=writeable)
 
 
 def _layout_of(array: Array, offset: int = 0) -> Layout | None:

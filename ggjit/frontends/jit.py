@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, overload
 
 import numpy as np
@@ -67,10 +67,10 @@ def _compiler(given: dict[str, Any]) -> Compiler:
         given["devices"] = list(given["devices"])
     options = CompileOptions(**given, expects_float64=True)  # NumPy's default dtype is no cause for a warning
 
-    def compile_graph(graph: Graph) -> Plan:
+    def compile_graph(graph: Graph, donated: dict[int, str]) -> Plan:
         if updates:
             graph = Graph(graph.outputs, inputs=graph.inputs.values(), updates=[*graph.updates, *updates])
-        return build_plan(graph, options)
+        return build_plan(graph, replace(options, donated=donated))
 
     return compile_graph
 
@@ -181,5 +181,5 @@ def _built(build: Callable[[], Any], compile_graph: Compiler) -> Any:
         result = build()
     returns_tensor = any(isinstance(leaf, Tensor) for leaf in trees.leaves(result))
     if effects.writes and not returns_tensor and not needs_input(effects.writes):
-        compile_graph(Graph(updates=effects.writes))()
+        compile_graph(Graph(updates=effects.writes), {})()
     return result

@@ -28,7 +28,8 @@ from ggjit.runtime.collector import with_fewer_collections
 from ggjit.runtime.plan import Plan
 
 Function = Callable[..., Any]
-Compiler = Callable[[Graph], Plan]
+Compiler = Callable[[Graph, dict[int, str]], Plan]
+"""Also takes, by the number of an output, the input that it may overwrite."""
 
 
 @contextmanager
@@ -59,7 +60,8 @@ class TracedCall:
     ) -> None:
         trace = partial(self._trace, function, arguments, varying, sharing)
         graph = contextvars.copy_context().run(with_fewer_collections, trace)
-        self.plan = compile(graph)
+        names = list(graph.inputs)
+        self.plan = compile(graph, {output: names[n] for output, n in enumerate(self._results.written)})
         self.written = [self._sources[n].position for n in self._results.written]
         """The positions of the arrays that it writes."""
         self._is_direct = self._sources == list(map(Source, range(len(arguments.arrays))))
