@@ -65,7 +65,7 @@ def _compiler(given: dict[str, Any]) -> Compiler:
     updates = as_tensors("updates", given.pop("updates", ()))
     if isinstance(given.get("devices"), Iterator):
         given["devices"] = list(given["devices"])
-    options = CompileOptions(**given, expects_float64=True)  # NumPy's default dtype is no cause for a warning
+    options = CompileOptions(**given)
 
     def compile_graph(graph: Graph, donated: dict[int, str]) -> Plan:
         if updates:

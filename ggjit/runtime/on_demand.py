@@ -148,5 +148,5 @@ def _read(tensor: Tensor, memories: Memories) -> Array:
 
 
 def _run(tensors: Sequence[Tensor]) -> tuple[Array, ...]:
-    results: tuple[Array, ...] = build_plan(Graph(tensors), CompileOptions(expects_float64=True))()
+    results: tuple[Array, ...] = build_plan(Graph(tensors), CompileOptions())()
     return results

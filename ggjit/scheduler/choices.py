@@ -138,7 +138,7 @@ def refusals_text(refusals: Mapping[Device, str]) -> str:
     return "; ".join(f"{device.name} refuses it ({reason})" for device, reason in refusals.items())
 
 
-def report_slow_nodes(choices: Choices, devices: DeviceSet, strict: bool, expects_float64: bool) -> None:
+def report_slow_nodes(choices: Choices, devices: DeviceSet, strict: bool) -> None:
     """Warns once of the nodes that no fast device supports, unless the user pinned them."""
     slow = [
         node
@@ -146,7 +146,6 @@ def report_slow_nodes(choices: Choices, devices: DeviceSet, strict: bool, expect
         if len(choice.refusals) >= len(devices.fast)
         and node.pin is None
         and all(device in choice.refusals for device in devices.fast)
-        and (strict or not expects_float64 or all(x.dtype != "float64" for x in (*node.results, *node.inputs)))
     ]
     if slow:
         choice = choices[slow[0]]

@@ -24,9 +24,6 @@ class CompileOptions:
     balance: bool = False
     callback: Callback | None = None
 
-    expects_float64: bool = False
-    """Whether float64 nodes may run on a slow device with no warning. `strict` still refuses them."""
-
     donated: Mapping[int, str] = field(default_factory=dict)
     """By the number of an output, an input of its shape and dtype whose array the plan may overwrite and return as it.
 

@@ -38,7 +38,7 @@ def schedule(graph: Graph, options: CompileOptions, backends: BackendOpener) -> 
     devices = DeviceSet(options.devices, graph.nodes)
     rewritten = in_stages(graph, lambda whole: rewrite_for(whole, devices, simplify=options.callback is None))
     choices = find_choices(rewritten, devices)
-    report_slow_nodes(choices, devices, options.strict, options.expects_float64)
+    report_slow_nodes(choices, devices, options.strict)
     fitted = fit(rewritten, devices, choices, options, backends)
     variants, needs = with_alternatives(fitted, options, backends)
     return Schedule(rewritten, variants, needs, fitted.in_flight, devices.room)

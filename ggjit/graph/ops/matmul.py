@@ -49,6 +49,8 @@ def _operands(name: str, x: Tensor, w: Tensor, rows: Tensor) -> tuple[Tensor, Te
         Case(floats(7, 19, dtype="bfloat16"), floats(19, 5, dtype="bfloat16")),
         Case(floats(2, N, 67), weights(67, 101)),
         Case(floats(211, 1031), weights(1031, 67)),
+        Case(floats(2, N, 167, dtype="float64"), floats(2, 167, 53, dtype="float64")),
+        Case(floats(N, 67, dtype="float64"), weights(67, 13, dtype="float64")),
         Case(floats(1031), floats(1031)),
         Case(floats(37, 67), floats(67)),
         Case(floats(67), floats(3, 67, 37)),

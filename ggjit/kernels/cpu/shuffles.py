@@ -8,9 +8,10 @@ from ggjit.kernels.jit.values import Value
 
 
 def transposed(rows: Sequence[Value]) -> list[Value]:
-    """The columns of a square of 32-bit lanes, whose side is a power of two and at least 4.
+    """The columns of a square, whose side is a power of two and at least 4.
 
-    Each round interleaves pairs of vectors: lanes and then pairs of lanes within 128 bits, and then whole 128 bits.
+    Each round interleaves pairs of vectors: lanes, then pairs of lanes, and then groups of four. For 32-bit lanes, each
+    shuffle is one instruction.
     """
     side = len(rows)
     fours = range(0, side, 4)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from ggjit.buffers.packed import PackedWeights
 from ggjit.graph.dims import Shape, dims_in, key, product, upper
-from ggjit.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from ggjit.graph.dtypes import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
 from ggjit.graph.leaves import Constant
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu import matrices
+from ggjit.kernels.cpu.kernel import ceil_div
 from ggjit.kernels.cpu.launch import Launch, Target
 from ggjit.kernels.cpu.ops.loops import decodable
 from ggjit.kernels.cpu.products.activations import encode_rows, records_shape
@@ -18,7 +19,7 @@ from ggjit.kernels.cpu.products.gemm import multiply, unit_routines
 from ggjit.kernels.cpu.products.method import Method
 from ggjit.kernels.cpu.products.panels import FloatPanels, PairPanels, Panels, streams
 from ggjit.kernels.in_place import overwritable
-from ggjit.kernels.parts import PRODUCTS, is_thin, no_float64
+from ggjit.kernels.parts import PRODUCTS, avoids, is_thin
 from ggjit.kernels.quant.blocks import PART
 from ggjit.kernels.quant.formats import format_of
 from ggjit.kernels.registry import Match, Support, no, register_kernel
@@ -26,6 +27,7 @@ from ggjit.kernels.selection import Selection
 from ggjit.kernels.temporary import temporary
 from ggjit.loops.ends import epilogue_of
 
+_MOST_TILE_ROWS = 8  # which a product with few columns takes, to keep enough sums in flight
 _LONGEST_IN_TILES = 1 << 16  # terms, which are all summed in float32
 
 
@@ -51,11 +53,17 @@ def _panels(node: Tensor, target: Target, constant: bool) -> Panels:
         return CodePanels(isa, streams(isa.int_tile.vectors), weights)
     if constant and dtype.block_bytes == 2:
         return (PairPanels if dtype is BFLOAT16 else FloatPanels)(isa, streams(isa.float_tile.vectors), dtype)
-    return FloatPanels(isa, isa.float_tile.vectors, FLOAT32)
+    wide = FLOAT64 if dtype is FLOAT64 else FLOAT32
+    needed = max(1, upper(ceil_div(node.shape[-1], isa.lanes)))
+    return FloatPanels(isa, min(isa.float_tile.vectors * 4 // wide.block_bytes, 1 << (needed - 1).bit_length()), wide)
 
 
 def _vector_arithmetic(panels: Panels, target: Target) -> Arithmetic:
     isa = target.isa
+    if isinstance(panels, FloatPanels) and panels.dtype in (FLOAT32, FLOAT64):
+        is_narrow = panels.strips * panels.dtype.block_bytes < 4 * isa.float_tile.vectors
+        rows = _MOST_TILE_ROWS if is_narrow else isa.float_tile.rows
+        return FloatArithmetic(rows, panels.strips, panels.depth, dtype=panels.dtype)
     if not isinstance(panels, CodePanels):
         rounds = panels.holds_pairs and isa.has_bfloat_dot and not target.exact
         return (BfloatArithmetic if rounds else FloatArithmetic)(*isa.float_tile, panels.depth)
@@ -94,16 +102,16 @@ def _encoding(node: Tensor, method: Method, batch: Shape, target: Target, select
     return selection.share((id(x), len(batch), method), make)
 
 
-def _multiplication(
-    match: Match, selection: Selection, panels: Panels, batch: Shape, activations: Tensor, weights: list[Tensor]
-) -> Launch:
-    root, products = match.root, match.sources
-    node = products[0]
-    epilogue, leaves = epilogue_of(products, match.group)
+def _job(match: Match, panels: Panels, batch: Shape) -> Product:
+    node = match.sources[0]
     sizes = product(node.shape[len(batch) : -1]), node.inputs[0].shape[-1], node.shape[-1]
-    job = Product(_method(node, panels, match.target), panels, batch, *sizes, node.dtype)
-    arguments = job, selection.share(key(job), lambda: unit_routines(job)), activations, weights, epilogue, leaves
-    return Launch(multiply, root, *arguments, overwrites=overwritable(root, leaves))
+    return Product(_method(node, panels, match.target), panels, batch, *sizes, node.dtype)
+
+
+def _multiplication(match: Match, selection: Selection, job: Product, rows: Tensor, weights: list[Tensor]) -> Launch:
+    epilogue, leaves = epilogue_of(match.sources, match.group)
+    arguments = job, selection.share(key(job), lambda: unit_routines(job)), rows, weights, epilogue, leaves
+    return Launch(multiply, match.root, *arguments, overwrites=overwritable(match.root, leaves))
 
 
 def _is_packable(match: Match) -> Support | bool:
@@ -116,7 +124,9 @@ def _is_packable(match: Match) -> Support | bool:
 
 
 def _is_float(match: Match) -> Support:
-    return no_float64(match) if match.sources[0].dtype.kind == "float" else no("it multiplies floats")
+    return (
+        avoids({COMPLEX64, COMPLEX128}, match) if match.sources[0].dtype.kind == "float" else no("it multiplies floats")
+    )
 
 
 def _may_round(match: Match) -> Support | bool:
@@ -148,10 +158,10 @@ def _may_round(match: Match) -> Support | bool:
 def packed_product(match: Match, selection: Selection) -> list[Launch]:
     """By constant weights, which are packed once."""
     products = match.sources
-    panels = _panels(products[0], match.target, constant=True)
-    encoding = _encoding(products[0], _method(products[0], panels, match.target), (), match.target, selection)
-    weights: list[Tensor] = [PackedWeights(_weights(node), panels) for node in products]
-    return [encoding, _multiplication(match, selection, panels, (), encoding.tensors[0], weights)]
+    job = _job(match, _panels(products[0], match.target, constant=True), ())
+    encoding = _encoding(products[0], job.method, (), match.target, selection)
+    weights: list[Tensor] = [PackedWeights(_weights(node), job.panels) for node in products]
+    return [encoding, _multiplication(match, selection, job, encoding.tensors[0], weights)]
 
 
 def _is_tileable(match: Match) -> Support | bool:
@@ -174,10 +184,13 @@ def tiled_product(match: Match, selection: Selection) -> list[Launch]:
     """By an operand that changes, and so is packed in each call."""
     products = match.sources
     node = products[0]
-    panels = _panels(node, match.target, constant=False)
-    batched = node.inputs[1].ndim > 2
-    method = _method(node, panels, match.target)
-    encoding = _encoding(node, method, node.inputs[0].shape[:-2] if batched else (), match.target, selection)
-    packings = [panels.packing(_weights(each)) for each in products]
-    batch, weights = node.shape[:-2] if batched else (), [packing.tensors[0] for packing in packings]
-    return [encoding, *packings, _multiplication(match, selection, panels, batch, encoding.tensors[0], weights)]
+    x, is_batched = node.inputs[0], node.inputs[1].ndim > 2
+    job = _job(match, _panels(node, match.target, constant=False), node.shape[:-2] if is_batched else ())
+    packings = [job.panels.packing(_weights(each)) for each in products]
+    weights = [packing.tensors[0] for packing in packings]
+    if job.reads_rows_once:
+        last = _multiplication(match, selection, job._replace(encodes=True), x, weights)
+        last.overwrites = tuple(each for each in last.overwrites if each.home is not x.home)
+        return [*packings, last]
+    encoding = _encoding(node, job.method, x.shape[:-2] if is_batched else (), match.target, selection)
+    return [encoding, *packings, _multiplication(match, selection, job, encoding.tensors[0], weights)]

@@ -10,8 +10,9 @@ from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.loops.generator import row_of
 from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.cpu.products.method import Method
-from ggjit.kernels.cpu.products.outliers import round_row
+from ggjit.kernels.cpu.products.outliers import LaneReader, round_row
 from ggjit.kernels.cpu.products.records import RecordLayout
+from ggjit.kernels.jit.values import Value
 from ggjit.loops.ends import Prologue
 
 
@@ -35,12 +36,16 @@ def encode_rows(
     ):
         read = row_of(k, prologue, operands, row) if prologue else operands[0].at(*index).row(row).__getitem__
         for arithmetic in method.cases(k, rows):
-            layout = RecordLayout(arithmetic, rows, inner)
-            own = layout.locate(k, out.at(*index).pointer, row)
-            if layout.has_outliers:
-                round_row(k, own, arithmetic, read, inner)
-                continue
-            for lanes in k.vector_range(inner, arithmetic.depth):
-                number, _ = divmod(k.index(lanes.start), arithmetic.depth)
-                record = own.records.offset(number * arithmetic.rows * arithmetic.record_bytes)
-                arithmetic.encode(record, lanes.keep(read(lanes), 0))
+            encode_row(k, RecordLayout(arithmetic, rows, inner), out.at(*index).pointer, row, read)
+
+
+def encode_row(k: KernelBuilder, layout: RecordLayout, start: Value, row: Value, read: LaneReader) -> None:
+    """Stores one row's records in the memory that begins at `start`."""
+    arithmetic, own = layout.arithmetic, layout.locate(k, start, row)
+    if layout.has_outliers:
+        round_row(k, own, arithmetic, read, layout.inner)
+        return
+    for lanes in k.vector_range(layout.inner, arithmetic.depth):
+        number, _ = divmod(k.index(lanes.start), arithmetic.depth)
+        record = own.records.offset(number * arithmetic.rows * arithmetic.record_bytes)
+        arithmetic.encode(record, lanes.keep(read(lanes), 0))

@@ -5,7 +5,7 @@ that a tile reads one stream:
 
     | slice 0: row 0, row 1, ... | slice 1: row 0, row 1, ... | ...
 
-    float record      | the slice's values as float32 |
+    float record      | the slice's values as float32 or float64 |
     bfloat record     | the slice's values as bfloat16 |
     integer record    | 32 int8 or int16 codes | float32 scale | for each group, its float32 sum, times −zero |
 """
@@ -16,13 +16,14 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from itertools import chain
 
-from ggjit.graph.dtypes import FLOAT32
+from ggjit.graph.dtypes import FLOAT32, DType
 from ggjit.kernels.cpu.dots import Dot, WeightVectors
 from ggjit.kernels.cpu.kernel import KernelBuilder
+from ggjit.kernels.cpu.memory import register_type
 from ggjit.kernels.cpu.products.code_panels import CodePanels
 from ggjit.kernels.cpu.products.panels import FloatPanels, Panels
 from ggjit.kernels.jit.builder import Variable
@@ -31,14 +32,15 @@ from ggjit.kernels.jit.values import F32, I16, I32, Index, Type, Value, bit_widt
 
 @dataclass
 class StoredSums:
-    """A vector of float32 results in memory, which is read and written as a `Variable` is."""
+    """A vector of results in memory, which is read and written as a `Variable` is."""
 
     address: Value
     lanes: int
+    element: Type = F32
 
     @property
     def value(self) -> Value:
-        return self.address.load(F32, self.lanes)
+        return self.address.load(self.element, self.lanes)
 
     @value.setter
     def value(self, value: Value) -> None:
@@ -46,7 +48,7 @@ class StoredSums:
 
 
 Totals = Sequence[Sequence[Variable | StoredSums]]
-"""A tile of float32 results: for each row, a vector for each strip."""
+"""A tile of results: for each row, a vector for each strip."""
 _OPERAND_REGISTERS = 4
 _LARGEST_BFLOAT, _INFINITY = 0x7F7F0000, 0x7F800000
 
@@ -71,6 +73,12 @@ class Arithmetic(ABC):
     """The sides of a tile."""
     depth: int
     """The values in a slice."""
+    dtype: DType = field(default=FLOAT32, kw_only=True)
+    """Of the sums. A vector of float64 has as many lanes as one of float32, and so takes two registers."""
+
+    @property
+    def element(self) -> Type:
+        return register_type(self.dtype)
 
     @property
     @abstractmethod
@@ -110,21 +118,22 @@ class Arithmetic(ABC):
 class FloatArithmetic(Arithmetic):
     @property
     def record_bytes(self) -> int:
-        return 4 * self.depth
+        return self.dtype.block_bytes * self.depth
 
     @property
     def step_types(self) -> list[Type]:
-        return [F32] * self.depth
+        return [self.element] * self.depth
 
     def gains_from_staging(self, panels: Panels) -> bool:
-        return not (isinstance(panels, FloatPanels) and panels.dtype is FLOAT32)
+        return not (isinstance(panels, FloatPanels) and panels.dtype is self.dtype)
 
     def encode(self, record: Value, values: Value) -> None:
         record.store(values)
 
     def _multiply_add(self, k: KernelBuilder, weights: Value, activation: Value, total: Value | None) -> Value:
         """One step's product, given the address of its activation."""
-        return weights * activation.load(F32) if total is None else weights.fma(activation.load(F32), total)
+        factor = activation.load(self.element)
+        return weights * factor if total is None else weights.fma(factor, total)
 
     def decode(
         self, k: KernelBuilder, panels: Panels, strips: Sequence[Value], index: Index
@@ -134,7 +143,7 @@ class FloatArithmetic(Arithmetic):
     @contextmanager
     def totals(self, k: KernelBuilder, cells: Totals) -> Iterator[Totals]:
         """Yields totals that start from zero and are added to the cells afterwards, so a long sum is made in blocks."""
-        totals = [[k.variable(F32, 0, k.lanes) for _ in row] for row in cells]
+        totals = [[k.variable(self.element, 0, k.lanes) for _ in row] for row in cells]
         yield totals
         for cell, total in _pairs(cells, totals):
             cell.value += total.value
@@ -150,7 +159,7 @@ class FloatArithmetic(Arithmetic):
         for index, step in enumerate(steps):
             own = sums[index % chains]
             for r, record in enumerate(records):
-                activation = record.offset(index, F32)
+                activation = record.offset(index, self.element)
                 for v, weights in enumerate(step):
                     own[r, v] = self._multiply_add(k, weights, activation, own.get((r, v)))
         for r, v in sums[0]:

@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from ggjit.graph.dims import Shape, Size, minimum, upper
-from ggjit.graph.dtypes import DType
+from ggjit.graph.dtypes import FLOAT64, DType
 from ggjit.kernels.cpu.kernel import ceil_div
 from ggjit.kernels.cpu.matrices import BLOCK, SIDE
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic
 from ggjit.kernels.cpu.products.method import FEWEST_STAGED, Method
 from ggjit.kernels.cpu.products.panels import Panels
+from ggjit.kernels.cpu.products.records import RecordLayout
 from ggjit.kernels.jit.values import Value
 
 Count = TypeVar("Count", int, Value)
@@ -40,6 +41,15 @@ class Product(NamedTuple):
     inner: Size
     columns: Size
     dtype: DType
+    encodes: bool = False
+    """Whether each unit makes the records of its own rows, in scratch."""
+
+    @property
+    def reads_rows_once(self) -> bool:
+        """Whether one unit has all the columns, and room for the records of its rows."""
+        height, panels = self.unit
+        size = RecordLayout(self.arithmetic, height, self.inner).size
+        return upper(self.panel_count) <= panels and upper(size) <= 2 * _ROW_BLOCK_BYTES and not self.uses_matrices
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -88,7 +98,7 @@ class Product(NamedTuple):
     @property
     def float64_sums(self) -> int:
         """How many results of a unit are kept in float64, as their sums are long: all of them, or none."""
-        return self.unit[0] * self.sums_stride * (upper(self.inner) > LONGEST_SUM)
+        return self.unit[0] * self.sums_stride * (upper(self.inner) > LONGEST_SUM and self.dtype is not FLOAT64)
 
     @property
     def epilogue_lanes(self) -> int:
@@ -139,7 +149,8 @@ class Product(NamedTuple):
         fitting, panels = _ROW_BLOCK_BYTES // (tile_bytes * max(1, upper(self.slices))), 1
         if not self.is_staged and tiles > 1:
             panels = max(1, min(upper(self.panel_count), _UNSTAGED_COLUMNS // self.panels.width))
-        if fitting < min(tiles, _FEWEST_TILES):
+        has_all_columns = not self.is_staged and upper(self.panel_count) <= panels
+        if fitting < min(tiles, 2 if has_all_columns else _FEWEST_TILES):
             fitting = _ROW_BLOCK_BYTES // (tile_bytes * self.stretch(self.arithmetic))
             panels = _GROUP_COLUMNS // self.panels.width
         return rows * even_share(tiles, min(fitting, _MOST_ROWS // rows)), panels
@@ -155,7 +166,7 @@ def whole_tiles(arithmetic: Arithmetic, panels: Panels, rows: Count) -> Count:
 
 def longest_stretch(arithmetic: Arithmetic, panels: Panels) -> int:
     room = _STAGE_BYTES if arithmetic.gains_from_staging(panels) else _UNSTAGED_BYTES
-    return max(1, room // (len(arithmetic.step_types) * arithmetic.strips * panels.isa.lanes * 4))
+    return max(1, room // (len(arithmetic.step_types) * arithmetic.strips * arithmetic.dtype.nbytes(panels.isa.lanes)))
 
 
 def even_share(count: int, most: int) -> int:

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ggjit.graph.dims import Shape, Size, minimum
-from ggjit.graph.dtypes import FLOAT32
+from ggjit.graph.dims import Shape, Size, minimum, upper
+from ggjit.graph.dtypes import BYTES
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.loops.generator import finished
 from ggjit.kernels.cpu.memory import View
+from ggjit.kernels.cpu.products.activations import encode_row
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic
 from ggjit.kernels.cpu.products.blocking import Product
 from ggjit.kernels.cpu.products.matrix_units import multiply_unit_in_tiles
@@ -48,9 +49,12 @@ def multiply(
     epilogue: Epilogue,
     leaves: Sequence[View],
 ) -> None:
-    """`out = epilogue(records · weights[0], *leaves)`, or the same with a second product after the first."""
+    """`out = epilogue(records · weights[0], *leaves)`, or the same with a second product after the first.
+
+    If the job encodes, `records` is the plain first operand.
+    """
     (height, _), (groups, group) = job.unit, job.groups
-    sums, width = k.scratch(FLOAT32, len(weights), height, job.sums_stride), group * job.panels.width
+    sums, width = k.scratch(job.arithmetic.dtype, len(weights), height, job.sums_stride), group * job.panels.width
     work = {
         "flops": minimum(job.rows, height) * width * (len(weights) * job.inner + epilogue.flops),
         "bytes": len(weights) * group * job.panels.strips * job.slices * job.panels.slice_bytes,
@@ -61,8 +65,17 @@ def multiply(
         first_panel, panels = _span(k, column_block, group, job.panel_count)
         stream = k.size(job.panels.stream_bytes(job.columns, job.inner))
         for arithmetic, routine in zip(job.method.cases(k, job.rows), routines, strict=True):
-            layout = RecordLayout(arithmetic, job.rows, job.inner)
-            own_records = layout.locate(k, _batch_member(records, job.batch, index, 1).pointer, top)
+            layout = RecordLayout(arithmetic, height if job.encodes else job.rows, job.inner)
+            if job.encodes:
+                start, matrix = (
+                    k.scratch(BYTES, upper(layout.size)).pointer,
+                    _batch_member(records, job.batch, index, 2),
+                )
+                for row in k.range(rows):
+                    encode_row(k, layout, start, row, matrix.row(top + row).__getitem__)
+                own_records = layout.locate(k, start, 0)
+            else:
+                own_records = layout.locate(k, _batch_member(records, job.batch, index, 1).pointer, top)
             numbers = (
                 layout.list_bytes,
                 rows,
@@ -97,4 +110,6 @@ def _span(k: KernelBuilder, piece: Value, length: Size, size: Size) -> tuple[Ind
 
 
 def _batch_member(operand: View, batch: Shape, index: Sequence[Value], own_axes: int) -> View:
+    if not batch:
+        return operand
     return operand.broadcast_to((*batch, *operand.shape[-own_axes:])).at(*index)

@@ -18,20 +18,21 @@ Steps past the inner size are zero. Rows past the last give results that nothing
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ggjit.buffers.packed import PackedWeights
-from ggjit.graph.dims import Shape, Size, product, resolve, upper
-from ggjit.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType
+from ggjit.graph.dims import Shape, Size, product, resolve, same, upper
+from ggjit.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu import halves, matrices
 from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import Lanes, View
+from ggjit.kernels.cpu.shuffles import transposed
 from ggjit.kernels.jit.values import I32, Index, Value
 from ggjit.kernels.temporary import temporary
 
@@ -115,8 +116,9 @@ class Panels(ABC):
 
     def unpack(self, weights: PackedWeights, packed: Array) -> Array:
         rows, inner = resolve(weights.shape, {})
-        values = np.zeros((rows + -rows % self.width, inner + -inner % self.depth), np.float32)
-        launch = Launch(unpack_strips, temporary(values.shape, FLOAT32), self, temporary(self.packed_shape(weights)))
+        dtype = FLOAT64 if weights.dtype is FLOAT64 else FLOAT32
+        values = np.zeros((rows + -rows % self.width, inner + -inner % self.depth), dtype.dtype)
+        launch = Launch(unpack_strips, temporary(values.shape, dtype), self, temporary(self.packed_shape(weights)))
         launch.run(self.isa, values, packed)
         return values[:rows, :inner].astype(weights.dtype.dtype)
 
@@ -157,17 +159,36 @@ class FloatPanels(Panels):
         steps = self._steps(k, strip.offset(index * self.slice_bytes))
         return (steps[step, Lanes(0, k.lanes)] for step in range(self.depth))
 
-    def _rows(self, k: KernelBuilder, weights: View, first_row: Value) -> Lanes:
-        rows = weights.shape[0]
-        whole = isinstance(rows, int) and rows % self.width == 0
-        return Lanes(first_row, k.lanes) if whole else k.first_lanes(first_row, k.size(rows), k.lanes)
+    @property
+    def _together(self) -> int:
+        """The steps that share a lane."""
+        return 1
+
+    def _lane_values(self, steps: Sequence[Value]) -> Value:
+        """What a lane holds of so many neighbouring steps."""
+        return steps[0]
+
+    def _store(self, k: KernelBuilder, strip: Value, number: Index, values: Value) -> None:
+        self._steps(k, strip)[number, Lanes(0, k.lanes)] = values
 
     def fill(self, k: KernelBuilder, strip: Value, weights: View, first_row: Value) -> None:
-        inner, steps, lanes = weights.shape[1], self._steps(k, strip), self._rows(k, weights, first_row)
-        for step in k.range(k.size(inner)):
-            steps[step, Lanes(0, k.lanes)] = weights[lanes, step]
-        for step in k.range(k.size(inner), k.size(ceil_div(inner, self.depth) * self.depth)):
-            steps[step, Lanes(0, k.lanes)] = 0
+        """Rows whose steps lie together are read as vectors, and transposed in squares."""
+        (rows, inner), together = weights.shape, self._together
+        size, side = k.size(inner), together * k.lanes
+        done: Index = 0
+        if same(weights.strides[1], 1):
+            sources = [weights.at((first_row + lane).at_most(k.size(rows) - 1)) for lane in range(k.lanes)]
+            for start in k.range(0, done := size & -side, side):
+                loaded = (source[Lanes(start, side)] for source in sources)
+                square = [self._lane_values([row[step::together] for step in range(together)]) for row in loaded]
+                for number, column in enumerate(transposed(square)):
+                    self._store(k, strip, start / together + number, column)
+        is_whole = isinstance(rows, int) and rows % self.width == 0
+        lanes = Lanes(first_row, k.lanes) if is_whole else k.first_lanes(first_row, k.size(rows), k.lanes)
+        for start in k.range(done, k.size(ceil_div(inner, self.depth) * self.depth), together):
+            steps = [start + step for step in range(together)]
+            values = ((step < size).select(weights[lanes, step.at_most(size - 1)], 0) for step in steps)
+            self._store(k, strip, start / together, self._lane_values([*values]))
 
 
 @dataclass(frozen=True)
@@ -189,17 +210,12 @@ class PairPanels(FloatPanels):
     def floats(self, k: KernelBuilder, strip: Value, index: Index) -> Iterator[Value]:
         return (step for pairs in self.bfloat_pairs(k, strip, index) for step in halves.split_pairs(pairs))
 
-    def fill(self, k: KernelBuilder, strip: Value, weights: View, first_row: Value) -> None:
-        inner, lanes = weights.shape[1], self._rows(k, weights, first_row)
-        whole, end = k.size(inner // 2), k.size(ceil_div(inner, self.depth) * (self.depth // 2))
+    @property
+    def _together(self) -> int:
+        return 2
 
-        def store(pair: Index, first: Value, second: Value) -> None:
-            strip.offset(pair * k.lanes, I32).store(halves.join_pairs(first, second))
+    def _lane_values(self, steps: Sequence[Value]) -> Value:
+        return halves.join_pairs(*steps)
 
-        for pair in k.range(whole):
-            store(pair, weights[lanes, 2 * pair], weights[lanes, 2 * pair + 1])
-        zeros = k.constant(I32, 0, k.lanes)
-        for pair in k.range(whole, end):
-            store(pair, zeros, zeros)
-        with k.when(k.size(inner % 2) == 1):
-            store(whole, weights[lanes, 2 * whole], zeros)
+    def _store(self, k: KernelBuilder, strip: Value, number: Index, values: Value) -> None:
+        strip.offset(number * k.lanes, I32).store(values)

@@ -51,10 +51,14 @@ class _ProductUnit(NamedTuple):
         if isinstance(self.arithmetic, IntegerArithmetic):
             self._add_outliers()
 
+    def _cell(self, index: Value) -> StoredSums:
+        element = self.arithmetic.element
+        return StoredSums(self.operands.sums.offset(index, element), self.k.lanes, element)
+
     def _cells(self) -> Iterator[tuple[Lanes, StoredSums]]:
         k = self.k
         for index in k.range(0, self.operands.rows * self.operands.width, k.lanes):
-            yield Lanes(index, k.lanes), StoredSums(self.operands.sums.offset(index, F32), k.lanes)
+            yield Lanes(index, k.lanes), self._cell(index)
 
     def _multiply_in_blocks(self) -> None:
         """Sums each block of the inner axis in float32, and the blocks in float64."""
@@ -81,14 +85,14 @@ class _ProductUnit(NamedTuple):
                     strips = [start.offset(self.operands.stream_bytes * strip) for strip in range(panels.strips)]
                     for strip, weights in enumerate(panels.floats_at(k, strips, step)):
                         column = (panel * panels.strips + strip) * k.lanes
-                        cell = StoredSums(self.operands.sums.offset(row * self.operands.width + column, F32), k.lanes)
+                        cell = self._cell(row * self.operands.width + column)
                         cell.value = weights.fma(value, cell.value)
 
     def _multiply(self, first: Index, last: Value) -> None:
         """Sets `sums` to the product over the slices from `first` up to `last`."""
         k, arithmetic, strips = self.k, self.arithmetic, self.operands.panels.strips
         for _, cell in self._cells():
-            cell.value = k.constant(F32, 0, k.lanes)
+            cell.value = k.constant(arithmetic.element, 0, k.lanes)
         tiles = whole_tiles(arithmetic, self.operands.panels, self.operands.rows)
         if self.has_whole_tiles:
             with k.when(tiles > 0):
@@ -169,13 +173,8 @@ class _ProductUnit(NamedTuple):
     ) -> None:
         """Adds to `sums` the product of a stretch with the rows from `top`. A place is a tile, and a row of that."""
         k, arithmetic = self.k, self.arithmetic
-        rows = [
-            self.operands.sums.offset((top + row) * self.operands.width + stretch.strip * k.lanes, F32)
-            for row in range(len(places))
-        ]
-        cells = [
-            [StoredSums(row.offset(strip * k.lanes, F32), k.lanes) for strip in range(stretch.strips)] for row in rows
-        ]
+        starts = ((top + row) * self.operands.width + stretch.strip * k.lanes for row in range(len(places)))
+        cells = [[self._cell(start + strip * k.lanes) for strip in range(stretch.strips)] for start in starts]
         with arithmetic.totals(k, cells) as totals:
             for index in k.range(stretch.length):
                 numbers = (
