@@ -12,6 +12,8 @@ NATIVE = list(available_isas())
 FOREIGN = [name for name in all_isas() if name not in NATIVE]
 EVERY = [*NATIVE, *(pytest.param(name, marks=pytest.mark.full) for name in FOREIGN)]
 """As parameters."""
+WIDTHS = sorted({all_isas()[name].lanes: name for name in reversed(NATIVE)}.values(), key=NATIVE.index)
+"""The best native ISA of each vector width. Those of one width differ only in their products by narrow weights."""
 PRIMITIVES = (
     "half_to_float",
     "float_to_half",

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import ggjit as gg
-from tests.kernels.isas import NATIVE, device_for
+from tests.kernels.isas import WIDTHS, device_for
 
-DEVICES = [*map(device_for, NATIVE), gg.device("reference")]
-pytestmark = pytest.mark.parametrize("device", DEVICES, ids=[*NATIVE, "reference"])
+DEVICES = [*map(device_for, WIDTHS), gg.device("reference")]
+pytestmark = pytest.mark.parametrize("device", DEVICES, ids=[*WIDTHS, "reference"])
 TOKENS = gg.Dim("tokens", max=70)
 KEYS, DIM = 300, 16
 
