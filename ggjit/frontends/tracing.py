@@ -13,7 +13,7 @@ import numpy as np
 from ggjit.errors import ArgumentError, GraphError
 from ggjit.frontends import randomness, trees
 from ggjit.frontends.arguments import Arguments, StandIns
-from ggjit.frontends.captures import Captures, Place
+from ggjit.frontends.captures import Captures
 from ggjit.frontends.inputs import Sharing, Source, sharing_of, traced_inputs
 from ggjit.frontends.repeating import Repeat, repeater
 from ggjit.frontends.results import Call, Results
@@ -47,7 +47,8 @@ class TracedCall:
     """What a function does for one kind of call, for as long as its captures are unchanged and its tape replays.
 
     `varying` names the numbers that may change: by their position among the arguments' numbers, or by their key in
-    `Captures.numbers`. `sharing` says which arrays overlap.
+    `Captures.numbers`. While the function runs, stand-ins take the places of those. `sharing` says which arrays
+    overlap.
     """
 
     def __init__(
@@ -83,22 +84,29 @@ class TracedCall:
         self._sources = [each.source for each in inputs]
         roots = [function, *arguments.replaced(arguments.arrays, arguments.numbers).others]
         self.captures = captures = Captures(roots)
+        places = list(captures.numbers.values())
         self._names = [*range(count := len(arguments.numbers)), *captures.numbers]
         self._tape = tape = Tape(captured_too := [*arguments.numbers, *captures.read_numbers()])
         varying = () if captures.reads_types else varying
         numbers = [tape.vary(n) if name in varying else captured_too[n] for n, name in enumerate(self._names)]
         stand_ins, as_given = arguments.replaced(arrays, numbers[:count]), [(x, x.steps) for x in arrays]
+        varying_places = [pair for pair in zip(places, numbers[count:], strict=True) if tape.owns(pair[1])]
         before = randomness.global_states()
         try:
-            places = list(captures.numbers.values())
-            returned = _with_numbers_in(places, numbers[count:], partial(_call, function, stand_ins, trace))
+            for place, number in varying_places:
+                place.write(number)
+            returned = _call(function, stand_ins, trace)
+            kept_numbers = all(map(_is_still, captures.read_numbers(), numbers[count:]))
             self._results = Results(returned, inputs, as_given, stand_ins.containers)
         finally:
-            tape.is_open = False
+            for place in places:
+                if tape.owns(number := place.read()):
+                    place.write(value_of(number))
+            tape.close()
             for visited in stand_ins.containers:  # `run` makes the changes, with real values
                 if visited.is_changed:
                     trees.refill(*visited)
-        is_unchanged = captures.are_unchanged() and all(map(is_same, captures.read_numbers(), captured_too[count:]))
+        is_unchanged = kept_numbers and captures.are_unchanged()
         if not is_unchanged and Captures(roots).holds_traced:
             raise GraphError(
                 "jit: the function stores a traced array in a global, a closure, an object or a tensor that outlives "
@@ -158,17 +166,8 @@ def _call(function: Function, stand_ins: StandIns, trace: Trace) -> Any:
     return returned
 
 
-def _with_numbers_in(places: Sequence[Place], numbers: Sequence[Any], work: Callable[[], Any]) -> Any:
-    """Puts the numbers that vary into the variables and attributes that hold them, while some work is done."""
-    varying = [(place, number) for place, number in zip(places, numbers, strict=True) if type(number) is TracedNumber]
-    try:
-        for place, number in varying:
-            place.write(number)
-        return work()
-    finally:
-        for place in places if varying else ():
-            if type(number := place.read()) is TracedNumber:
-                place.write(value_of(number))
+def _is_still(now: Any, given: Any) -> bool:
+    return now is given or (type(given) is not TracedNumber and is_same(now, given))
 
 
 def _has_drawn(before: dict[str, object], captures: Captures) -> bool:

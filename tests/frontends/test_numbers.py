@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -98,3 +99,22 @@ def test_floats_that_are_captured_or_held_in_arguments_may_change_too(monkeypatc
         assert {type(each) for each in (optimiser.rate, settings.rate, options["rate"], RATE, rate)} == {float}
         plans.add(jitted.plan(X, settings))
     assert len(plans) == 2
+
+
+def test_a_changing_number_that_is_stored_or_sent_to_another_thread_stays_right():
+    class Scaler:
+        def store(self, x, rate):
+            self.rate = rate
+            return x * self.rate
+
+    scaler = Scaler()
+    scaler.rate = 0.5
+    jitted = gg.jit(scaler.store, devices=["reference"])
+    for rate in (0.5, 0.25, 0.25, 3.0):
+        assert jitted(X, rate)[0] == rate == scaler.rate and type(scaler.rate) is float
+
+    def threaded(x, rate):
+        with ThreadPoolExecutor(1) as pool:
+            return x * pool.submit(lambda: rate * 2).result()
+
+    assert plans_for(threaded, RATES) == len(RATES)

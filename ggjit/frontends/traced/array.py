@@ -269,6 +269,9 @@ class TracedArray(Traced):
             raise unsupported("a view with another dtype")
         return self[...]
 
+    def conj(self) -> Any:
+        return np.conjugate(self) if self.dtype.kind == "c" else self
+
     def fill(self, value: Any) -> None:
         self[...] = value
 
@@ -308,7 +311,7 @@ class TracedArray(Traced):
     real, imag = _part(np.real), _part(np.imag)
     reshape, transpose = _spread(np.reshape), _spread(np.transpose)
     sort, partition = _in_place(np.sort), _in_place(np.partition)
-    conj = conjugate = _unary(np.conjugate)
+    conjugate = conj
     astype = _method(np.ndarray.astype)
     all, any, max, min, sum, prod = map(_method, (np.all, np.any, np.max, np.min, np.sum, np.prod))
     mean, std, var, cumsum, cumprod = map(_method, (np.mean, np.std, np.var, np.cumsum, np.cumprod))

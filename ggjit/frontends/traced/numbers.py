@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import operator
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -50,13 +51,23 @@ class Tape:
     def __init__(self, numbers: Sequence[Any]) -> None:
         self.values = list(numbers)
         self.inputs: list[Tensor] = []
-        self.is_open = True
+        self._thread: int | None = threading.get_ident()
         self._count, self._types = len(numbers), list(map(type, numbers))
         self._fixed = dict(enumerate(numbers))
         self._entries: list[_Entry] = []
         self._places: dict[Hashable, int] = {}
         self._tensors: dict[Hashable, Tensor] = {}
         self._pages: list[tuple[np.dtype[Any], list[int]]] = []
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it records. Another thread gets plain values, and as it may hand them back, none can then vary."""
+        if self._thread not in (None, here := threading.get_ident()):
+            self._fixed = dict(enumerate(self.values[: self._count]))
+        return self._thread == here
+
+    def close(self) -> None:
+        self._thread = None
 
     def vary(self, place: int) -> TracedNumber:
         """Lets one of the call's numbers take any value of its type."""
@@ -65,7 +76,7 @@ class Tape:
 
     def record(self, function: Callable[..., Any], operands: Sequence[Any], is_guard: bool = False) -> Any:
         value = function(*map(value_of, operands))
-        places = tuple(x.place if self._owns(x) else self._constant(value_of(x)) for x in operands)
+        places = tuple(x.place if self.owns(x) else self._constant(value_of(x)) for x in operands)
         is_guard = is_guard or not can_vary(value)
         if (key := (function, places, is_guard)) not in self._places:
             self._places[key] = len(self.values)
@@ -73,7 +84,7 @@ class Tape:
             self.values.append(value)
         return value if is_guard else TracedNumber(self, self._places[key])
 
-    def _owns(self, value: Any) -> bool:
+    def owns(self, value: Any) -> bool:
         return type(value) is TracedNumber and value.tape is self
 
     def _constant(self, value: Any) -> int:
