@@ -47,6 +47,8 @@ def _binary(function: Callable[[Any, Any], Any], ufunc: np.ufunc) -> tuple[Any, 
         answers_itself = getattr(type(other), "__array_ufunc__", True) is None and not isinstance(other, Expr)
         if other is None or isinstance(other, str) or answers_itself:
             return NotImplemented
+        if ufunc is np.power and type(b) is int and b == 2 and not a.is_scalar:  # as in NumPy; it matters for bools
+            return HANDLERS["__call__"](np.square, a)
         return HANDLERS["__call__"](ufunc, a, b)
 
     def in_place(self: TracedArray, other: Any) -> Any:

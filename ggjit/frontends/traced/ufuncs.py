@@ -75,7 +75,7 @@ def _scaled_by_a_power_of_two(x: Tensor, exponent: Tensor) -> Tensor:
 
 _SAME_NAMES = {
     arithmetic: "add subtract multiply divide floor_divide remainder maximum minimum copysign hypot logaddexp",
-    unary: "negative sign square sqrt exp expm1 log log1p log2 log10 sin cos tan sinh cosh tanh",
+    unary: "negative sign sqrt exp expm1 log log1p log2 log10 sin cos tan sinh cosh tanh",
     logic: "bitwise_and bitwise_or bitwise_xor isnan isinf isfinite signbit",
 }
 _COMPARISONS = "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"
@@ -107,6 +107,7 @@ _ELEMENTWISE: dict[str, Formula] = {
     "power": arithmetic.pow,
     "reciprocal": _for("fc", unary.reciprocal, lambda x: logic.where(unary.abs(x) == 1, x, 0)),
     "right_shift": logic.bitwise_right_shift,
+    "square": lambda x: x * x,
     "rint": unary.round,
 }
 _PRODUCTS: dict[str, Formula] = {

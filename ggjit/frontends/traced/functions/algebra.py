@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -146,3 +147,33 @@ implements(np.linalg.eigh)(lambda a, UPLO="L": _named(np.linalg.eigh, linalg.eig
 implements(np.linalg.eigvalsh)(lambda a, UPLO="L": _of_floats(linalg.eigvalsh, _lower(a, UPLO)))
 implements(np.linalg.vector_norm)(lambda x, **options: _of_floats(linalg.vector_norm, x, **options))
 implements(np.linalg.matrix_norm)(lambda x, **options: _of_floats(linalg.matrix_norm, x, **options))
+
+
+@implements(np.linalg.lstsq, arrays=2, gives="unordered")
+def lstsq(a: Traceable, b: Traceable, rcond: Any = None) -> Any:
+    """There are residuals only if the matrix is tall and of full rank, so their number depends on data."""
+    if a.ndim != 2 or b.ndim not in (1, 2):
+        raise ShapeError(f"lstsq: expected a matrix, and a vector or a matrix, not shapes {a.shape} and {b.shape}")
+    a, b = map(TracedArray.of, _floats(a, b))
+    epsilon = np.finfo(float).eps  # NumPy solves in double precision
+    rcond = epsilon * max(a.shape) if rcond is None else epsilon / 2 if rcond < 0 else float(rcond)
+    left, values, right = svd(a.astype(np.result_type(a, np.float64)), full_matrices=False)
+    counts = values > rcond * values[:1]
+    solution = (right.conj().T * np.where(counts, 1 / values, 0)) @ (left.conj().T @ b)
+    residuals, real = np.atleast_1d((abs(b - a @ solution) ** 2).sum(0)), a.real.dtype
+    are_kept = np.broadcast_to(counts.all() & (a.shape[0] > a.shape[1]), residuals.shape)
+    return solution.astype(a.dtype), residuals[are_kept].astype(real), counts.sum(dtype="int32"), values.astype(real)
+
+
+@implements(np.vander, gives="unordered")
+def vander(x: Traceable, N: Any = None, increasing: bool = False) -> Any:
+    x, count = x.astype(np.result_type(x, np.intp)), len(x) if N is None else operator.index(N)
+    powers = list(itertools.accumulate([np.ones_like(x), *[x] * (count - 1)], operator.mul))
+    return np.stack(powers if increasing else powers[::-1], 1)[:, :count]
+
+
+@implements(np.polyfit, arrays=2, gives="unordered")
+def polyfit(x: Traceable, y: Traceable, deg: int) -> Any:
+    powers = vander(x + 0.0, deg + 1)
+    scale = np.sqrt((powers * powers).sum(0))
+    return (lstsq(powers / scale, y + 0.0, len(x) * np.finfo((x + 0.0).dtype).eps)[0].T / scale).T

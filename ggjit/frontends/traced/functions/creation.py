@@ -141,3 +141,16 @@ def linspace(
     if dtype is not None:
         points = (np.floor(points) if numpy_dtype(dtype).kind in "iu" else points).astype(dtype)
     return (points, step if steps > 0 else np.nan) if retstep else points
+
+
+@implements(np.logspace, arrays=0, gives="unordered")
+def logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: float = 10.0) -> Any:
+    return float(base) ** linspace(start, stop, num, endpoint)
+
+
+def _of_the_shape_alone(function: Any) -> Any:
+    return lambda arr, *args, **kwargs: function(np.broadcast_to(0, arr.shape), *args, **kwargs)
+
+
+for _function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
+    makes(_function)(_of_the_shape_alone(_function))

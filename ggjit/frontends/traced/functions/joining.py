@@ -17,7 +17,7 @@ from ggjit.frontends.traced.functions.registry import Traceable, along, at, axis
 from ggjit.frontends.traced.functions.views import as_shape
 from ggjit.frontends.traced.protocols import holds_traced
 from ggjit.frontends.traced.trace import require_default
-from ggjit.graph.dims import same
+from ggjit.graph.dims import product, same
 from ggjit.graph.ops import arranging
 from ggjit.graph.ops.diagonals import diagonal
 from ggjit.graph.ops.indexing import concat
@@ -88,6 +88,12 @@ def repeat(a: Traceable, repeats: Any, axis: Any = None) -> Any:
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     copies = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, size, count := operator.index(repeats), *after))
     return copies.reshape((*before, size * count, *after))
+
+
+@implements(np.resize)
+def resize(a: Traceable, new_shape: Any) -> Any:
+    shape = as_shape(new_shape)
+    return a.ravel()[positions(product(shape)) % a.size].reshape(shape) if a.size else np.zeros_like(a, shape=shape)
 
 
 @implements(np.roll)

@@ -12,6 +12,7 @@ from ggjit.errors import ArgumentError
 from ggjit.frontends.traced import masks
 from ggjit.frontends.traced.array import TracedArray
 from ggjit.frontends.traced.conversion import cast, numpy_dtype, tensor_of, traced
+from ggjit.frontends.traced.functions.gathering import checked
 from ggjit.frontends.traced.functions.registry import Traceable, along, at, axes_of, axis_of, implements
 from ggjit.frontends.traced.protocols import HANDLERS, name_of, unsupported
 from ggjit.frontends.traced.ufuncs import stored
@@ -145,6 +146,14 @@ def _position(find: Callable[..., Tensor]) -> Any:
     return function
 
 
+def _position_without_nan(find: Callable[..., Any], neutral: float) -> Any:
+    def function(a: Traceable, axis: Any = None, *, keepdims: bool = False) -> Any:
+        found = _without_nan(find, neutral)(a, axis, keepdims=keepdims)
+        return checked(found, ~np.isnan(a).all(axis).any())
+
+    return function
+
+
 def _cumulative(ufunc: np.ufunc) -> Any:
     def function(x: Traceable, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
         if axis is None and x.ndim > 1:
@@ -174,6 +183,8 @@ implements(np.nancumsum)(_without_nan(np.cumsum, 0))
 implements(np.nancumprod)(_without_nan(np.cumprod, 1))
 implements(np.nanmax)(_extreme_without_nan(np.max, -np.inf))
 implements(np.nanmin)(_extreme_without_nan(np.min, np.inf))
+implements(np.nanargmax)(_position_without_nan(np.argmax, -np.inf))
+implements(np.nanargmin)(_position_without_nan(np.argmin, np.inf))
 implements(np.ptp)(
     lambda a, axis=None, *, keepdims=False: a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
 )

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ggjit.frontends.traced.array import TracedArray
@@ -17,6 +18,8 @@ from ggjit.frontends.traced.ufuncs import stored
 Traceable: TypeAlias = Any
 """A traced array, or anything else that NumPy takes for an array."""
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
+
+_OUT_POSITIONS = {np.clip: 3, np.dot: 2}  # the functions that are often given `out` without its name
 
 
 def implements(
@@ -34,6 +37,8 @@ def implements(
 
         def handler(function: Any) -> Callable[..., Any]:
             def handle(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+                if len(args) - 1 == _OUT_POSITIONS.get(function):
+                    args, out = args[:-1], args[-1]
                 given = [*map(traced, args[:arrays]), *args[arrays:]]
                 kwargs |= {name: traced(kwargs[name]) for name in names if name in kwargs}
                 try:

@@ -61,6 +61,19 @@ def _slope(f: Traceable, axis: int, spacing: Any) -> Any:
     return np.concatenate([sides[at(axis, slice(1))], middle, sides[at(axis, slice(-1, None))]], axis)
 
 
+@implements(np.unwrap)
+def unwrap(p: Traceable, *, axis: int = -1, period: float = 2 * np.pi) -> Any:
+    if p.dtype.kind != "f":
+        require_default("numpy.unwrap", "type(period)", type(period), float)
+    steps, half = diff(p, axis=axis), period / 2
+    wrapped = (steps + half) % period - half
+    jumps = np.where(abs(steps) < half, 0, np.where((wrapped == -half) & (steps > 0), half, wrapped) - steps)
+    return p + np.cumulative_sum(jumps, axis=axis, include_initial=True)
+
+
+implements(np.ediff1d)(lambda ary: np.subtract(*_neighbours(ary.ravel(), 0)))
+
+
 @implements(np.trapezoid)
 def trapezoid(y: Traceable, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     axis = axis_of(y, axis)

@@ -88,28 +88,31 @@ def average(a: Traceable, axis: Any = None, weights: Any = None, *, keepdims: bo
     return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
 
 
-def _of_sorted_rows(statistic: Callable[[Any], Any], a: Traceable, axis: Any, keepdims: bool) -> Any:
-    """A statistic of the sorted values along some axes, which it gets as the last axis. Any NaN makes it NaN."""
+def _of_sorted_rows(statistic: Callable[..., Any], a: Traceable, axis: Any, keepdims: bool, skips_nan: bool) -> Any:
+    """A statistic of the values along some axes. It gets them sorted along the last axis, and how many count."""
     axes = axes_of(a, axis)
     kept = [size for each, size in enumerate(a.shape) if each not in axes]
     count = product(a.shape[each] for each in axes)
     rows = np.sort(np.moveaxis(a, axes, range(len(kept), a.ndim)).reshape((*kept, count)))
-    result = statistic(rows)
-    if a.dtype.kind == "f":
+    result = statistic(rows, (~np.isnan(rows)).sum(-1) if skips_nan else traced(count))
+    if a.dtype.kind == "f" and not skips_nan:
         result = np.where(np.isnan(rows[..., -1]), np.nan, result)
     return scalar(np.expand_dims(result, [each - a.ndim for each in axes]) if keepdims else result)
 
 
-@implements(np.median, gives="unordered")
-def median(a: Traceable, axis: Any = None, *, keepdims: bool = False) -> Any:
-    def middle(rows: Any) -> Any:
-        count = traced(rows.shape[-1])
-        return mean(np.take(rows, np.stack([(count - 1) // 2, count // 2]), -1), -1)
-
-    return _of_sorted_rows(middle, a, axis, keepdims)
+def _at(rows: Traceable, index: Traceable) -> Any:
+    """An element of each row. The index broadcasts against the other axes, and may have more of its own."""
+    return rows[(*np.indices(rows.shape[:-1], sparse=True), index)] if index.ndim else rows[..., index]
 
 
-def _quantiles(scale: int) -> Any:
+def _median(skips_nan: bool) -> Any:
+    def middle(rows: Any, count: Any) -> Any:
+        return mean(np.stack([_at(rows, (count - 1) // 2), _at(rows, count // 2)]), 0)
+
+    return lambda a, axis=None, *, keepdims=False: _of_sorted_rows(middle, a, axis, keepdims, skips_nan)
+
+
+def _quantiles(scale: int, skips_nan: bool) -> Any:
     def quantile(a: Traceable, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Any:
         require_default("numpy.quantile", "method", method, "linear")
         shares = np.asarray(q := pinned(q)) / scale
@@ -117,21 +120,22 @@ def _quantiles(scale: int) -> Any:
             raise ArgumentError(f"quantiles must be in the range [0, {scale}]")
         dtype = (np.quantile if scale == 1 else np.percentile)(np.zeros(2, a.dtype), q).dtype
 
-        def interpolated(rows: Any) -> Any:
-            last = traced(rows.shape[-1]) - 1
-            below = np.floor(place := last * shares).astype(np.intp)
-            low, high = (np.take(np.moveaxis(rows, -1, 0), index, 0) for index in (below, np.minimum(below + 1, last)))
-            weight = (place - below).reshape((*shares.shape, *[1] * (rows.ndim - 1)))
+        def interpolated(rows: Any, count: Any) -> Any:
+            place = (count - 1) * shares.reshape((*shares.shape, *[1] * (rows.ndim - 1)))
+            below = np.floor(place).astype(np.intp)
+            low, high, weight = _at(rows, below), _at(rows, np.minimum(below + 1, count - 1)), place - below
             gap = high - low
             return np.where(weight >= 0.5, high - gap * (1 - weight), low + gap * weight).astype(dtype)
 
-        return _of_sorted_rows(interpolated, a, axis, keepdims)
+        return _of_sorted_rows(interpolated, a, axis, keepdims, skips_nan)
 
     return quantile
 
 
-implements(np.quantile, gives="unordered")(_quantiles(1))
-implements(np.percentile, gives="unordered")(_quantiles(100))
+for _prefix in ("", "nan"):
+    implements(getattr(np, f"{_prefix}median"), gives="unordered")(_median(bool(_prefix)))
+    implements(getattr(np, f"{_prefix}quantile"), gives="unordered")(_quantiles(1, bool(_prefix)))
+    implements(getattr(np, f"{_prefix}percentile"), gives="unordered")(_quantiles(100, bool(_prefix)))
 
 
 @implements(np.cov, gives="unordered")
