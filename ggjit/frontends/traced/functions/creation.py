@@ -152,5 +152,5 @@ def _of_the_shape_alone(function: Any) -> Any:
     return lambda arr, *args, **kwargs: function(np.broadcast_to(0, arr.shape), *args, **kwargs)
 
 
-for _function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
-    makes(_function)(_of_the_shape_alone(_function))
+for _indices in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
+    makes(_indices)(_of_the_shape_alone(_indices))

@@ -92,7 +92,7 @@ def repeat(a: Traceable, repeats: Any, axis: Any = None) -> Any:
 
 @implements(np.resize)
 def resize(a: Traceable, new_shape: Any) -> Any:
-    shape = as_shape(new_shape)
+    shape: Any = as_shape(new_shape)
     return a.ravel()[positions(product(shape)) % a.size].reshape(shape) if a.size else np.zeros_like(a, shape=shape)
 
 
