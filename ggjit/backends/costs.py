@@ -21,7 +21,7 @@ def traffic(nodes: Sequence[Tensor], stored: Collection[Tensor], sizes: Sizes) -
 
     A broadcast operand is read once, and a table only where it is indexed.
     """
-    inside, moved = set(nodes), dict[Tensor, int]()
+    inside, stored, moved = set(nodes), set(stored), dict[Tensor, int]()
     for node in nodes:
         definition, operands = node.definition, node.inputs
         if definition.writes_state:
