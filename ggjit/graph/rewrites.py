@@ -13,14 +13,17 @@ from ggjit import settings
 from ggjit.graph.arrays import decode, raw_bytes
 from ggjit.graph.building import standing_for, with_inputs
 from ggjit.graph.convolutions import BatchNorms, without_pad
-from ggjit.graph.dims import dims_in, key, same
+from ggjit.graph.dims import dims_in, key, product, same, upper
 from ggjit.graph.evaluation import evaluate_results, strided
 from ggjit.graph.graph import computed, ordered
 from ggjit.graph.leaves import Constant, Source
 from ggjit.graph.op import OPS
+from ggjit.graph.ops.arithmetic import minimum
 from ggjit.graph.ops.complexes import from_parts, imag, real
+from ggjit.graph.ops.creation import arange
+from ggjit.graph.ops.indexing import concat, take
 from ggjit.graph.ops.normalization import rms_norm
-from ggjit.graph.ops.views import copy
+from ggjit.graph.ops.views import copy, reshape
 from ggjit.graph.patterns import ChainPattern, Uses
 from ggjit.graph.scopes import current_pin, current_scope, on
 from ggjit.graph.state import Write
@@ -28,6 +31,7 @@ from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import CONVOLUTIONS
 
 _SMALL_BYTES = 1 << 16  # a constant this small may grow by folding
+_UNCACHED_BYTES, _BLOCK = 1 << 21, 2048
 _MERGED_BYTES = 64  # constants this small, mostly numbers, are merged with their equals
 
 
@@ -140,11 +144,28 @@ def _folded(node: Tensor) -> Iterator[Tensor]:
         yield folded
 
 
+def _is_long(x: Tensor) -> bool:
+    return x.layout.is_dense and not dims_in(x.layout) and x.max_bytes >= _UNCACHED_BYTES
+
+
+def _searched_by_blocks(node: Tensor) -> Tensor:
+    """An `argmax` or `argmin` that reads its operand once: it finds the best block, and then the place in that."""
+    x, search, extreme = reshape(node.inputs[0], -1), OPS[node.op].build, OPS[node.op.removeprefix("arg")].build
+    count = upper(x.shape[0])
+    blocks = reshape(x[: count - count % _BLOCK], (-1, _BLOCK))
+    bests = concat([extreme(blocks, 1), extreme(x[-_BLOCK:], keepdims=True)])
+    start = minimum(search(bests) * _BLOCK, count - _BLOCK)
+    place = reshape(start, [1] * node.ndim) + search(take(x, start + arange(_BLOCK)))
+    return standing_for(place, node)
+
+
 def _cheaper(old: Tensor, node: Tensor, uses: Uses) -> Tensor:
     if node.op in CONVOLUTIONS and node.inputs[0].op == "pad" and uses.is_private_to(old.inputs[0], {old}):
         return without_pad(node)
     if node.op == "pow" and not node.inputs[1].ndim and constant_values(node.inputs[1]) == 2:
         return node.inputs[0] * node.inputs[0]
+    if node.op in ("argmax", "argmin") and same(product(node.shape), 1) and _is_long(node.inputs[0]):
+        return _searched_by_blocks(node)
     if old.op == "multiply" and (match := ChainPattern(("rms_norm", "multiply")).match(old, uses)):
         norm, weight = node.inputs if old.inputs[0] is match[0] else reversed(node.inputs)
         bare = norm.op == "rms_norm" and len(norm.inputs) == 1

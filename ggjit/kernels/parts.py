@@ -21,7 +21,7 @@ from ggjit.loops.simplify import simplify
 
 LOWERED = {op: family for op, family in FAMILIES.items() if not OPS[op].view}
 PRODUCTS = ("matmul", "linear")
-_TINY = 4
+_FEW_TERMS = 4
 
 
 def avoids(dtypes: Container[DType], match: Match) -> Support:
@@ -37,10 +37,9 @@ no_float64 = partial(avoids, {FLOAT64, COMPLEX64, COMPLEX128})
 
 
 def is_thin(node: Tensor) -> bool:
-    """Whether a product uses no element often: it has at most one row or one column, or its matrices are tiny."""
+    """Whether a product uses no element often: it has at most one row or one column, or its sums are very short."""
     rows = product(node.shape[:-1]) if node.inputs[1].ndim == 2 else node.shape[-2]
-    is_tiny = max(map(upper, node.inputs[1].shape[-2:])) <= _TINY
-    return is_tiny or min(upper(rows), upper(node.shape[-1])) <= 1
+    return upper(node.inputs[0].shape[-1]) <= _FEW_TERMS or min(upper(rows), upper(node.shape[-1])) <= 1
 
 
 def suits_a_loop(match: Match) -> Support:
@@ -48,7 +47,7 @@ def suits_a_loop(match: Match) -> Support:
     if node.op in PRODUCTS and node.inputs[1].dtype.is_quantized:
         return no("it does not multiply blocks")
     if node.op in PRODUCTS and node.dtype.kind != "int" and not is_thin(node):
-        return no("it multiplies only integers, tiny matrices, or a single row or column")
+        return no("it multiplies only integers, very short rows, or a single row or column")
     return YES
 
 

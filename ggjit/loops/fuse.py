@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from ggjit.graph.dims import same
+from ggjit.graph.dims import product, same, upper
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.assemble import Group
 from ggjit.loops.expressions import Axis
@@ -21,11 +21,17 @@ from ggjit.loops.lowering import Signatures
 _STORING = 8  # a store and a load, in cache
 _HIDDEN = 4  # so much repeated work hides behind a loop's own loads and stores
 _LONGEST = 2048  # a loop's body. Cutting one there costs under 1%, and LLVM's time grows faster than its length.
+_LONGEST_CHAIN = 1024  # of that, the part outside reductions
+_LONGEST_CACHED, _CACHED = 256, 1 << 14  # the same, in a loop over so few elements that a cut stays in the cache
+_LONGEST_SERIAL = 8  # the same, in a loop that has no vectors
+_WORTH_A_STEP = 1 << 16  # repeated flops, of a node so small that storing it costs nothing else
 _LONGEST_EPILOGUE = 512  # a tuned kernel holds several copies of it
 _MOST_PLACES = 16  # different indices at which one node is computed
+_FEW_POSITIONS = 4  # such as the coordinates of a point
 _MOST_STORES = 8
 _PASS = 192  # what a reduction adds to a loop's length, as its sweep has code of its own and repeats cheap work
 _MOST_DIMS = 8  # a loop in more takes in no other node, as each of its offsets may be a sum of them all
+_SCANS = ("cumsum", "cumulative_prod")
 
 Grouping = TypeVar("Grouping")
 
@@ -127,11 +133,14 @@ class _Draft:
         """The axes along which its reductions start afresh."""
         self.outer = frozenset(own.axes[:-1])
         self.length, self.waste = 0, 0.0
+        self.passes = 0
+        """The part of its length that stands for reductions."""
         self.add(root, {own.index: _Visit(own.size, False)})
 
     def add(self, node: Tensor, visits: Mapping[Indices, _Visit]) -> None:
         self.nodes.append(node)
         self.length += self.length_of(node) * len(visits)
+        self.passes += _PASS * len(visits) * self.signatures[node].reduces
         self.operands = self.operands_with(node)
         for index, visit in visits.items():
             for load, turns, share in self.signatures[node].at(index).reads:
@@ -147,6 +156,16 @@ class _Draft:
         own = self.signatures[node]
         return _PASS if own.reduces else max(len(node.inputs) - 1, min(own.flops, 64))
 
+    def has_room_for(self, length: int, passes: int) -> bool:
+        most = (
+            _LONGEST_SERIAL
+            if _is_serial(self.stored[0])
+            else _LONGEST_CHAIN
+            if self.turns > _CACHED
+            else _LONGEST_CACHED
+        )
+        return self.length + length <= _LONGEST and self.length + length - self.passes - passes <= most
+
     def operands_with(self, node: Tensor) -> dict[Tensor, None]:
         return {x: None for x in (*self.operands, *node.inputs) if x.base is not node}
 
@@ -156,10 +175,24 @@ def _is_alone(node: Tensor) -> bool:
     return any(x.dtype.is_quantized for x in node.inputs)
 
 
+def _is_serial(node: Tensor) -> bool:
+    """Whether a node must take neighbouring elements one after another."""
+    return node.op in (*_SCANS, "put") and same(product(node.shape[node.attrs["axis"] % node.ndim + 1 :]), 1)
+
+
+def _picks_a_slice(node: Tensor, places: Collection[Indices]) -> bool:
+    """Whether a node is needed both whole and at one position of a long axis, as in `x - x[k]`.
+
+    Inlining it would put that position into the code, so the steps of a Python loop over `k` could not share theirs.
+    """
+    long = [axis for axis, size in enumerate(node.shape) if upper(size) > _FEW_POSITIONS]
+    return any(len({bool(index[axis].free) for index in places}) == 2 for axis in long)
+
+
 def _sets_the_order(node: Tensor) -> bool:
     """Such a node is the one result of its loop."""
     writes_parts = node.definition.writes_state or node.definition.updates or node.op == "inset"
-    return writes_parts or node.op in ("cumsum", "cumulative_prod") or _is_alone(node)
+    return writes_parts or node.op in _SCANS or _is_alone(node)
 
 
 class Fusion:
@@ -207,7 +240,10 @@ class Fusion:
         own, visits, root = self._signatures[node], draft.visits.get(node, {}), draft.stored[0]
         if _sets_the_order(node) or _is_alone(root) or not 0 < len(visits) <= _MOST_PLACES:
             return False
-        if draft.length + draft.length_of(node) * len(visits) > _LONGEST or self._signatures[root].dims > _MOST_DIMS:
+        length = draft.length_of(node) * len(visits)
+        if not draft.has_room_for(length, length * own.reduces) or self._signatures[root].dims > _MOST_DIMS:
+            return False
+        if len(visits) > 1 and _picks_a_slice(node, visits):
             return False
         rows, visits = draft.rows, dict(visits)
         for index, (count, is_guarded) in visits.items():
@@ -224,6 +260,8 @@ class Fusion:
             if free <= outer and not is_guarded:  # it is computed once for a row
                 visits[index] = _Visit(min(count, most_turns(outer) if free else 1), False)
         count = sum(visit.times for visit in visits.values())
+        if own.flops > 1 and count > 16 * own.size and count * own.flops > _WORTH_A_STEP:
+            return False
         waste = draft.waste + max(0, (count - own.size) * own.flops - own.size * _STORING)
         if waste > draft.turns * _HIDDEN or not self._fits((*draft.stored, *draft.operands_with(node))):
             return False
@@ -245,7 +283,7 @@ class Fusion:
             else late.rows not in (None, rows) or not rows <= early.axes & late.axes
         ):
             return False
-        if early.length + late.length > _LONGEST or len(early.stored) + len(late.stored) > _MOST_STORES:
+        if not late.has_room_for(early.length, early.passes) or len(early.stored) + len(late.stored) > _MOST_STORES:
             return False
         passed = {node for node in early.stored if node in late.visits}
         if any(
@@ -272,6 +310,7 @@ class Fusion:
         for x, visits in early.visits.items():
             late.visits[x] = visits | late.visits.get(x, {})
         late.nodes += early.nodes
+        late.passes += early.passes
         late.stored += early.stored
         late.operands, late.rows, late.axes = operands, rows, early.axes & late.axes
         late.length, late.turns = early.length + late.length, max(early.turns, late.turns)

@@ -37,3 +37,19 @@ def test_a_long_window_of_equal_terms_keeps_the_bound():
     x = np.full((1, 1, 1, 100_000), 1.1, np.float32)
     plan = gg.compile(gg.avg_pool2d(gg.input("x", x.shape), (1, 100_000)), devices=["cpu"])
     assert plan(x=x).item() == pytest.approx(1.1, rel=1e-6)
+
+
+@pytest.mark.parametrize("op", ["argmax", "argmin"])
+def test_a_long_search_finds_the_first_extreme_or_nan_in_any_block(op):
+    size, sign = 600_011, 1 if op == "argmax" else -1
+    plan = gg.compile(getattr(gg, op)(gg.input("x", (1, size)), 1, keepdims=True), devices=["cpu"])
+    for places, value in [
+        ((), 0),
+        ((size - 1,), 1),
+        ((size - 2040, size - 1), 1),
+        ((2048, 9000), 1),
+        ((5000,), np.nan),
+    ]:
+        x = np.zeros((1, size), "f")
+        x[0, list(places)] = sign * value
+        np.testing.assert_array_equal(plan(x=x), getattr(np, op)(x, 1, keepdims=True), strict=True)

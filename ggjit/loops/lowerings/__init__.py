@@ -2,6 +2,7 @@
 
 import ggjit.graph.ops  # noqa: F401  # it defines the ops
 from ggjit.loops.lowerings import (
+    affine,
     diagonals,
     elementwise,
     images,
@@ -15,6 +16,7 @@ from ggjit.loops.lowerings import (
 )
 
 __all__ = [
+    "affine",
     "diagonals",
     "elementwise",
     "images",

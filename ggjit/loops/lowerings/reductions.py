@@ -11,7 +11,7 @@ from ggjit.loops.expressions import Expression, constant, from_parts
 from ggjit.loops.ir import Indices, Reduce, Scan, fresh_axes, most_turns, ravel
 from ggjit.loops.lowering import Element, Operand, lowering
 
-_MOST_NARROW_TERMS = 256
+_MOST_NARROW_TERMS = 4096  # generators sum these in blocks, or in many lanes
 
 
 def widened(value: Expression) -> Expression:

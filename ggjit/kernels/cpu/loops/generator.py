@@ -14,7 +14,7 @@ from ggjit.kernels.jit.values import F64, Index, Value
 from ggjit.kernels.parts import Part
 from ggjit.loops.ends import Epilogue, Prologue
 from ggjit.loops.expressions import Axis, Expression, apply, terms
-from ggjit.loops.ir import Given, Load, Loop, MemRef, Store, most_turns, ravel, volume
+from ggjit.loops.ir import Given, Load, Loop, MemRef, Reduce, Scan, Store, most_turns, ravel, volume, walk
 from ggjit.loops.legalize import legalize
 from ggjit.loops.passes import WORTH_KEEPING, Pass, cost, passes
 from ggjit.loops.specialize import interior, unrolled
@@ -84,8 +84,9 @@ def _across(scope: VectorScope, each: Pass, order: Order, strip: Ranges) -> None
     k, across = scope.k, order.across
     assert across is not None
     widths = {across: width_of(each, across, k.lanes)}
-    for inner in scope.sweep([across], [], strip, widths) if each.reductions else ():
-        for node, place in each.reductions.items():
+    totals: list[tuple[Reduce | Scan, Load | None]] = [*each.reductions.items(), *scope.carries.items()]
+    for inner in scope.sweep([across], [], strip, widths) if totals else ():
+        for node, place in totals:
             assert place is not None
             inner.store(place, inner[node.neutral])
     if not each.axes and upper(across.size) >= 2 * widths[across] and (inside := interior(each.stores, across)):
@@ -125,6 +126,8 @@ def _emit(
     across, step = order.across, order.strip
     scratch = _Scratch(k, across, step)
     row = passes(legal, order.rows, scratch.place)
+    scans = (node for node in walk(legal.roots) if isinstance(node, Scan))
+    carries = {node: place for node in scans if (place := scratch.place(node, ())) is not None}
     sizes, pieces = [axis.size for axis in order.outer], 1 if across is None else ceil_div(across.size, step)
     work = _work(row, 1 if across is None else minimum(across.size, step))
     for index in k.parallel(*((pieces, *sizes) if order.is_turned else (*sizes, pieces)), is_copy=is_copy, **work):
@@ -132,6 +135,7 @@ def _emit(
         start, count = (0, 1) if across is None else k.span(piece, step, across.size)
         own = {number: view.advanced(0 - start) for number, view in scratch.views.items()}
         scope = VectorScope(k, dict(enumerate(views)) | own)
+        scope.carries = carries
         scope.values.update(zip(order.outer, index, strict=True))
         for position in (position for store in legal.stores for position in store.scattered if checks_first):
             for inner in scope.sweep(sorted(position.free, key=repr), [position], {}, {}):

@@ -16,6 +16,7 @@ _USUAL_LANES = 8
 _STRIP = 4096  # long rows are cut into units of this many elements
 _TURNED_STRIP = 32  # a transposed operand is read in narrow columns, so that each cache line serves the next rows
 _COLUMNS = 1024  # of a reduction down a matrix; on Zen 3 at 4096², 256 take 1.6 times as long, and 32 take 2.3
+_SCANNED_COLUMNS = 256  # a scan cannot be cut into pieces, so threads share only its columns
 _CACHED = 1 << 15  # elements that stay in L2 from one pass to the next
 _FEW_TERMS = 64  # such as a pooling window: they are reduced in registers, where the result is needed
 _FEW_REPEATS = 128  # such as the heads that share a token's angles
@@ -114,8 +115,10 @@ def order_of(loop: Loop) -> Order:
     outer = tuple(in_memory_order(rows - {across}, [store.target for store in loop.stores]))
     if any(set(store.axes) != rows for store in loop.stores):
         turns = most_turns(inner)
+        if is_scan:
+            return Order(outer, across, _SCANNED_COLUMNS, rows)
         if not reductions:
-            return Order(outer, across, _COLUMNS, rows, block=max(1, turns if is_scan else min(turns, _FEW_REPEATS)))
+            return Order(outer, across, _COLUMNS, rows, block=max(1, min(turns, _FEW_REPEATS)))
         return Order(outer, across, max(32, min(_COLUMNS, _CACHED // max(1, turns)) // 32 * 32), rows)
     if any(most_turns(node.axes) > _FEW_TERMS for node in reductions):
         return Order(outer, across, _COLUMNS, rows)

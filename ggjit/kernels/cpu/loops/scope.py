@@ -51,6 +51,8 @@ class VectorScope(Scope):
         self.k, self.views = k, views
         self.lanes, self.axis = lanes, None  # type: Lanes | None, Axis | None
         self._running: dict[Expression, Variable] = {}
+        self.carries: Mapping[Scan, Load] = {}
+        """Where each scan's total waits from one block of rows to the next."""
         self._tables: dict[Any, View] = {}
 
     def along(self, axis: Axis, lanes: Lanes) -> Self:
@@ -245,11 +247,11 @@ class VectorScope(Scope):
         axes = [*(other for other in nest_of(each) if other != axis), *([] if axis is None else [axis])]
         widths = {} if axis is None else {axis: width_of(each, axis, self.k.lanes)}
         lanes = self.lanes.count if self.lanes else next(iter(widths.values()), None)
-        totals = {
-            node: variable((self[node.neutral] if place is None else self.loaded(place)).splat(lanes))
-            for node, place in each.reductions.items()
+        totals = {node: variable(self[node.neutral].splat(lanes)) for node in each.reductions}
+        self._running = {
+            node: variable((self.loaded(self.carries[node]) if self.carries else self[node.neutral]).splat(lanes))
+            for node in scans
         }
-        self._running = {node: variable(self[node.neutral].splat(lanes)) for node in scans}
         for scope in self.sweep(axes, each.roots, ranges or self.range_of(each), widths):
             values = [scope[store.value] for store in each.stores]
             for node, total in totals.items():
@@ -261,4 +263,6 @@ class VectorScope(Scope):
         for node, place in each.reductions.items():
             self.values[node] = totals[node].value.fold(partial(self.combined, node)) if widths else totals[node].value
             if place is not None:
-                self.store(place, self.values[node])
+                self.store(place, self.combined(node, self.loaded(place), self.values[node]))
+        for scan, place in self.carries.items():
+            self.store(place, self._running[scan].value)
