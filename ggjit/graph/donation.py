@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from ggjit.graph.building import new_tensor, standing_for, with_inputs
-from ggjit.graph.dims import same
+from ggjit.graph.dims import key
 from ggjit.graph.graph import computed, ordered
-from ggjit.graph.ops.updates import as_inset, may_overlap
+from ggjit.graph.ops.updates import as_inset, is_lasting, may_overlap
 from ggjit.graph.rewrites import rewrite
 from ggjit.graph.tensor import Tensor
 
 
-def arranged(roots: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+def arranged(roots: Sequence[Tensor], donated: Container[str] = ()) -> tuple[list[Tensor], list[Tensor]]:
     """The new roots, and all their nodes in the order to compute them in.
 
     Whatever reads an old tensor comes before its update. If it needs the update too, it reads a copy of its part of
     the old tensor. A large update that must copy all the same becomes an `inset`, which makes one pass and not two.
+    `donated` names the inputs that may be overwritten.
     """
     nodes = ordered(roots)
     if not any(node.definition.updates for node in nodes):
@@ -25,10 +26,11 @@ def arranged(roots: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     nodes = _readers_first(nodes)
     position = {node: number for number, node in enumerate(nodes)}
     update_of = {node.inputs[0].base: node for node in reversed(nodes) if node.definition.updates}
+    borrowed = {x for x in update_of if is_lasting(x) or (x.op == "input" and x.attrs["name"] not in donated)}
     results, alive, small = {root.base for root in roots}, set(), set()
     for node in computed(nodes):
         for x in node.inputs:
-            if x.base in update_of and not x.base.is_leaf and position[node] > position[update_of[x.base]]:
+            if x.base in update_of and x.base not in borrowed and position[node] > position[update_of[x.base]]:
                 if 2 * x.max_bytes <= x.base.max_bytes and not (node.definition.updates and x is node.inputs[0]):
                     small.add((node, x))
                 else:
@@ -36,8 +38,8 @@ def arranged(roots: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
 
     def must_copy(update: Tensor) -> bool:
         old = update.inputs[0].base
-        is_fresh = old.is_leaf or old.op in ("full", "copy")
-        return is_fresh or old in alive or not results.isdisjoint((old, update)) or _reads_around(update, position)
+        is_needed = old in borrowed or old in alive or old in results
+        return is_needed or old.op in ("full", "copy") or _reads_around(update, position)
 
     snapshots: dict[Tensor, Tensor] = {}
 
@@ -62,7 +64,7 @@ def _reads_around(update: Tensor, position: Mapping[Tensor, int]) -> bool:
     pending, seen = [update.inputs[1]], set()
     while pending:
         x = pending.pop()
-        if x.base is old and not same(x.layout, window) and may_overlap(x.layout, window):
+        if x.base is old and key(x.layout) != key(window) and may_overlap(x.layout, window):
             return True
         if x.base not in seen and x.base.definition.elementwise and position[x.base] > position[old]:
             seen.add(x.base)
@@ -83,7 +85,7 @@ def _readers_first(nodes: Sequence[Tensor]) -> list[Tensor]:
     def earlier(node: Tensor) -> Iterator[tuple[Tensor, bool]]:
         """Each with whether it is only wished for."""
         yield from ((x.first, False) for x in node.inputs + node.after)
-        if node.definition.updates and not node.inputs[0].base.is_leaf:
+        if node.definition.updates and not is_lasting(node.inputs[0]):
             yield from ((reader, True) for reader in readers[node.inputs[0].base])
 
     for root in (node for node in nodes if node not in done):

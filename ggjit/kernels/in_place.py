@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 
 from ggjit.graph.dims import same
-from ggjit.graph.ops.updates import may_overlap
+from ggjit.graph.ops.updates import is_lasting, may_overlap
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.assemble import Group
 from ggjit.loops.ir import Loop
@@ -38,7 +38,7 @@ def read_in_step(loop: Loop) -> set[int]:
 def may_take_over(update: Tensor) -> bool:
     """Whether an update could lie in the memory of its old tensor, if nothing needed that later."""
     old = update.inputs[0]
-    return not old.base.is_leaf and old.layout.is_dense and same(old.layout.offset, 0)
+    return not is_lasting(old) and old.layout.is_dense and same(old.layout.offset, 0)
 
 
 def spoils_an_operand(group: Group, read: Container[Tensor], in_step: Container[int]) -> bool:

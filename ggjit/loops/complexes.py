@@ -83,10 +83,15 @@ def _times(factor: Expression, other: Expression) -> Expression:
     return product.is_nan().select(factor.equals(0).select(factor, other.equals(0).select(other, product)), product)
 
 
+def _has_no_angle(z: Parts) -> Expression:
+    return is_finite(z.x) & ~z.x.equals(0) & ~is_finite(z.y)
+
+
 def _spun(z: Parts, real: Expression, imag: Expression, rest: Expression) -> Parts:
     """rest · (real · cos(y) + i · imag · sin(y)). An infinity at no known angle stays infinite."""
     x, y = (_times(_times(size, apply(op, z.y)), rest) for size, op in ((real, "cos"), (imag, "sin")))
-    return Parts((is_infinite(real) & is_infinite(z.x) & ~is_finite(z.y)).select(inf, x), y)
+    x = (is_infinite(real) & is_infinite(z.x) & ~is_finite(z.y)).select(inf, x)
+    return Parts(x, y).unless(_has_no_angle(z), nan, nan)
 
 
 def exp(z: Parts) -> Parts:
@@ -97,7 +102,7 @@ def exp(z: Parts) -> Parts:
 
 def expm1(z: Parts) -> Parts:
     whole, half = exp(z), apply("sin", z.y * 0.5)
-    near = apply("expm1", z.x) * apply("cos", z.y) - 2 * half * half
+    near = apply("expm1", z.x + 0) * apply("cos", z.y) - 2 * half * half
     return Parts((abs(z.x) < 1).select(near, whole.x - 1), whole.y)
 
 
@@ -143,9 +148,8 @@ def tanh(z: Parts) -> Parts:
     s, sine, cosine = apply("sinh", z.x), apply("sin", z.y), apply("cos", z.y)
     length = s.fma(s, cosine * cosine)
     result = Parts(_times(s * apply("cosh", z.x), 1 / length), _times(sine * cosine, 1 / length))
-    return result.unless(
-        abs(z.x) > 20, with_sign(z.x.like(1), z.x), _times(4 * sine * cosine, apply("exp", -2 * abs(z.x)))
-    )
+    fading = is_infinite(z.x).select(with_sign(s.like(0), z.y), 4 * sine * cosine * apply("exp", -2 * abs(z.x)))
+    return result.unless(abs(z.x) > 20, with_sign(s.like(1), z.x), fading).unless(_has_no_angle(z), nan, nan)
 
 
 def _roots(z: Parts) -> tuple[Parts, Parts, Parts]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ggjit.graph.dims import product, same, upper
+from ggjit.graph.ops.updates import is_lasting
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.assemble import Group
 from ggjit.loops.expressions import Axis
@@ -64,7 +65,7 @@ class Readers:
         """Keeps what fusion could move past an update, whose old tensor would then be alive and have to be copied."""
         position = {node: number for number, node in enumerate(nodes)}
         self.kept.update(update.inputs[0].base for update in updates)
-        ends = {x.inputs[0].base: x for x in reversed(updates) if not x.inputs[0].base.is_leaf}
+        ends = {x.inputs[0].base: x for x in reversed(updates) if not is_lasting(x.inputs[0])}
         for node in (node for node in nodes if not node.definition.updates):
             sources = [x.base for x in node.inputs]
             due = [*map(ends.get, sources), *(self.deadlines.get(x) for x in sources if x not in self.kept)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -44,7 +44,7 @@ class RewrittenGraph:
         return {dim.name: dim.max for dim in self.original.dims}
 
 
-def rewrite_for(graph: Graph, devices: DeviceSet, simplify: bool) -> RewrittenGraph:
+def rewrite_for(graph: Graph, devices: DeviceSet, simplify: bool, donated: Container[str] = ()) -> RewrittenGraph:
     last_versions: dict[State, Tensor] = {node.state: node for node in graph.nodes if isinstance(node, Write)}
     count = len(graph.results)
     roots = as_built([*graph.results, *last_versions.values()], graph.nodes)
@@ -56,7 +56,7 @@ def rewrite_for(graph: Graph, devices: DeviceSet, simplify: bool) -> RewrittenGr
             roots[position] = copy(result)
         taken.add(roots[position].base)
     roots = rewrites.protect_old_versions(roots) if last_versions else roots
-    roots, nodes = arranged(roots)
+    roots, nodes = arranged(roots, donated)
     operands = {node: operands_of(node) for node in computed(nodes)}
     return RewrittenGraph(graph, nodes, roots[:count], dict(zip(last_versions, roots[count:], strict=True)), operands)
 

@@ -36,7 +36,9 @@ class Schedule(NamedTuple):
 def schedule(graph: Graph, options: CompileOptions, backends: BackendOpener) -> Schedule:
     """`backends` are asked only to turn each split into steps."""
     devices = DeviceSet(options.devices, graph.nodes)
-    rewritten = in_stages(graph, lambda whole: rewrite_for(whole, devices, simplify=options.callback is None))
+    rewritten = in_stages(
+        graph, lambda whole: rewrite_for(whole, devices, options.callback is None, options.donated.values())
+    )
     choices = find_choices(rewritten, devices)
     report_slow_nodes(choices, devices, options.strict)
     fitted = fit(rewritten, devices, choices, options, backends)

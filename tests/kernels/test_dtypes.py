@@ -154,6 +154,13 @@ def test_conversions_of_integers_wrap_and_those_of_floats_saturate(dtype):
         assert compute([lambda x: x.astype(dtype)], x)[0].tolist() == want
 
 
+def test_float64_is_rounded_once_to_float16():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(float)
+    ties = (halves[:-1] + halves[1:]) / 2
+    x = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties), special("float64")])
+    np.testing.assert_array_equal(compute([lambda x: x.astype("float16")], x)[0], x.astype("float16"))
+
+
 def test_rows_and_images_keep_float64s_precision():
     x = np.random.default_rng(0).normal(size=(2, 3, 9, 38))
     functions = [

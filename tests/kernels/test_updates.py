@@ -148,3 +148,16 @@ INTERLEAVED = [
 @pytest.mark.parametrize("program", INTERLEAVED)
 def test_short_axes_and_borders_give_numpys_values(program, dtype):
     planned(program, numbers(9, 83, 3).astype(dtype))
+
+
+def test_small_writes_to_an_argument_of_jit_need_no_copy_of_it():
+    def shift(a):
+        for row in range(9):
+            a[row] = a[row + 1] * 2
+
+    got, want = numbers(10, 4096), numbers(10, 4096)
+    (jitted := gg.jit(shift))(got)
+    shift(want)
+    np.testing.assert_array_equal(got, want)
+    assert jitted.plan(got).memory["host"] <= got.nbytes  # which counts the result, although that is the argument
+    assert all(step.overwrites for step in jitted.plan(got).steps)

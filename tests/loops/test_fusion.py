@@ -57,13 +57,14 @@ def test_log_softmax_is_one_step():
     assert len(gg.compile(gg.log_softmax(X), devices=["cpu"]).steps) == 1
 
 
-def test_a_chain_of_hundreds_of_nodes_is_one_step():
+def test_a_chain_of_hundreds_of_nodes_is_one_step_unless_a_cut_would_stay_in_the_cache():
     def chain(xp, x, at):
         for _ in range(150):
             x = x * 0.99 + 0.01
         return [x]
 
-    assert [len(step) for step in steps(chain)] == [300]
+    assert [len(step) for step in steps(chain)] == [44, 256]
+    assert len(gg.compile(chain(gg, gg.input("x", (2**16,)), None), devices=["cpu"]).steps) == 1
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def refusal(case, device):
     for (name, got), want in zip(plan(**feed).items(), map(as_array, case.data_sets[0][1]), strict=True):
         what = f"{case.name}: {name}"
         assert (got.dtype, got.shape) == (want.dtype, want.shape), what
-        if got.dtype.kind in "ib":
+        if got.dtype.kind in "iub":
             np.testing.assert_array_equal(got, want, what)
         else:
             rtol = 2**-6 if got.dtype.name == "bfloat16" else case.rtol  # as in ONNX's own runner

@@ -14,9 +14,9 @@ BRANCHES = """yes = Constant<value = bool {1}>()  y = If(yes)
 
 
 def test_ops_attributes_and_dtypes_are_listed_together():
-    proto = model("""g (float[1, 1, 2, 2] x, uint8[2] bytes, float[n] v) => (float[?] y) <float[4] by = {1, 1, 2, 2}> {
+    proto = model("""g (float[1, 1, 2, 2] x, string[2] words, float[n] v) => (float[?] y) <float[4] by = {1, 1, 2, 2}> {
         a = Det(x)  b = Resize<mode = "cubic", antialias = 1>(a, , by)  c = local.Mystery(b)  d = Relu<slope = 2>(c)
-        e = Cast<to = 8>(d)  f = Det(e)  y = NonZero(f) }""")
+        e = Cast<to = 17>(d)  f = Det(e)  y = NonZero(f) }""")
     with pytest.raises(gg.FormatError) as caught:
         gg.load_onnx(proto)
     words = [
@@ -27,7 +27,7 @@ def test_ops_attributes_and_dtypes_are_listed_together():
         "slope",
         "string",
         "NonZero",
-        "uint8",
+        "float8e4m3fn",
         "'n'",
     ]
     assert [word for word in words if word not in str(caught.value)] == []

@@ -14,7 +14,7 @@ from tests.kernels.launches import quantized_type
 
 pytestmark = pytest.mark.full
 
-LEFT_TO_THE_CPU = {"argsort", "sort", "top_k", "put"}
+LEFT_TO_THE_CPU = {"argsort", "sort", "top_k", "put", "repeat_positions"}
 LACKING = re.compile(r"float64|complex|uint|int8|int16")
 
 

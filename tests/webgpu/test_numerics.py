@@ -93,3 +93,13 @@ def test_rope_goes_straight_into_a_cache(either_gpu, interleaved):
         results.append(([node.op for node in plan.steps[0].nodes], plan(**inputs)))
     (ops, got), (_, want) = results
     assert ops == ["rope", "set_rows"] and error(got, want) < 1e-10
+
+
+def test_constant_divisors_and_exponents_and_writes_to_parts(gpu):
+    def function(xp, i, x):
+        y, z = x * 1, x * 2
+        y[1:, 1:-1], z[2, ::3] = y[:-1, 2:], z[3, ::3] + 1
+        return i // 7, i % 7, i // 8, i % 8, i**3, x**3, (x * x) ** 0.5, y, z
+
+    i = RANDOM(0).integers(-999, 999, (5, 37), np.int32)
+    assert_as_numpy(gpu, function, i, (i // 8).astype(np.float32))

@@ -105,7 +105,7 @@ def computed(node: Tensor, inputs: Sequence[Array]) -> Any:
     definition: Any = OPS[node.op].evaluate
     if node.op in _MOVES:
         whole = np.frompyfunc(lambda item: item if isinstance(item, Expr) or not _is_whole(item) else int(item), 1, 1)
-        operands = (x if x.dtype.kind in "bi" else np.array(whole(x), object) for x in inputs)
+        operands = (x if x.dtype.kind in "biu" else np.array(whole(x), object) for x in inputs)
         return definition(*operands, **node.attrs)
     function: Callable[..., Any]
     if node.op in _COMPARISONS:

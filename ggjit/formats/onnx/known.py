@@ -15,7 +15,7 @@ from ggjit.errors import ShapeError
 from ggjit.formats.onnx import fractional
 from ggjit.graph import dims
 from ggjit.graph.dims import Expr, dims_in, upper
-from ggjit.graph.dtypes import BOOL, Array
+from ggjit.graph.dtypes import BOOL, INT32, INT64, Array
 from ggjit.graph.evaluation import evaluate, strided
 from ggjit.graph.graph import ordered
 from ggjit.graph.leaves import Constant, constant
@@ -85,6 +85,8 @@ class Knowledge:
         inputs = [self._values[operand] for operand in node.inputs]
         if not dims_in(node.attrs.values()) and all(values.dtype != object for values in inputs):
             return evaluate(node, inputs, {})
+        if node.dtype.kind == "int" and node.dtype not in (INT32, INT64):
+            raise ShapeError(f"it needs a changing size as {node.dtype}, in which it could wrap round")
         if fractional.concerns(node, inputs):
             return _plainest(fractional.computed(node, inputs), node)
         if (function := _ON_SIZES.get(node.op)) is None:

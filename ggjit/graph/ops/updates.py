@@ -70,6 +70,11 @@ def written_part(node: Tensor) -> Tensor:
     return new_tensor("window", [node], window.shape, node.dtype, window=window)
 
 
+def is_lasting(tensor: Tensor) -> bool:
+    """Whether a tensor's memory outlives the call, so that no update can take it over. An input may be donated."""
+    return tensor.home.op in ("constant", "state")
+
+
 def may_overlap(a: Layout, b: Layout) -> bool:
     """False only if two layouts over one memory have no element in common."""
     if dims_in((a, b)):

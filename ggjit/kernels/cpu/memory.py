@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from ggjit.graph import dtypes
-from ggjit.graph.dims import Shape, Size, product, same
+from ggjit.graph.dims import Shape, Size, product, same, upper
 from ggjit.graph.dtypes import DType
 from ggjit.graph.layout import Layout
 from ggjit.kernels.cpu import halves
@@ -154,13 +154,10 @@ class View:
         if lanes is None or same(stride, 0):
             scalar = from_memory(self.k, pointer.load(_TYPES[self.dtype][0]), self.dtype)
             return scalar if lanes is None else lanes.keep(scalar.splat(lanes.count), 0)
-        if (
-            lanes.mask is None
-            and isinstance(stride, int)
-            and stride != 1
-            and abs(stride) <= min(MOST_INTERLEAVED, lanes.count // 2)
-        ):
-            return from_memory(self.k, self._sifted(pointer, lanes.count, stride), self.dtype)
+        live = lanes.count if lanes.mask is None else lanes.live
+        is_narrow = isinstance(stride, int) and stride != 1 and abs(stride) <= min(MOST_INTERLEAVED, lanes.count // 2)
+        if is_narrow and live and abs(step := upper(stride)) * (live - 1) + 1 >= lanes.count:
+            return lanes.keep(from_memory(self.k, self._sifted(pointer, lanes.count, live, step), self.dtype), 0)
         return self._load(self._spread(pointer, lanes, stride), lanes)
 
     def __setitem__(self, subscript: Subscript, value: Number) -> None:
@@ -188,13 +185,13 @@ class View:
                 part = Lanes(start, count, lanes.mask.shuffle(lane for _, lane in picks))
             row[part] = picked(vectors, picks)
 
-    def _sifted(self, pointer: Value, count: int, stride: int) -> Value:
+    def _sifted(self, pointer: Value, count: int, live: int, stride: int) -> Value:
         """Spaced elements, from whole vectors that reach no further than the first and the last of them."""
-        element, span = _TYPES[self.dtype][0], abs(stride) * (count - 1) + 1
-        lowest = min(0, stride * (count - 1))
+        element, span = _TYPES[self.dtype][0], abs(stride) * (live - 1) + 1
+        lowest = min(0, stride * (live - 1))
         starts = [min(start, span - count) for start in range(0, span, count)]
         vectors = [pointer.offset(lowest + start, element).load(element, count) for start in starts]
-        places = [lane * stride - lowest for lane in range(count)]
+        places = [min(lane, live - 1) * stride - lowest for lane in range(count)]
         return picked(vectors, [(place // count, place - starts[place // count]) for place in places])
 
     def gather(self, indices: Value, lanes: Lanes) -> Value:

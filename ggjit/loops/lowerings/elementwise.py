@@ -9,7 +9,7 @@ from math import nan
 
 from ggjit.graph import dims
 from ggjit.graph.dims import Size, split_constant
-from ggjit.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, INT32, INT64, DType
+from ggjit.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 from ggjit.graph.ops.unary import GELU_TANH_CUBIC, GELU_TANH_SCALE
 from ggjit.loops import bits, complexes
 from ggjit.loops.complexes import Parts
@@ -131,9 +131,18 @@ for _op, _formula in _FORMULAS.items():
     lowering(_op)(partial(_elementwise, _formula))
 
 
+def _rounded_to_odd(x: Expression) -> Expression:
+    """x as a float32 whose last bit tells whether anything was lost, so that rounding it again rounds as if once."""
+    near = x.to(FLOAT32)
+    truncated = bits.bits(near) - (abs(near.to(FLOAT64)) > abs(x)).to(INT32)
+    return (truncated | (~near.to(FLOAT64).equals(x)).to(INT32)).bitcast(FLOAT32)
+
+
 @lowering("astype")
 def astype(out: Element, x: Operand, dtype: str) -> Expression:
     value = x(*out.index)
+    if value.dtype is FLOAT64 and out.dtype is FLOAT16:
+        return _rounded_to_odd(value)
     return Apply(out.dtype, [value], "saturate") if (value.dtype.kind, out.dtype.kind) == ("float", "int") else value
 
 

@@ -15,14 +15,16 @@ from ggjit.graph.op import OPS
 from ggjit.graph.ops import arithmetic, unary
 from ggjit.graph.ops.creation import full
 from ggjit.graph.ops.logarithms import widened
-from ggjit.graph.ops.logic import where
-from ggjit.graph.ops.unary import expm1, log1p
+from ggjit.graph.ops.logic import bitwise_left_shift, bitwise_right_shift, where
+from ggjit.graph.ops.unary import log1p
 from ggjit.graph.rewrites import constant_values
 from ggjit.graph.tensor import Tensor
 
 _SAME = {
     **{name: name.lower() for name in ("Abs", "Ceil", "Cos", "Exp", "Floor", "Log", "Relu", "Round", "Sigmoid")},
     **{name: name.lower() for name in ("Sin", "Sqrt", "Tanh", "Add", "Equal", "Greater", "Less", "Where")},
+    **{name: name.lower() for name in ("Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")},
+    **{name: name.lower() for name in ("Log1p", "Expm1", "Sign")},
     "Neg": "negative",
     "Sub": "subtract",
     "Mul": "multiply",
@@ -40,12 +42,8 @@ _SAME = {
 _COMPOSED: dict[str, Any] = {
     "Identity": lambda x: x,
     "Erf": lambda x: unary.erf(x).astype(x.dtype),
-    "Log1p": log1p,
-    "Expm1": expm1,
     "Reciprocal": lambda x: 1 / x,
-    "Tan": lambda x: (unary.sin(widened(x)) / unary.cos(widened(x))).astype(x.dtype),
     "IsNaN": lambda x: x != x,
-    "Sign": lambda x: where(x > 0, 1, where(x < 0, -1, x)),
     "Max": lambda *xs: reduce(arithmetic.maximum, xs),
     "Min": lambda *xs: reduce(arithmetic.minimum, xs),
     "Sum": lambda *xs: reduce(arithmetic.add, xs),
@@ -90,6 +88,11 @@ def _holds_exactly(dtype: DType, integers: Tensor) -> bool:
     most = 2 ** (ml_dtypes.finfo(dtype.dtype).nmant + 1)  # type: ignore[no-untyped-call]
     values = constant_values(integers)
     return values is not None and bool(((-most <= values) & (values <= most)).all())
+
+
+@converts("BitShift")
+def shift(x: Tensor, count: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
+    return (bitwise_left_shift if direction == "LEFT" else bitwise_right_shift)(x, count)
 
 
 @converts("Clip")
