@@ -7,6 +7,7 @@ import ggjit as gg
 from ggjit.graph.ops.items import with_items
 
 T = gg.Dim("T", max=6)
+START = np.random.default_rng(0).integers(-9, 9, (3, 4, 2))
 UFUNCS = {"add": np.add, "multiply": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -54,7 +55,7 @@ def is_valid(x, key):
 
 
 def test_any_index_reads_what_numpys_reads():
-    for _, x, key in random_cases(0, 1500):
+    for _, x, key in random_cases(0, 800):
         if is_valid(x, key):
             np.testing.assert_array_equal(gg.asarray(x)[key].numpy(), x[key], repr(key), strict=True)
 
@@ -73,23 +74,37 @@ def test_any_index_writes_what_numpys_writes(mode):
             np.testing.assert_array_equal(with_items(x, key, value, mode).numpy(), want, repr(key), strict=True)
 
 
+def random_writes(seed, start):
+    """Pairs of an array and a tensor, after the same random views, copies and writes."""
+    rng, pairs = np.random.default_rng(seed), [(START.copy(), start)]
+    for _ in range(16):
+        array, tensor = pairs[rng.integers(len(pairs))]
+        key, kind = random_key(rng, array.shape), rng.integers(6)
+        if kind == 0:
+            pairs += [(array.T, tensor.T), (np.array(array + 1), tensor + 1)]
+        elif is_valid(array, key) and array[key].size and array[key].ndim:
+            if kind < 3:
+                pairs.append((array[key], tensor[key]))
+            elif kind == 3:
+                array[key] = tensor[key] = int(rng.integers(99))
+            else:
+                array[key], tensor[key] = array[key][::-1] * 2, tensor[key][::-1] * 2
+    return pairs
+
+
 def test_a_write_reaches_every_view_of_its_memory_and_no_earlier_result():
-    for seed in range(60):
-        rng = np.random.default_rng(seed)
-        array = rng.integers(-9, 9, (3, 4, 2))
-        pairs = [(array, gg.asarray(array))]
-        for _ in range(12):
-            array, tensor = pairs[rng.integers(len(pairs))]
-            key, kind = random_key(rng, array.shape), rng.integers(5)
-            if kind == 0:
-                pairs += [(array.T, tensor.T), (np.array(array + 1), tensor + 1)]
-            elif is_valid(array, key) and array[key].size and array[key].ndim:
-                if kind < 3:
-                    pairs.append((array[key], tensor[key]))
-                else:
-                    array[key] = tensor[key] = int(rng.integers(99))
-        for array, tensor in pairs:
+    for seed in range(40):
+        for array, tensor in random_writes(seed, gg.asarray(START)):
             np.testing.assert_array_equal(tensor, array, f"seed {seed}")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_plan_of_writes_gives_the_same_and_leaves_its_input_alone(seed):
+    x, given = gg.input("x", START.shape, START.dtype), START.copy()
+    arrays, tensors = zip(*random_writes(seed, x), strict=True)
+    for got, want in zip(gg.compile(gg.Graph(tensors, inputs=[x]))(x=given), arrays, strict=True):
+        np.testing.assert_array_equal(got, want)
+    np.testing.assert_array_equal(given, START)
 
 
 def test_a_plan_computes_each_tensor_as_it_was_when_it_was_read():

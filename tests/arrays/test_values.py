@@ -81,6 +81,14 @@ def test_small_tensors_need_no_plan_unless_folding_is_off(compiled, monkeypatch)
     assert float(y[0]) == 1 and y.tolist() == [1] and compiled == [["exp"]]
 
 
+def test_a_write_leaves_the_kept_values_of_earlier_results_alone():
+    x = gg.arange(float(LARGE))
+    before = gg.copy(x)
+    assert x.numpy()[1] == 1
+    x[1:] += 1
+    assert (x.numpy()[1], before.numpy()[1]) == (2, 1)
+
+
 def test_a_loop_that_tests_each_step_does_not_start_again_each_time(compiled):
     x, steps = gg.ones(LARGE), 0
     while gg.max(x) > 1e-3:

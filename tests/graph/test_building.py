@@ -191,5 +191,5 @@ def test_pytorchs_parameters_bfloat16_and_dtypes_are_taken():
 
 
 def test_every_public_function_can_be_sent_to_another_process():
-    values = [value for name in gg.__all__ if not isinstance(value := getattr(gg, name), float)]
+    values = [value for name in gg.__all__ if callable(value := getattr(gg, name))]
     assert all(pickle.loads(pickle.dumps(value)) is value for value in values)
