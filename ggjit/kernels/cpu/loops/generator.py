@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from ggjit.graph.dims import Size, minimum, upper
 from ggjit.graph.dtypes import FLOAT32, FLOAT64
 from ggjit.kernels.cpu.kernel import SCRATCH_BYTES, KernelBuilder, ceil_div
 from ggjit.kernels.cpu.loops.order import Order, accesses, nest_of, order_of, width_of
 from ggjit.kernels.cpu.loops.scope import Ranges, VectorScope
+from ggjit.kernels.cpu.loops.streams import far_loads, in_streams
 from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.jit.values import F64, Index, Value
 from ggjit.kernels.parts import Part
@@ -106,7 +107,8 @@ def _across(scope: VectorScope, each: Pass, order: Order, strip: Ranges) -> None
 
 
 def loop(k: KernelBuilder, outs: Sequence[View], part: Part, operands: Sequence[View]) -> None:
-    _emit(k, unrolled(part.loop), (*outs, *operands))
+    far = far_loads(part.loop)
+    _emit(k, unrolled(in_streams(part.loop, far)), (*outs, *operands), prefetched={load.buffer.number for load in far})
 
 
 def checked_loop(k: KernelBuilder, outs: Sequence[View], part: Part, operands: Sequence[View]) -> None:
@@ -120,7 +122,12 @@ def copy(k: KernelBuilder, outs: Sequence[View], part: Part, operands: Sequence[
 
 
 def _emit(
-    k: KernelBuilder, loop: Loop, views: Sequence[View], checks_first: bool = False, is_copy: bool = False
+    k: KernelBuilder,
+    loop: Loop,
+    views: Sequence[View],
+    checks_first: bool = False,
+    is_copy: bool = False,
+    prefetched: Container[int] = (),
 ) -> None:
     order, legal = order_of(loop), verify(legalize(loop, VectorScope.math), legal=True)
     across, step = order.across, order.strip
@@ -136,6 +143,7 @@ def _emit(
         own = {number: view.advanced(0 - start) for number, view in scratch.views.items()}
         scope = VectorScope(k, dict(enumerate(views)) | own)
         scope.carries = carries
+        scope.prefetched = prefetched
         scope.values.update(zip(order.outer, index, strict=True))
         for position in (position for store in legal.stores for position in store.scattered if checks_first):
             for inner in scope.sweep(sorted(position.free, key=repr), [position], {}, {}):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import takewhile
@@ -14,6 +14,7 @@ from ggjit.kernels.cpu.blocks import block_values
 from ggjit.kernels.cpu.complexes import Complex, select, variable
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.loops.order import accesses, nest_of, quickest, width_of
+from ggjit.kernels.cpu.loops.streams import AHEAD
 from ggjit.kernels.cpu.memory import MOST_INTERLEAVED, Lanes, View, from_memory, register_type, to_memory
 from ggjit.kernels.evaluation import Scope
 from ggjit.kernels.jit.builder import Variable
@@ -53,6 +54,8 @@ class VectorScope(Scope):
         self._running: dict[Expression, Variable] = {}
         self.carries: Mapping[Scan, Load] = {}
         """Where each scan's total waits from one block of rows to the next."""
+        self.prefetched: Container[int] = ()
+        """The buffers whose consecutive loads fetch ahead."""
         self._tables: dict[Any, View] = {}
 
     def along(self, axis: Axis, lanes: Lanes) -> Self:
@@ -161,6 +164,10 @@ class VectorScope(Scope):
             while len(groups) > 1:
                 groups = list(map(Value.concat, groups[::2], groups[1::2]))
             return groups[0]
+
+        if lanes and isinstance(node, Load) and node.buffer.number in self.prefetched and same(view.strides[0], 1):
+            for line in range(0, view.dtype.nbytes(lanes.count), 64):
+                self.k.prefetch(view.pointer.offset(AHEAD + line))
 
         def read(part: View) -> Value:
             return part[()] if lanes is None else part[lanes] if indices is None else part.gather(indices, lanes)
