@@ -63,9 +63,13 @@ def assert_within(ulps, got, exact, floor=0):
     assert (abs(got - exact) / np.maximum(last_place, floor))[is_usual].max() <= ulps
 
 
+TESTED_IN_FLOAT32 = {"exp", "log", "sin", "cos", "tanh", "erf", "pow", "remainder"}  # by test_functions.py
+
+
 def variants(names, *delicate):
     """Those that rely on exact products also run on the last ISA, which has no fused one."""
-    cases = [(name, dtype, NATIVE[0]) for name in names.split() for dtype in ("float32", "float64")]
+    cases = [(name, "float64", NATIVE[0]) for name in names.split()]
+    cases += [(name, "float32", NATIVE[0]) for name in names.split() if name not in TESTED_IN_FLOAT32]
     return [*cases, *((name, "float64", NATIVE[-1]) for name in delicate)]
 
 
@@ -82,7 +86,7 @@ BINARY = "pow atan2 hypot logaddexp remainder floor_divide copysign"
 def test_a_function_is_within_a_few_ulps_and_keeps_its_special_values(name, dtype, isa):
     x = whole_vectors(floats(dtype))
     exact = np.vectorize(math.erf)(x) if name == "erf" else getattr(np, name)(x.astype(np.longdouble))
-    assert_within(8 if (name, dtype) == ("erf", "float32") else 5, compute([name], x, isa=isa)[0], exact)
+    assert_within(5, compute([name], x, isa=isa)[0], exact)
 
 
 @pytest.mark.parametrize(("name", "dtype", "isa"), variants(BINARY, "pow", "remainder"))

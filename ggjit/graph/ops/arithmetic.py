@@ -17,6 +17,7 @@ from ggjit.graph.tensor import Tensor
 _FLOATS = Case(floats(N, 37, special=(nan, inf, 0)), floats(37, special=(-inf,)))
 _INTS = Case(ints(5, 19), ints(5, 1, dtype="int64"))
 _BOOLS = Case(bools(67), bools(67))
+_COMPLEX = Case(floats(N, 37, dtype="complex64"), floats(37, dtype="complex64"))
 _DIVISIONS = [
     Case(floats(7, 37, special=(1e30, inf, 0)), floats(37, special=(0, -inf, 1e-3))),
     Case(ints(67, special=(-(2**31),)), ints(67, low=-3, high=4)),
@@ -42,7 +43,7 @@ add = binary(
 )
 subtract = binary("subtract", np.subtract, numbers, [_FLOATS, _INTS])
 multiply = binary("multiply", np.multiply, any_dtype, [_FLOATS, _INTS, _BOOLS, Case(floats(N, 3), N)])
-divide = binary("divide", np.divide, to_float, [_FLOATS, _INTS], flops=4)
+divide = binary("divide", np.divide, to_float, [_FLOATS, _INTS, _COMPLEX], flops=4)
 floor_divide = binary("floor_divide", np.floor_divide, reals, _DIVISIONS, flops=20)
 remainder = binary("remainder", np.remainder, reals, _DIVISIONS, flops=20)
 maximum = binary("maximum", np.maximum, ordered, [_FLOATS, _INTS, _BOOLS])
@@ -83,6 +84,7 @@ pow = binary(
         Case(floats(7, 37, low=0.1, special=(0, 1, inf, nan)), floats(37, special=(0, inf, -inf))),
         Case(floats(7, 37, special=(0, -1, -inf)), ints(37, low=-3, high=5)),
         Case(floats(37), 0.5),
+        Case(floats(37, dtype="float64", low=0.1), floats(37, dtype="float64")),
         Case(ints(67, low=-4, high=5), ints(67, low=-2, high=9)),
     ],
     flops=60,

@@ -65,7 +65,7 @@ exp = unary(
     flops=14,
 )
 log = unary("log", np.log, to_float, _POSITIVE, flops=20)
-sin = unary("sin", np.sin, to_float, _PERIODIC, flops=30)
+sin = unary("sin", np.sin, to_float, [*_PERIODIC, Case(floats(67, dtype="float64", low=-3e6, high=3e6))], flops=30)
 cos = unary("cos", np.cos, to_float, _PERIODIC, flops=30)
 tanh = unary("tanh", np.tanh, to_float, _SATURATING, flops=20)
 erf = unary("erf", _erf, to_real_float, _SATURATING, flops=35)
