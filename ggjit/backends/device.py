@@ -45,8 +45,6 @@ class Device(ABC):
 
     speed: float = 1
     """Roughly, as a multiple of the CPU's."""
-    is_simulated: bool = False
-    """Whether `speed` is a multiple of the nominal CPU's, and not of this machine's."""
     latency: float = 0
     """The seconds that it takes to start a split or a copy."""
     bandwidth: float = 16e9
@@ -83,12 +81,7 @@ class Device(ABC):
 
     def estimate(self, node: Tensor, sizes: Sizes) -> float:
         """The seconds that a supported node takes, at some live sizes."""
-        cpu = costs.NOMINAL_CPU if self.is_simulated else costs.assumed_cpu(node, sizes)
-        return cpu.seconds(node.results, node.results, sizes) / self.speed
-
-    def cpu_model(self, params: Mapping[str, Any]) -> costs.CpuModel:
-        """The cpu device's model of this machine, for a backend with these parameters."""
-        return costs.NOMINAL_CPU
+        return costs.cpu_seconds(node, sizes) / self.speed
 
     def estimate_copy(self, size: int) -> float:
         """The seconds that `size` bytes take between the host's memory and its own."""

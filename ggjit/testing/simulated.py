@@ -53,7 +53,7 @@ class SimulatedDevice(Device):
     type = "gpu"
     description = "simulated"
     priority = 10
-    asynchronous = is_simulated = True
+    asynchronous = True
     buffer_type: SimulatedMemory
 
     def __init__(
