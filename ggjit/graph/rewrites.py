@@ -155,7 +155,7 @@ def _searched_by_blocks(node: Tensor) -> Tensor:
     blocks = reshape(x[: count - count % _BLOCK], (-1, _BLOCK))
     bests = concat([extreme(blocks, 1), extreme(x[-_BLOCK:], keepdims=True)])
     start = minimum(search(bests) * _BLOCK, count - _BLOCK)
-    place = reshape(start, [1] * node.ndim) + search(take(x, start + arange(_BLOCK)))
+    place: Tensor = reshape(start, [1] * node.ndim) + search(take(x, start + arange(_BLOCK)))
     return standing_for(place, node)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from ggjit.graph.dims import same
+from ggjit.graph.dims import Shape, same
 from ggjit.graph.ops.updates import is_lasting, may_overlap
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.assemble import Group
@@ -12,12 +12,16 @@ from ggjit.loops.ir import Loop
 from ggjit.loops.passes import reductions_in, rows_of
 
 
+def _flat_runs(tensor: Tensor) -> Shape:
+    return tuple(size for run in tensor.layout.runs() for size in run)
+
+
 def overwritable(out: Tensor, same_index: Sequence[Tensor], others: Sequence[Tensor] = ()) -> list[Tensor]:
     """The tensors whose memory `out` could take, among those that a kernel reads only at the index that it writes."""
 
     def matches(tensor: Tensor) -> bool:
         layout = tensor.layout
-        in_step = same(layout.strides, out.layout.strides) or same((*layout.runs(),), (*out.layout.runs(),))
+        in_step = same(layout.strides, out.layout.strides) or same(_flat_runs(tensor), _flat_runs(out))
         lines_up = same(tensor.shape, out.shape) and in_step and same(layout.offset, 0)
         return lines_up and tensor.dtype.block_bytes == out.dtype.block_bytes
 

@@ -58,7 +58,8 @@ def _coefficients(function: _Function, low: float, high: float, degree: int) -> 
                 differences[n] = (differences[n] - differences[n - 1]) / (points[n] - points[n - order])
         polynomial: list[Decimal] = []
         for point, difference in zip(points[::-1], differences[::-1], strict=True):
-            polynomial = [a - point * b for a, b in zip([*polynomial, difference], [0, *polynomial], strict=True)]
+            pairs = zip([*polynomial, difference], [Decimal(0), *polynomial], strict=True)
+            polynomial = [a - point * b for a, b in pairs]
     return [*map(float, polynomial)]
 
 

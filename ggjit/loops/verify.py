@@ -41,8 +41,8 @@ _FUNCTION_ARITIES = {
 }
 PRIMITIVES = {op: count for count, ops in _ARITIES.items() for op in ops.split()}
 FUNCTIONS = {op: count for count, ops in _FUNCTION_ARITIES.items() for op in ops.split()}
-_CHANGING_DTYPE = ("convert", "saturate", "bitcast", "checked", "after", "sin_of_turn", "cos_of_turn")
-_CHANGING_DTYPE += ("complex", "real", "imag")
+_CHANGING_DTYPE = {"convert", "saturate", "bitcast", "checked", "after", "sin_of_turn", "cos_of_turn"}
+_CHANGING_DTYPE |= {"complex", "real", "imag"}
 _TESTS = ("less", "less_equal", "equal", "is_nan")
 
 

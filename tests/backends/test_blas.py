@@ -75,9 +75,12 @@ def test_a_small_gain_does_not_break_a_fusion():
     assert step.device.name == "cpu" and len(step.nodes) == 2
 
 
-def test_by_default_it_takes_large_float64_products_from_the_reference_device():
-    x = gg.input("x", (256, 256), "float64")
-    assert devices_of(gg.compile(x @ x, strict=True)) == ["blas"]
+def test_by_default_it_takes_large_complex_products_and_leaves_real_ones_to_cpu():
+    x, z = gg.input("x", (256, 256), "float64"), gg.input("z", (256, 256), "complex128")
+    assert devices_of(gg.compile(x @ x, strict=True)) == ["cpu"]
+    plan, values = gg.compile(z @ z, strict=True), np.random.default_rng(0).normal(size=(256, 512)).view(complex)
+    assert devices_of(plan) == ["blas"]
+    np.testing.assert_allclose(plan(z=values), np.einsum("ij,jk", values, values), atol=1e-11)
 
 
 def test_the_librarys_threads_are_held_back_during_a_product_and_none_of_ours_outlast_it(monkeypatch):

@@ -25,14 +25,15 @@ def test_a_missing_device_is_an_error_that_lists_the_others(arguments):
         gg.device(**arguments)
 
 
-def test_float64_runs_on_reference_with_one_warning_that_says_why():
-    x = gg.input("x", (3,), "float64")
-    y = gg.exp((x * 3 + 1e-12).astype("float32"))
-    assert "float64" in gg.device("cpu").supports_op(x * 3).reason
+def test_a_node_that_cpu_lacks_runs_on_reference_with_one_warning_that_says_why():
+    x = gg.input("x", (1, 1, 4), "float64")
+    attended = gg.attention(x, x, x)  # one key, so the result is its value
+    y = gg.exp(attended.astype("float32"))
+    assert "float64" in gg.device("cpu").supports_op(attended).reason
     with pytest.warns(gg.GgjitWarning, match="float64") as caught:
-        plan = gg.compile((x * 3 + 1e-12, y))
+        plan = gg.compile((attended, y))
     assert len(caught) == 1
-    assert plan(x=[0, 1, 2])[0].tolist() == (np.arange(3) * 3 + 1e-12).tolist()
+    assert plan(x=[[[1 + 2**-40, 0, 0, 0]]])[0].tolist() == [[[1 + 2**-40, 0, 0, 0]]]
     assert plan.steps[0].device.name == "reference"
     for options in ({"strict": True}, {"devices": ["cpu"]}):
         with pytest.raises(gg.DeviceError, match="float64"):

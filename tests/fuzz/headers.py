@@ -17,7 +17,7 @@ from tests.fuzz.files import INTEGERS
 
 STRING, ARRAY = 8, 9
 NUMBERS = dict(zip([0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12], "BbHhIif?Qqd", strict=True))
-PLAIN_TYPES = {0: "<f4", 1: "<f2", 26: "<i4", 27: "<i8", 28: "<f8"}
+PLAIN_TYPES = {0: "<f4", 1: "<f2", 24: "i1", 25: "<i2", 26: "<i4", 27: "<i8", 28: "<f8"}
 WORDS = [b"", b"a", b"\0", b"the", "é😀".encode(), b"\xf0\x9f", b"x" * 255, b"y" * 256, struct.pack("<Q", 1) + b"z"]
 KEYS = [b"general.alignment", b"split.count", b"split.no"]
 

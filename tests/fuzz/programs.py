@@ -104,6 +104,8 @@ class Program:
         match value:
             case Data():
                 return self._operand(value)
+            case np.ndarray():
+                return Spelled(f"np.array({value.tolist()}, {value.dtype.name!r})")
             case tuple() | list():
                 return type(value)(map(self._varied, value))
             case bool():

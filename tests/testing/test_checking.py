@@ -102,7 +102,7 @@ def test_a_device_that_ran_no_case_does_not_pass():
         (["--device", "reference", "--op", "tanh"], 0, "reference: ok"),
         (["--device", "faulty", "--device", "reference", "--op", "tanh"], 1, "faulty: FAILED"),
         (["--device", "nothing"], 1, "error: there is no device 'nothing'"),
-        (["--op", "tan"], 1, "error: there are no cases for tan;"),
+        (["--op", "tahn"], 1, "error: there are no cases for tahn;"),
     ],
 )
 def test_the_command_fails_when_a_device_does(arguments, status, text, capsys):

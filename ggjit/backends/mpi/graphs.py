@@ -183,7 +183,9 @@ def _first_result(
     if node.op == "constant":
         constant = Constant(AbsentSource() if node.values is None else Source(node.values.array), *form)
         if node.values is not None and node.values.size != constant.max_bytes:
-            raise GraphError(f"{constant} came with {node.values.size} bytes")
+            raise GraphError(
+                f"node {number}, a constant of {constant.max_bytes} bytes, came with {node.values.size} bytes"
+            )
         return constant
     op = OPS[node.op] if node.op in OPS else CUSTOM_OPS[node.op]
     if op.writes_state:

@@ -47,9 +47,9 @@ def _random_bits(seed: Array, shape: tuple[int, ...], dtype: str) -> Array:
     counter = halves(np.arange(math.prod(shape)))
     high, low = threefry(halves(seed.reshape(1)), counter, lambda word, by: word << by | word >> 32 - by)
     target = as_dtype(dtype)
-    bits = high ^ low if target.block_bytes == 4 else high.astype(np.uint64) << 32 | low
+    bits: Array = high ^ low if target.block_bytes == 4 else high.astype(np.uint64) << 32 | low
     if kept := FRACTION_BITS.get(target):
-        return (bits >> 8 * target.block_bytes - kept).reshape(shape) * 2.0**-kept
+        return np.asarray((bits >> 8 * target.block_bytes - kept).reshape(shape) * 2.0**-kept)
     return bits.view(target.dtype).reshape(shape)
 
 

@@ -55,7 +55,7 @@ def update(x: TensorLike, window: Layout, value: TensorLike, /) -> Tensor:
     if any(same(stride, 0) and upper(size) > 1 for size, stride in zip(window.shape, window.strides, strict=True)):
         raise ArgumentError("update: a broadcast view cannot be written, as its elements share memory; copy it first")
     if not upper(product(window.shape)):
-        return x
+        return plain(x)
     if window.is_dense and same(product(window.shape), product(x.shape)):
         return copy(reshape(broadcast_to(value, window.shape), x.shape))
     return new_tensor("update", (x, value), x.shape, x.dtype, window=window)
@@ -80,9 +80,8 @@ def may_overlap(a: Layout, b: Layout) -> bool:
     if dims_in((a, b)):
         return True
     origin = np.empty(1, np.uint8)  # NumPy compares addresses, and reads nothing
-    first, second = (
-        as_strided(as_strided(origin, (2,), (x.offset,))[1:], x.shape, x.strides) for x in (a.at({}), b.at({}))
-    )  # type: ignore[arg-type]
+    fixed: list[Any] = [a.at({}), b.at({})]
+    first, second = (as_strided(as_strided(origin, (2,), (x.offset,))[1:], x.shape, x.strides) for x in fixed)
     return np.may_share_memory(first, second, max_work=1000)  # type: ignore[arg-type]
 
 
@@ -116,7 +115,8 @@ def as_inset(update: Tensor) -> Tensor | None:
 
 
 def _put(x: Array, indices: Array, values: Array, axis: int, mode: str) -> Array:
-    result, place = np.array(x, order="C"), (*[slice(None)] * axis, indices)
+    result = np.array(x, order="C")
+    place: Any = (*[slice(None)] * axis, indices)
     if mode == "set":
         result[place] = values  # of equal indices, NumPy keeps the last
     else:

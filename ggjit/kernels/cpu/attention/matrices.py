@@ -39,7 +39,7 @@ class TiledInMatrices(Tiled):
     QUERIES, KEYS = 256, 128
 
     def __init__(self, unit: AttentionUnit) -> None:
-        super().__init__(unit, BLOCK)
+        super().__init__(unit)
         assert unit.k.isa.matrix_unit is not None
         self.matrices = unit.k.isa.matrix_unit(unit.k)
         self.slices, self.value_blocks = -(-self.dim // DEPTH), -(-self.value_dim // BLOCK)
@@ -49,6 +49,9 @@ class TiledInMatrices(Tiled):
         self.value_tiles = self._pairs_of_tiles(self.value_blocks, key_blocks, _stored_terms(unit.values))
         self.weight_tiles = self._pairs_of_tiles(key_blocks, _WEIGHT_TERMS)
         self.sums = self.k.scratch(FLOAT32, self.value_blocks * BLOCK, BLOCK)
+
+    def _strip_width(self, unit: AttentionUnit) -> int:
+        return BLOCK
 
     def _pairs_of_tiles(self, *shape: int) -> View:
         return self.k.scratch(BYTES, *shape, 2, SIDE, ROW_BYTES)
@@ -95,10 +98,10 @@ class TiledInMatrices(Tiled):
                     steps = ((key < count).select(values[first + key.at_most(count - 1), lanes], 0) for key in pair)
                     self._store_pairs(words, 0, row, *steps)
                 block, half = divmod(left / SIDE, 2)
-                for term in k.range(_stored_terms(values)):
-                    rows = [words.at(term, 0, row).pointer.load(I32, SIDE) for row in range(SIDE)]
-                    for row, column in enumerate(transposed(rows)):
-                        self.value_tiles.at(block, top / DEPTH, term, half, row).pointer.store(column)
+                for part in k.range(_stored_terms(values)):
+                    rows = [words.at(part, 0, line).pointer.load(I32, SIDE) for line in range(SIDE)]
+                    for line, column in enumerate(transposed(rows)):
+                        self.value_tiles.at(block, top / DEPTH, part, half, line).pointer.store(column)
 
     def _within(self, start: Value, size: int, lanes: int) -> Lanes:
         return self.k.first_lanes(start, size, lanes) if size % DEPTH else Lanes(start, lanes)
@@ -108,11 +111,11 @@ class TiledInMatrices(Tiled):
         held = -1, -1
         for left in range(int(lefts.shape[0])):
             for right in range(int(rights.shape[0]) - left)[:: 1 if left else -1]:  # so that one side stays loaded
-                tiles = (
+                left_tiles, right_tiles = (
                     [None if term == last else side.at(term, half).pointer for half in range(2)]
                     for side, term, last in zip((lefts, rights), (left, right), held, strict=True)
                 )
-                self.matrices.multiply_block(*tiles)
+                self.matrices.multiply_block(left_tiles, right_tiles)
                 held = left, right
 
     def _score(self, strip: Value, count: Value) -> None:

@@ -32,8 +32,8 @@ class Tiled(ABC):
     KEYS: ClassVar[int]
     """How many are taken at a time. It divides `_BLOCK`."""
 
-    def __init__(self, unit: AttentionUnit, width: int) -> None:
-        self.unit, self.k, self.width = unit, unit.k, width
+    def __init__(self, unit: AttentionUnit) -> None:
+        self.unit, self.k, self.width = unit, unit.k, self._strip_width(unit)
         k = unit.k
         self.dim, self.value_dim = upper(unit.keys.shape[1]), upper(unit.values.shape[1])
         strips = self.QUERIES // self.width
@@ -61,6 +61,10 @@ class Tiled(ABC):
                 with k.when((stop - start > _BLOCK) & ((divmod(done, _BLOCK)[1] == 0) | is_last)):
                     self._end_block(done <= _BLOCK, is_last)
         return self._store_results()
+
+    @abstractmethod
+    def _strip_width(self, unit: AttentionUnit) -> int:
+        """The number of queries in a strip."""
 
     @abstractmethod
     def _stage(self, first: Value, count: Value) -> None:
@@ -111,8 +115,8 @@ class Tiled(ABC):
                 for row, column in enumerate(transposed([square[lane, whole] for lane in range(k.lanes)])):
                     self.queries[strip, lanes.start + row, Lanes(left, k.lanes)] = column
         for strip in k.range(self.strips):
-            for row in k.range(self.value_dim):
-                self.results[strip, row, Lanes(0, self.width)] = 0
+            for feature in k.range(self.value_dim):
+                self.results[strip, feature, Lanes(0, self.width)] = 0
         return earliest.value, latest.value
 
     def _attend(self, strip: Value, first: Value, available: Value) -> None:
@@ -186,8 +190,8 @@ class Tiled(ABC):
             scale = reciprocal_or_zero(self.totals[strip, own])
             for lanes in k.vector_range(self.value_dim):
                 rows = [self.results[strip, lanes.start + row, own] * scale for row in range(k.lanes)]
-                for lane, column in enumerate(transposed(rows)):
-                    square[lane, whole] = column
+                for row, column in enumerate(transposed(rows)):
+                    square[row, whole] = column
                 for lane in k.range((self.count - first).at_most(k.lanes)):
                     token, head = divmod(first + lane, unit.group)
                     unit.out[head, unit.first + token, lanes] = result = lanes.keep(square[lane, whole], 0)

@@ -19,8 +19,11 @@ class TiledInVectors(Tiled):
 
     def __init__(self, unit: AttentionUnit) -> None:
         k, self.tile = unit.k, unit.k.isa.float_tile
-        super().__init__(unit, self.tile.vectors * k.lanes)
+        super().__init__(unit)
         self.keys, self.values = (k.scratch(FLOAT32, self.KEYS, size) for size in (self.dim, self.value_dim))
+
+    def _strip_width(self, unit: AttentionUnit) -> int:
+        return self.tile.vectors * unit.k.lanes
 
     def _stage(self, first: Value, count: Value) -> None:
         k = self.k

@@ -202,7 +202,7 @@ class VectorScope(Scope):
         condition, *sides = node.operands
         lanes = self.lanes.count if self.lanes and self._varies(node) else None
         fixed = next((side for side in sides if isinstance(side, Const)), node.like(0))
-        result = variable(self[fixed].splat(lanes))
+        result: Variable = variable(self[fixed].splat(lanes))
         for holds, side in zip((self[condition], ~self[condition]), sides, strict=True):
             if side != fixed:
                 inner = self.inside({})

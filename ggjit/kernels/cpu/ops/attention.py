@@ -43,9 +43,9 @@ def attend(
     group = max(size for size in range(1, _LARGEST_GROUP + 1) if sharing % size == 0)
     block = tiled.QUERIES // group
     traffic = key_count * (dim + value_dim)
-    work = {"flops": 2 * group * minimum(tokens, block) * traffic, "bytes": keys.dtype.block_bytes * traffic}
+    flops, read = 2 * group * minimum(tokens, block) * traffic, keys.dtype.block_bytes * traffic
 
-    for *index, part, piece in k.parallel(*batch, heads // group, ceil_div(tokens, block), **work):
+    for *index, part, piece in k.parallel(*batch, heads // group, ceil_div(tokens, block), flops=flops, bytes=read):
         head = part * group
         shared, _ = divmod(head, sharing)
         unit = AttentionUnit(

@@ -55,11 +55,10 @@ def multiply(
     """
     (height, _), (groups, group) = job.unit, job.groups
     sums, width = k.scratch(job.arithmetic.dtype, len(weights), height, job.sums_stride), group * job.panels.width
-    work = {
-        "flops": minimum(job.rows, height) * width * (len(weights) * job.inner + epilogue.flops),
-        "bytes": len(weights) * group * job.panels.strips * job.slices * job.panels.slice_bytes,
-    }
-    for *index, row_block, column_block in k.parallel(*job.batch, ceil_div(job.rows, height), groups, **work):
+    flops = minimum(job.rows, height) * width * (len(weights) * job.inner + epilogue.flops)
+    read = len(weights) * group * job.panels.strips * job.slices * job.panels.slice_bytes
+    units = (*job.batch, ceil_div(job.rows, height), groups)
+    for *index, row_block, column_block in k.parallel(*units, flops=flops, bytes=read):
         top, rows = k.span(row_block, height, job.rows)
         left, columns = _span(k, column_block, width, job.columns)
         first_panel, panels = _span(k, column_block, group, job.panel_count)
