@@ -10,6 +10,7 @@ import ggjit as gg
 from ggjit.buffers.mapped import MappedFile
 from ggjit.graph.cases import Data, N
 from ggjit.graph.dims import resolve
+from ggjit.graph.layout import Layout
 from ggjit.graph.leaves import from_source
 from ggjit.graph.op import OPS
 from ggjit.testing.oracle import error, expected
@@ -35,6 +36,8 @@ class SpreadOut:
     def operand(self, value):
         if isinstance(value, list):
             return list(map(self.operand, value))
+        if isinstance(value, Layout):
+            return value.at({N.name: 7})
         if not isinstance(value, Data):
             return resolve(value, {N.name: 7})
         shape = resolve(value.shape, {N.name: 7})

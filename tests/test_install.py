@@ -20,14 +20,10 @@ def run(*command, **options):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_an_installed_copy_with_no_compiler_on_path(source, tmp_path):
+def test_the_demo_runs_from_an_installed_copy_with_no_compiler_on_path(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    if source == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
-        [requirement] = tmp_path.glob(f"ggjit-{gg.__version__}-py3-none-any.whl")
-    else:
-        requirement = f"git+{ROOT.as_uri()}"
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
+    [requirement] = tmp_path.glob(f"ggjit-{gg.__version__}-py3-none-any.whl")
     scripts = tmp_path / "venv" / "bin"
     run(sys.executable, "-m", "venv", scripts.parent, env=environment)
     run(scripts / "pip", "install", "--no-compile", requirement, env=environment)

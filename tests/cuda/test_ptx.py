@@ -6,8 +6,17 @@ import subprocess
 
 import pytest
 
+from ggjit.discovery import load_package
 from ggjit.kernels import registry
 from tests.cli.conftest import ggjit as ggjit
+
+BY_ARCHITECTURE = {"linear", "matmul", "attention", "astype", "fwht", "softmax"}
+
+
+def ops_with_kernels():
+    for package in ("ggjit.kernels.gpu.ops", "ggjit.kernels.cuda.ops"):
+        load_package(package)
+    return {op for backend, op in registry._kernels if backend == "cuda"}
 
 
 def ptxas():
@@ -18,7 +27,9 @@ def ptxas():
 @pytest.mark.full
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
 def test_ptxas_assembles_every_kernel_with_no_spill(ggjit, tmp_path, architecture):
-    assert ggjit("check", "--emit-ptx", tmp_path, "--arch", architecture).status == 0
+    ops = {op for op in ops_with_kernels() if architecture == "sm_80" or op in BY_ARCHITECTURE}
+    chosen = [word for op in sorted(ops) for word in ("--op", op)]
+    assert ggjit("check", "--emit-ptx", tmp_path, "--arch", architecture, *chosen).status == 0
     files, program, complaints = sorted(tmp_path.glob("*.ptx")), ptxas(), {}
     for file in files:
         command = [program, "--verbose", "--warning-as-error", "--gpu-name", architecture, "-o", tmp_path / "out", file]
@@ -27,7 +38,6 @@ def test_ptxas_assembles_every_kernel_with_no_spill(ggjit, tmp_path, architectur
             complaints[file.name] = done.stderr
     assert complaints == {}
 
-    ops = {op for backend, op in registry._kernels if backend == "cuda"}
     assert ops <= {file.stem.split("-")[1] for file in files}
     copies = "ld.global.v4" if architecture == "sm_75" else "cp.async.cg"
     for name, instructions in {

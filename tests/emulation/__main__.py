@@ -1,4 +1,4 @@
-"""Runs the conformance cases and the pool under QEMU, on three ARM processors and two older x86 ones.
+"""Runs the conformance cases and the pool under QEMU, on four kinds of ARM processor and two older x86 ones.
 
     python -m tests.emulation          a case for each kernel
     python -m tests.emulation --all    every case
@@ -10,6 +10,7 @@ It always compiles the native loop and the pool's kernels and, on ARM, the funct
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -36,9 +37,10 @@ def cross_compile(guest, trials):
 
 def check(options, name):
     guest, trials = GUESTS[name], list(conformance.trials())
-    numbers = range(len(trials)) if options.all else a_trial_for_each_kernel(all_isas()[guest.isa])
-    if guest.named_for:
-        numbers = [number for number, each in enumerate(trials) if each.op == "linear" and guest.named_for in str(each)]
+    is_whole = options.all or guest.must_be_named
+    numbers = range(len(trials)) if is_whole else a_trial_for_each_kernel(all_isas()[guest.isa])
+    if guest.must_be_named or not options.all:
+        numbers = [number for number in numbers if re.search(guest.differs_in, str(trials[number]))]
     numbers = [number for number in numbers if not options.op or trials[number].op in options.op]
     cross_compile(guest, [trials[number] for number in numbers])
     python, environment = guest.python()

@@ -16,7 +16,7 @@ import platformdirs
 
 FOLDER = platformdirs.user_cache_path("ggjit-emulation", appauthor=False)
 ROOT = Path(__file__).parents[2]
-_WHEELS = ("numpy", "llvmlite", "numba", "ml_dtypes", "gguf", "pyyaml", "platformdirs", "threadpoolctl")
+_WHEELS = ("numpy", "llvmlite", "numba", "ml_dtypes", "gguf", "pyyaml", "platformdirs", "psutil", "threadpoolctl")
 
 
 class Guest(NamedTuple):
@@ -24,8 +24,9 @@ class Guest(NamedTuple):
     cpu: str
     """QEMU's name for it. It has the ISA and nothing better, so that a stray instruction is fatal."""
     isa: str
-    named_for: str = ""
-    """If the ISA runs only when it is named, the dtype of the products in which it differs."""
+    differs_in: str = ""
+    """A pattern for the cases in which its code differs from plain `neon`'s."""
+    must_be_named: bool = False
 
     @property
     def triple(self):
@@ -37,7 +38,7 @@ class Guest(NamedTuple):
         forcing = ("GGJIT_ISA", "OPENBLAS")  # these would name the host's instructions
         environment = {name: value for name, value in os.environ.items() if not name.startswith(forcing)}
         environment |= {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
-        environment |= {"GGJIT_ISA": self.isa} if self.named_for else {}
+        environment |= {"GGJIT_ISA": self.isa} if self.must_be_named else {}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
         if self.architecture == "x86_64":
             return [qemu, "-cpu", self.cpu, sys.executable], environment
@@ -47,13 +48,14 @@ class Guest(NamedTuple):
         return [qemu, "-cpu", self.cpu, "-L", system, python], environment
 
 
-GUESTS = {
-    "neon_i8mm": Guest("aarch64", "max,sve=off,sme=off,pauth=off", "neon_i8mm"),
-    "neon_bf16": Guest("aarch64", "max,sve=off,sme=off,pauth=off", "neon_bf16", named_for="bfloat16"),
-    "neon_dotprod": Guest("aarch64", "neoverse-n1", "neon_dotprod"),
+_NEWEST_ARM = "max,sve=off,sme=off,pauth=off"
+GUESTS = {  # the slowest first, so that the jobs end together
     "neon": Guest("aarch64", "cortex-a72", "neon"),
-    "haswell": Guest("x86_64", "Haswell-noTSX,check=off", "avx2"),
     "nehalem": Guest("x86_64", "Nehalem", "generic"),
+    "haswell": Guest("x86_64", "Haswell-noTSX,check=off", "avx2"),
+    "neon_dotprod": Guest("aarch64", "neoverse-n1", "neon_dotprod", "^linear"),
+    "neon_i8mm": Guest("aarch64", _NEWEST_ARM, "neon_i8mm", "^linear"),
+    "neon_bf16": Guest("aarch64", _NEWEST_ARM, "neon_bf16", "^linear.*bfloat16", must_be_named=True),
 }
 
 

@@ -12,6 +12,8 @@ NATIVE = list(available_isas())
 FOREIGN = [name for name in all_isas() if name not in NATIVE]
 EVERY = [*NATIVE, *(pytest.param(name, marks=pytest.mark.full) for name in FOREIGN)]
 """As parameters."""
+FOR_INTEGERS = [each for each, name in zip(EVERY, NATIVE + FOREIGN, strict=True) if not name.endswith("_bf16")]
+"""Without those that multiply quantised weights as their parents do."""
 WIDTHS = sorted({all_isas()[name].lanes: name for name in reversed(NATIVE)}.values(), key=NATIVE.index)
 """The best native ISA of each vector width. Those of one width differ only in their products by narrow weights."""
 PRIMITIVES = (

@@ -55,8 +55,15 @@ def test_nor_does_the_rounding_of_float16_weights(isa):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("isa", IN_MATRICES)
-@pytest.mark.parametrize("dtype", [dtype.name for dtype in QUANTIZED])
+@pytest.mark.parametrize(
+    ("isa", "dtype"),
+    [
+        (name, dtype.name)
+        for name, isa in all_isas().items()
+        for dtype in QUANTIZED
+        if isa.matrix_unit and (name in NATIVE or dtype.name in ("q4_1", "q6_k", "iq4_xs"))  # emulation compiles slowly
+    ],
+)
 def test_every_format_decodes_to_the_nearest_bfloat16_or_its_neighbour(isa, dtype):
     weights = random_weights((70, 256), as_dtype(dtype), np.random.default_rng(0))
     got, want = linear(isa, weights)(x=np.eye(256, dtype="f")).T, weights.numpy()

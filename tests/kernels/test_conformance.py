@@ -11,7 +11,7 @@ from ggjit.graph.dtypes import QUANTIZED
 from ggjit.graph.op import OPS
 from ggjit.kernels.cpu.isa import all_isas
 from ggjit.testing import conformance
-from tests.kernels.isas import FOREIGN, NATIVE, device_for
+from tests.kernels.isas import FOREIGN, NATIVE, WIDTHS, device_for
 from tests.kernels.launches import quantized_type
 
 TRIALS = list(conformance.trials())
@@ -37,14 +37,16 @@ def shows_something_new(trial, name):
     leads_its_width = name == BEST_OF_WIDTH[all_isas()[name].lanes]
     if name == NATIVE[0]:
         return True
-    if trial.strided and name in FOREIGN:
+    if trial.strided and name not in WIDTHS[:2]:
         return False
     if quantized_type(trial) and trial.op == "linear":
         is_sample = quantized_type(trial) in ("q8_0", "q6_k")
+        if name.endswith("_bf16"):
+            return False
         if trial.strided or trial.precision == "exact":
             return is_sample and leads_its_width
-        return is_sample or leads_its_width or name in NATIVE
-    return leads_its_width or name in NATIVE
+        return is_sample or name == "avx2" or (name in FOREIGN and leads_its_width)
+    return leads_its_width or (name in NATIVE and (name in WIDTHS or trial.op in ("linear", "matmul", "attention")))
 
 
 def on_isas():

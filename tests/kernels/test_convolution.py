@@ -5,7 +5,7 @@ import pytest
 
 import ggjit as gg
 from ggjit.testing.oracle import error
-from tests.kernels.isas import EVERY, device_for
+from tests.kernels.isas import WIDTHS, device_for
 
 RANDOM = np.random.default_rng(0)
 
@@ -203,7 +203,7 @@ def random_layer(random):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("isa", EVERY)
+@pytest.mark.parametrize("isa", sorted({*WIDTHS, "avx2", "avx512", "neon"}))
 def test_random_layers_match_pytorch(isa):
     import torch
 

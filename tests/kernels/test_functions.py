@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ggjit as gg
-from tests.kernels.isas import NATIVE, device_for
+from tests.kernels.isas import WIDTHS, device_for
 
 RANDOM = np.random.default_rng(0)
 EVERY_SIZE = RANDOM.integers(0, 2**32, 20_000, np.uint32).view(np.float32)
@@ -27,7 +27,7 @@ def quiet_arithmetic():
         yield
 
 
-@pytest.mark.parametrize("isa", NATIVE)
+@pytest.mark.parametrize("isa", WIDTHS)
 @pytest.mark.parametrize(
     ("name", "exact", "absolute"),
     [
@@ -46,7 +46,7 @@ def test_functions_are_within_a_few_ulps_everywhere(name, exact, absolute, isa):
     np.testing.assert_allclose(compute(getattr(gg, name), isa, VALUES), want, rtol=1e-6, atol=absolute)
 
 
-@pytest.mark.parametrize("isa", NATIVE)
+@pytest.mark.parametrize("isa", WIDTHS)
 @pytest.mark.parametrize("name", ["pow", "remainder", "floor_divide", "maximum", "minimum"])
 def test_binary_functions_match_numpy_on_special_and_huge_values(name, isa):
     a, b = (
@@ -56,7 +56,7 @@ def test_binary_functions_match_numpy_on_special_and_huge_values(name, isa):
     np.testing.assert_allclose(compute(getattr(gg, name), isa, a, b), want, rtol=2e-7, atol=2e-45)
 
 
-@pytest.mark.parametrize("isa", NATIVE)
+@pytest.mark.parametrize("isa", WIDTHS)
 @pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])
 def test_every_16_bit_float_converts_exactly_and_ties_round_to_even(narrow, isa):
     every = np.arange(2**16, dtype=np.uint16).view(narrow)

@@ -10,7 +10,7 @@ import ggjit as gg
 from ggjit.graph.dtypes import as_dtype
 from ggjit.kernels.cpu.isa import all_isas, amx, available_isas
 from ggjit.kernels.jit import arm, llvm
-from tests.kernels.isas import EVERY, NATIVE, device_for
+from tests.kernels.isas import FOR_INTEGERS, NATIVE, device_for
 from tests.kernels.launches import steps_of
 
 
@@ -71,7 +71,7 @@ def test_a_single_row_on_i8mm_shuffles_no_weights():
     assert "sdot" in assembly and not re.search("zip|uzp|smmla", assembly)
 
 
-@pytest.mark.parametrize("isa", EVERY)
+@pytest.mark.parametrize("isa", FOR_INTEGERS)
 @pytest.mark.parametrize("dtype", ["q8_0", "q4_0", "q5_0", "q6_k"])
 def test_the_largest_codes_and_activations_do_not_saturate(isa, dtype):
     scale, block = np.float16(1).tobytes(), as_dtype(dtype)

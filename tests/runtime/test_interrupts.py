@@ -89,7 +89,7 @@ def test_an_interrupted_use_of_a_state_holds_no_lock():
         assert held_locks() == []
 
 
-@pytest.mark.parametrize("step", [197, pytest.param(7, marks=pytest.mark.full)])
+@pytest.mark.parametrize("step", [197, pytest.param(41, marks=pytest.mark.full)])
 def test_an_interrupted_compile_holds_no_lock_and_the_next_is_right(monkeypatch, tmp_path, step):
     monkeypatch.setenv("GGJIT_CACHE_DIR", str(tmp_path))
     sizes = itertools.count(16_000 + 100_000 * step, 8)

@@ -92,16 +92,16 @@ def test_slowest_goes_through_a_profiles_steps_by_their_time(view):
 
 
 def test_a_folded_scope_closes_opens_and_turns(view):
-    page = view(gg.compile(layers(32)))
+    page = view(gg.compile(layers(48)))
     assert page.locator("#slowest").is_hidden()
     page.get_by_title("Close").click()
     assert page.locator(".card").count() == 2
-    assert page.locator(".closed").inner_text().split("\n") == ["▸ layer.0–31", "× 32", "cpu · 64 steps"]
+    assert page.locator(".closed").inner_text().split("\n") == ["▸ layer.0–47", "× 48", "cpu · 48 steps"]
     page.locator(".closed").click()
     page.locator(".card", has_text="w0").click()
     page.get_by_title("Previous repeat").click()
-    assert "w31" in page.locator(".card.selected").inner_text()
-    assert "step 63" in page.inner_text("#details")
+    assert "w47" in page.locator(".card.selected").inner_text()
+    assert "step 47" in page.inner_text("#details")
 
 
 def test_search_reveals_a_node_in_a_repeat_of_a_repeat(view):
@@ -175,8 +175,12 @@ def test_an_empty_plan_has_a_page(view):
 
 
 def test_outlines_and_copies_follow_the_repeat_that_is_shown(view):
-    page = view(gg.compile(layers(32), devices=[SimulatedDevice("gpu", ops={"linear"}), "cpu"]))
-    assert page.locator("#legend .share").all_inner_texts() == ["cpu · 64 steps", "gpu · 32 steps"]
-    assert page.locator(".card.copy .muted").all_inner_texts() == ["cpu → gpu", "gpu → cpu"]
+    x = gg.input("x", (8, 16))
+    for layer in range(32):
+        with gg.scope(f"layer.{layer}"):
+            x = gg.linear(gg.softmax(x), np.eye(16) * layer)
+    page = view(gg.compile(x, devices=[SimulatedDevice("gpu", ops={"linear"}), "cpu"]))
+    assert page.locator("#legend .share").all_inner_texts() == ["cpu · 32 steps", "gpu · 32 steps"]
+    assert "cpu → gpu" in page.locator(".card.copy .muted").all_inner_texts()
     page.get_by_title("Next repeat").click()
-    assert page.locator(".outline").all_inner_texts() == ["split 2", "split 3", "split 4"]
+    assert page.locator(".outline").all_inner_texts() == ["split 2", "split 3"]

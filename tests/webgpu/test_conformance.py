@@ -14,8 +14,8 @@ from tests.kernels.launches import quantized_type
 
 pytestmark = pytest.mark.full
 
-LEFT_TO_THE_CPU = {"argsort", "sort", "top_k", "put", "repeat_positions"}
-LACKING = re.compile(r"float64|complex|uint|int8|int16")
+LEFT_TO_THE_CPU = {"argsort", "sort", "top_k", "put", "repeat_positions", "complex", "real", "imag"}
+LACKING = re.compile(r"float64|complex|uint|int8|int16|at most 65536 rows")
 
 
 def shows_something_new(trial):

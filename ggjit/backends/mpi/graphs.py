@@ -13,6 +13,7 @@ from ggjit.graph import dims
 from ggjit.graph.building import new_tensor, new_tensors, with_inputs
 from ggjit.graph.dims import Expr, Size
 from ggjit.graph.dtypes import BYTES, Array, as_dtype
+from ggjit.graph.layout import Layout
 from ggjit.graph.leaves import Constant, Source
 from ggjit.graph.node import TensorType
 from ggjit.graph.op import CUSTOM_OPS, OPS, CustomName
@@ -44,6 +45,9 @@ def as_text(text: str) -> str:
 
 
 def write_attribute(value: Any) -> messages.Attribute:
+    if isinstance(value, Layout):
+        shape, strides = ([*map(_write_size, sizes)] for sizes in (value.shape, value.strides))
+        return messages.Layout(shape, strides, _write_size(value.offset))
     if isinstance(value, tuple):
         return messages.Tuple([write_attribute(item) for item in value])
     if isinstance(value, Expr):
@@ -59,6 +63,8 @@ def write_attribute(value: Any) -> messages.Attribute:
 
 
 def read_attribute(value: messages.Attribute) -> Any:
+    if isinstance(value, messages.Layout):
+        return Layout((*map(_read_size, value.shape),), (*map(_read_size, value.strides),), _read_size(value.offset))
     if isinstance(value, messages.Tuple):
         return tuple(map(read_attribute, value.items))
     return _read_size(value) if isinstance(value, messages.Polynomial) else value

@@ -75,8 +75,14 @@ class Tuple(WireRecord):
     items: list[Attribute]
 
 
+class Layout(WireRecord):
+    shape: list[Size]
+    strides: list[Size]
+    offset: Size
+
+
 Size: TypeAlias = int | Polynomial
-Attribute: TypeAlias = bool | int | float | str | Polynomial | Tuple | None
+Attribute: TypeAlias = bool | int | float | str | Polynomial | Tuple | Layout | None
 
 
 class TensorForm(WireRecord):

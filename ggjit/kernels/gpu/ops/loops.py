@@ -20,6 +20,7 @@ from ggjit.loops.assemble import Group, copying
 from ggjit.loops.expressions import INDEX, Apply
 from ggjit.loops.ir import Lookup, Loop, most_turns, walk
 
+_LACKING = ("put", "complex", "real", "imag")  # threads cannot keep a scatter's order, and GPUs have no complex type
 _NOT_ON_PAIRS = ("floor_divide", "remainder", "shift_left", "shift_right")  # of words, with a second operand
 _LONGEST_TABLE = 2048  # its numbers are constants in the code
 _MOST_IN_ORDER = 1 << 16  # each row of a scatter looks through all the indices, and one thread runs a whole scan
@@ -40,8 +41,6 @@ def _fits_32_bits(loop: Loop) -> Support:
 
 def _supports(match: Match) -> Support | bool:
     node = match.root
-    if node.op == "put":
-        return no("it scatters only rows of a state")
     verdict = suits_a_loop(match) and (not node.inputs or decodable(node.inputs[0]))
     return verdict and Group([node], [node]).derived(_fits_32_bits)
 
@@ -81,4 +80,5 @@ def _launches(group: Group, target: Target) -> list[Launch]:
 
 
 for _op, _name in LOWERED.items():
-    gpu_kernel(_op, name=_name, supports=_supports, attrs=None, limits=limits_of)(loops)
+    if _op not in _LACKING:
+        gpu_kernel(_op, name=_name, supports=_supports, attrs=None, limits=limits_of)(loops)
