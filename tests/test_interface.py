@@ -57,7 +57,7 @@ def objects():
     plan = gg.compile(y, devices=[gpu, "reference"])
     profile, report = plan.profile(inputs), check_device("reference", ops=["fwht"])
     bindings = gg.alloc_tensors([x], Memory())
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = TinyLlama().save(Path(folder), "gguf")
         weights, model = gg.load_weights(path), gg.models.load(path, devices=["reference"])
     with gg.register_backend("bare", list) as backend, gg.register_kernel("exp", abs, backend="gpu") as kernel:

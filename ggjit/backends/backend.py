@@ -73,10 +73,10 @@ class Backend(ABC):
 
     def graph_plan_compute_timed(self, plan: Any, spans: Log) -> None:
         """Computes as `graph_plan_compute` does, and appends what it timed by the next `synchronize`."""
-        start = time.monotonic_ns()
+        start = time.perf_counter_ns()
         self.graph_plan_compute(plan)
         self.synchronize()
-        spans.append(Span(self.name, start, time.monotonic_ns()))
+        spans.append(Span(self.name, start, time.perf_counter_ns()))
 
     def graph_plan_free(self, plan: Any) -> None:  # noqa: B027
         """Releases what the garbage collector would not."""

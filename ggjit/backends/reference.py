@@ -46,9 +46,9 @@ class ReferenceBackend(Backend):
         if not isinstance(plan.graph, Split):
             return super().graph_plan_compute_timed(plan, spans)
         for step in plan.graph.steps:
-            start = time.monotonic_ns()
+            start = time.perf_counter_ns()
             self._compute_all(step.nodes, plan.bindings, plan.sizes)
-            spans.append(Span(step.kernel, start, time.monotonic_ns(), step))
+            spans.append(Span(step.kernel, start, time.perf_counter_ns(), step))
 
 
 class ReferenceDevice(Device):

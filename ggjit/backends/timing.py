@@ -13,7 +13,7 @@ from ggjit.graph.dtypes import Array
 
 
 class Span(NamedTuple):
-    """A time in which one thread worked, by the clock of `time.monotonic_ns`."""
+    """A time in which one thread worked, by the clock of `time.perf_counter_ns`."""
 
     name: str
     start: int

@@ -1,5 +1,6 @@
 """Gathers the commands, and decides how the process ends when one of them fails."""
 
+import errno
 import io
 import os
 import sys
@@ -62,6 +63,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             note(f"error: {error}")
             sys.exit(1)
         except (OSError, MemoryError) as error:  # such as a full disk behind stdout
-            note(f"error: {str(error) or 'out of memory'}")
+            is_closed_pipe = os.name == "nt" and isinstance(error, OSError) and error.errno == errno.EINVAL
+            if not is_closed_pipe or getattr(error, "filename", None):
+                note(f"error: {str(error) or 'out of memory'}")
             sys.stdout = None  # or the exit would try to flush it, and fail again
             sys.exit(1)

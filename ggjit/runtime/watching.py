@@ -57,6 +57,6 @@ class Stopwatch:
             bound.guarded(partial(bound.backend.graph_plan_compute_timed, bound.graph_plan, self.spans[bound.work]))
         elif isinstance(bound.work, Copy):
             bound.guarded(bound.backend.synchronize)
-            start = time.monotonic_ns()
+            start = time.perf_counter_ns()
             bound.complete()
-            self.copies.append((bound.work, start, time.monotonic_ns()))
+            self.copies.append((bound.work, start, time.perf_counter_ns()))

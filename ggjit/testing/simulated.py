@@ -39,7 +39,7 @@ class Activity:
     """"compute", "upload", "download" or "copy"."""
     start: float
     end: float
-    """By the clock of `time.monotonic`."""
+    """By the clock of `time.perf_counter`."""
 
 
 class SimulatedDevice(Device):
@@ -124,15 +124,15 @@ class SimulatedDevice(Device):
             self._jobs_to_failure -= 1
         unit: AbstractContextManager[object] = self._processor if kind == "compute" else nullcontext()
         with unit:
-            start = time.monotonic()
+            start = time.perf_counter()
             if delay := self._delay() if self._delay else 0:
                 time.sleep(delay)
             if fails:
                 raise DeviceError(f"{self.name} failed in a job ({kind}), as it was told to")
             work()
-            if (left := start + delay + seconds - time.monotonic()) > 0:
+            if (left := start + delay + seconds - time.perf_counter()) > 0:
                 time.sleep(left)
-            self.timeline.append(Activity(kind, start, time.monotonic()))
+            self.timeline.append(Activity(kind, start, time.perf_counter()))
 
 
 class SimulatedBackend(Backend):

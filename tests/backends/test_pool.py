@@ -10,6 +10,7 @@ import pytest
 
 import ggjit as gg
 from ggjit.threads import for_each
+from tests.platforms import needs_fork, not_on_windows
 
 MODEL = """
 random = np.random.default_rng(0)
@@ -35,6 +36,7 @@ def test_the_thread_count_does_not_change_a_bit():
         assert all(same(first, other) for other in others)
 
 
+@not_on_windows("it slows the loop with usleep")
 def test_a_thread_may_lose_its_cpu_while_it_deals_out_a_row(run_python, tmp_path):
     # The dealer sleeps before it deals an empty range. The other threads are slow and, like ones that are late from
     # the row before, do not wait for its signal. So they can end a row of two chunks, and deal out the next.
@@ -103,7 +105,7 @@ def test_a_call_runs_no_python_per_node_and_allocates_only_its_result():
 def test_ctrl_c_stops_a_long_call_and_the_next_is_right(run_python, threads):
     # The state counts the layers that ran, so this needs no clock to show that the call stopped early.
     script = f"""
-import os, signal, threading
+import signal, threading
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 w, done = gg.constant(np.eye(512), "float32"), gg.state((300, 1))
 y, version = gg.input("x", (gg.Dim("rows", min=1, max=4096), 512)), done
@@ -114,7 +116,7 @@ for layer in range(300):
 plan = gg.compile(y, updates=version, devices=["cpu"], threads={threads})
 x = np.ones((4096, 512), np.float32)
 try:
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
     plan(x=x)
 except KeyboardInterrupt:
     assert done.numpy().sum() < 100
@@ -124,6 +126,7 @@ except KeyboardInterrupt:
     assert run_python(script) == "stopped\n"
 
 
+@needs_fork
 def test_parent_and_child_both_compute_after_a_fork(run_python):
     script = """
 import multiprocessing, threading
@@ -168,6 +171,7 @@ print(same(plan(x=x), want))
     assert run_python(MODEL + script) == "True\n"
 
 
+@needs_fork
 def test_a_child_compiles_though_another_thread_was_in_llvmlite_at_the_fork(run_python):
     script = """
 import os, signal, threading, time
@@ -220,13 +224,14 @@ def test_an_error_on_any_thread_reaches_the_caller():
 
 def test_an_idle_pool_sleeps(run_python):
     script = """
-import threading, time
+import psutil, threading, time
 make(threads=4)(x=x)
 workers = [thread.native_id for thread in threading.enumerate() if thread.name.startswith("ggjit")]
-def states():
-    return [open(f"/proc/self/task/{worker}/stat").read().split()[2] for worker in workers]
-while states() != ["S"] * 3:
-    time.sleep(0.05)
+def cpu_times():
+    time.sleep(0.1)
+    return [thread for thread in psutil.Process().threads() if thread.id in workers]
+while cpu_times() != cpu_times():
+    pass
 print(len(workers))
 """
     assert run_python(MODEL + script) == "3\n"

@@ -64,10 +64,11 @@ def test_a_closed_pipe_is_quiet(model_path):
     assert [line.split()[0] for line in process.stderr.splitlines()] == ["loaded"]
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="only Linux has a device that is always full")
 def test_a_full_disk_behind_stdout_is_one_line():
     with open("/dev/full", "wb") as full:
         process = subprocess.run([sys.executable, "-m", "ggjit", "--help"], stdout=full, stderr=subprocess.PIPE)
-    assert (process.returncode, process.stderr) == (1, b"error: [Errno 28] No space left on device\n")
+    assert (process.returncode, process.stderr.splitlines()) == (1, [b"error: [Errno 28] No space left on device"])
 
 
 def test_closed_streams_are_empty_ones(ggjit, model_path, monkeypatch):

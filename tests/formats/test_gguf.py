@@ -10,6 +10,7 @@ import ggjit as gg
 from ggjit.errors import FormatError, NotFoundError
 from ggjit.formats.gguf import TYPE_NAMES
 from tests.formats.writers import assert_holds, sample_tensors, write_gguf
+from tests.platforms import needs_links
 
 TENSORS = sample_tensors()
 PACKED = {"q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"}
@@ -93,7 +94,7 @@ def test_a_name_gives_the_same_tensor_each_time_and_nothing_can_be_changed(path)
 def test_a_missing_name_is_a_key_error_that_names_the_file(path):
     weights = gg.load_weights(write_gguf(path, TENSORS))
     assert weights.get("absent") is None
-    with pytest.raises(KeyError, match=r"^/.*model\.gguf: there is no tensor named 'absent'$") as caught:
+    with pytest.raises(KeyError, match=r"^(/|\w:).*model\.gguf: there is no tensor named 'absent'$") as caught:
         weights["absent"]
     assert isinstance(caught.value, gg.Error)
     with pytest.raises(KeyError, match="'matrix2'; the nearest is 'matrix'"):
@@ -130,6 +131,7 @@ def test_shards_open_from_any_one_or_from_their_folder(shards):
         assert weights.metadata["answer"] == 42
 
 
+@needs_links
 def test_a_symlink_to_a_shard_finds_the_others(shards, tmp_path_factory):
     link = tmp_path_factory.mktemp("elsewhere") / "current.gguf"
     link.symlink_to(shards[1])

@@ -10,6 +10,7 @@ import ggjit as gg
 from ggjit.errors import ArgumentError, NotFoundError
 from tests.formats.fake_hub import SILENCE
 from tests.formats.writers import assert_holds, sample_tensors, write_gguf, write_safetensors, write_sharded_safetensors
+from tests.platforms import needs_links
 
 TENSORS = sample_tensors()
 
@@ -21,11 +22,12 @@ def test_the_content_decides_the_format_whatever_the_name(tmp_path, write, name)
 
 
 def test_a_tilde_means_the_home_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(tmp_path))
     write_gguf(tmp_path / "model.gguf", TENSORS)
     assert_holds(gg.load_weights("~/model.gguf"), TENSORS)
 
 
+@needs_links
 def test_a_symlink_opens(tmp_path):
     write_gguf(tmp_path / "blob", TENSORS)
     (tmp_path / "link.gguf").symlink_to("blob")
@@ -43,6 +45,7 @@ def test_a_folder_opens_if_it_has_exactly_one_model(tmp_path):
         gg.load_weights(tmp_path)
 
 
+@needs_links
 def test_a_link_loop_and_a_pipe_are_refused_without_waiting(tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     os.mkfifo(tmp_path / "pipe")
@@ -134,7 +137,7 @@ def test_a_failed_download_names_the_file_and_the_cause(hub, failure, reason):
 
 def test_a_cache_that_cannot_be_written_is_not_blamed_on_the_hub(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(write_gguf(hub.folder / "model.gguf", TENSORS)))
-    with pytest.raises(NotFoundError, match=r"cannot download model\.gguf: \[Errno \d+\] Not a directory"):
+    with pytest.raises(NotFoundError, match=r"cannot download model\.gguf: \[(Errno|WinError) \d+\]"):
         gg.load_weights("owner/name")
 
 

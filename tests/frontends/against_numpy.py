@@ -9,7 +9,8 @@ import ggjit as gg
 
 
 def assert_same(got, want, note=""):
-    assert type(got) is type(want), note
+    are_numbers = isinstance(got, np.generic) and isinstance(want, np.generic)  # Windows has two types for int32
+    assert got.dtype == want.dtype if are_numbers else type(got) is type(want), note
     if isinstance(want, dict):
         assert list(got) == list(want), note
         got, want = list(got.values()), list(want.values())

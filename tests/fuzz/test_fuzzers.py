@@ -7,7 +7,9 @@ import sys
 import pytest
 
 from tests.conftest import ROOT
+from tests.platforms import not_on_windows
 
+pytestmark = not_on_windows("the fuzzers fork, and set resource limits")
 full = pytest.mark.full
 
 

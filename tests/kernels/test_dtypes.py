@@ -11,6 +11,7 @@ import ggjit as gg
 from ggjit.graph.op import OPS
 from tests.kernels.isas import NATIVE, device_for
 from tests.loops.interpreting import interpreted
+from tests.platforms import not_on_windows
 
 INTEGERS = ["int8", "uint8", "uint32", "int64", "uint64"]
 INTEGERS += [pytest.param(dtype, marks=pytest.mark.full) for dtype in ("int16", "uint16", "int32")]
@@ -231,6 +232,7 @@ def test_a_complex_function_has_numpys_values_and_branch_cuts(name, dtype):
 
 
 @pytest.mark.parametrize("name", ["abs", "sqrt", "exp", "log", "log1p", *OTHER_COMPLEX[2:-2]])
+@not_on_windows("its C library, and so NumPy, follows an older edition of the standard")
 def test_complex_infinities_and_nans_give_what_c99_says(name):
     """The standard leaves the signs of some results open, where an operand is not finite."""
     ends = [0, -0.0, 0.5, -2, 1, -1, np.inf, -np.inf, np.nan]

@@ -126,7 +126,7 @@ def test_a_merge_that_leads_out_of_the_vocabulary_is_refused_where_it_applies(tm
 
 
 def test_a_tokenizer_file_with_an_unknown_pre_tokenizer_is_refused(tmp_path):
-    (tmp_path / "tokenizer.json").write_text(REFERENCE.to_str().replace('"Digits"', '"Novel"'))
+    (tmp_path / "tokenizer.json").write_text(REFERENCE.to_str().replace('"Digits"', '"Novel"'), "utf-8")
     with pytest.raises(FormatError, match="not a tokenizer that ggjit can use"):
         load_tokenizer(tmp_path)
 

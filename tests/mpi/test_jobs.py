@@ -11,6 +11,7 @@ import ggjit as gg
 from tests.models.smollm2 import PASSAGE, REPOSITORY
 from tests.models.tiny import TinyLlama
 from tests.mpi import launching
+from tests.platforms import not_on_windows
 
 INSIDE = "from tests.mpi.inside import main; main()"
 
@@ -44,6 +45,7 @@ def test_the_command_balances_over_several_ranks(tmp_path):
     assert len(re.findall(r"in 2 splits: \d+ on mpi:1, \d+ on mpi:2", out)) == 1
 
 
+@not_on_windows("PyPI has no mpiexec for Windows")
 def test_the_manuals_program_runs_on_three_ranks():
     page = (Path(__file__).parents[2] / "docs/mpi.md").read_text()
     status, out, err = launching.run(3, "-c", re.search(r"^```python\n(.*?)^```", page, re.M | re.S)[1])

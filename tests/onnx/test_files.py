@@ -6,6 +6,7 @@ import pytest
 
 import ggjit as gg
 from tests.onnx.writing import model
+from tests.platforms import needs_links
 
 WEIGHTS = np.array([1, 2, 3], np.float32)
 
@@ -32,6 +33,7 @@ def test_external_data_is_read_where_it_lies(tmp_path, offset):
     assert weights_of(path) == weights_of(str(path)) == [1, 2, 3]
 
 
+@needs_links
 def test_the_links_of_the_hubs_cache_are_followed(tmp_path):
     blobs, snapshot = tmp_path / "models--a--b/blobs", tmp_path / "models--a--b/snapshots/c"
     save(blobs / "1")
@@ -44,12 +46,16 @@ def test_the_links_of_the_hubs_cache_are_followed(tmp_path):
     assert weights_of(snapshot / "model.onnx") == [1, 2, 3]
 
 
-@pytest.mark.parametrize("location", ["../other", "{}/other", "..\\other", "link", "up/other"])
+THROUGH_LINKS = [pytest.param(location, marks=needs_links) for location in ("link", "up/other")]
+
+
+@pytest.mark.parametrize("location", ["../other", "{}/other", "..\\other", *THROUGH_LINKS])
 def test_external_data_may_not_lie_outside_the_folder(tmp_path, location):
     path = save(tmp_path / "model" / "model.onnx", location.format(tmp_path))
     WEIGHTS.tofile(tmp_path / "other")
-    (path.parent / "link").symlink_to(tmp_path / "other")
-    (path.parent / "up").symlink_to(tmp_path)
+    if location in ("link", "up/other"):
+        (path.parent / "link").symlink_to(tmp_path / "other")
+        (path.parent / "up").symlink_to(tmp_path)
     with pytest.raises(gg.FormatError, match="outside the model's folder"):
         gg.load_onnx(path)
 

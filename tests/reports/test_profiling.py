@@ -37,9 +37,9 @@ def slices_by_track(profile, folder):
 
 
 def test_steps_add_up_to_no_more_than_the_call(plan):
-    start = time.monotonic()
+    start = time.perf_counter()
     profile = plan.profile({"x": VALUES})
-    assert 0 < profile.seconds <= time.monotonic() - start
+    assert 0 < profile.seconds <= time.perf_counter() - start
     assert [timed.step.nodes[-1].op for timed in profile.steps] == ["linear", "softmax"]
     assert sum(timed.seconds for timed in profile.steps) == pytest.approx(profile.seconds)
     for timed in profile.steps:

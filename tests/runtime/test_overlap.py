@@ -5,6 +5,7 @@ import pytest
 
 import ggjit as gg
 from ggjit.testing import SimulatedDevice
+from tests.platforms import needs_fork
 from tests.scheduler.graphs import Stack, ops_by_split, overlap
 
 WAIT = 30
@@ -136,6 +137,7 @@ def test_a_bad_index_on_a_device_is_an_index_error():
     assert plan(at=[2]) == 3
 
 
+@needs_fork
 def test_submitted_calls_finish_before_the_exit_and_work_after_a_fork(run_python):
     script = """
     import os

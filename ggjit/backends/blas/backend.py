@@ -75,9 +75,9 @@ class BlasBackend(Backend):
         if not isinstance(plan.graph, Split):
             return super().graph_plan_compute_timed(plan, spans)
         for step, call in zip(plan.graph.steps, plan.calls, strict=True):
-            start = time.monotonic_ns()
+            start = time.perf_counter_ns()
             call()
-            spans.append(Span(step.kernel, start, time.monotonic_ns(), step))
+            spans.append(Span(step.kernel, start, time.perf_counter_ns(), step))
 
     def graph_compute(self, graph: Graph | Split, bindings: Bindings, sizes: Sizes | None = None) -> None:
         self.graph_plan_update(plan := _Calls(graph, bindings), checked_sizes(graph.dims, sizes))

@@ -318,7 +318,7 @@ def _imports() -> dict[str, int]:
         **{name: python[name] for name in shortcut.PYTHON_FUNCTIONS},
         "acquire_lock": python.PyThread_acquire_lock_timed,
         "release_lock": python.PyThread_release_lock,
-        "python_clock": python["PyTime_MonotonicRaw" if sys.version_info >= (3, 13) else "_PyTime_GetMonotonicClock"],
+        "python_clock": python["PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"],
         "yield_cpu": ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield,
     }
     return {name: llvm.function_address(function) for name, function in functions.items()}

@@ -113,7 +113,7 @@ class CudaBackend(GpuBackend):
         self.synchronize()
         with self.context:
             blocks, steps = plan.begin(), []
-            origin, marks = time.monotonic_ns(), [self.context.record(self.stream, timed=True)]
+            origin, marks = time.perf_counter_ns(), [self.context.record(self.stream, timed=True)]
             for step, calls in itertools.groupby(plan.calls, lambda call: call.step):
                 plan.issue(calls, blocks)
                 steps.append(step)

@@ -142,10 +142,10 @@ class RemoteBackend(Backend):
     def graph_plan_compute_timed(self, plan: RemotePlan, spans: Log) -> None:
         """The rank's clock is another, so its spans are put in the middle of the round trip."""
         self.synchronize()
-        before, job = time.monotonic_ns(), self._compute(plan, timed=True)
+        before, job = time.perf_counter_ns(), self._compute(plan, timed=True)
         self.synchronize()
         timings = job.answer(messages.Timings)
-        origin = (before + time.monotonic_ns() - timings.nanoseconds) // 2
+        origin = (before + time.perf_counter_ns() - timings.nanoseconds) // 2
         for name, start, end, step, thread in timings.spans:
             spans.append(Span(name, origin + start, origin + end, None if step is None else plan.steps[step], thread))
 

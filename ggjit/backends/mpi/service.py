@@ -65,7 +65,7 @@ class _ServedPlan:
             backend.graph_plan_update(self.native, checked_sizes(self.dims, sizes))
             self.sizes = sizes
         log: Log = []
-        start = time.monotonic_ns()
+        start = time.perf_counter_ns()
         try:
             if timed:
                 backend.graph_plan_compute_timed(self.native, log)
@@ -73,7 +73,7 @@ class _ServedPlan:
                 backend.graph_plan_compute(self.native)
         finally:
             backend.synchronize()
-        return self._timings(log, start, time.monotonic_ns()) if timed else None
+        return self._timings(log, start, time.perf_counter_ns()) if timed else None
 
     def _timings(self, log: Log, start: int, end: int) -> messages.Timings:
         numbers = {None: None} | {step: number for number, step in enumerate(self.steps)}

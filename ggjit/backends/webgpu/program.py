@@ -183,7 +183,7 @@ class Program:
         for result in results:
             Download(self._staging, result, 0, result.size, lambda words: stamps.extend(words.data)).finish()
         ticks = np.frombuffer(stamps, np.int64).reshape(-1, 2)
-        times = time.monotonic_ns() + ((ticks - ticks.max(initial=0)) * nanoseconds).astype(np.int64)
+        times = time.perf_counter_ns() + ((ticks - ticks.max(initial=0)) * nanoseconds).astype(np.int64)
         return outcome, (
             Span(dispatch.launch.generator.__name__, start, end, dispatch.step)
             for dispatch, (start, end) in zip(live, times.tolist(), strict=True)

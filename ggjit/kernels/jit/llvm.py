@@ -112,7 +112,9 @@ def _created(machine: Machine) -> Any:
     llvm.initialize_native_asmparser()
     target = llvm.Target.from_triple(machine.triple)
     features = ",".join(f"+{feature}" for feature in machine.features)
-    return target.create_target_machine(machine.cpu, features, opt=2, reloc="pic", codemodel="small")
+    # The linker on Windows may put code more than 2 GiB from its constants and callees, so addresses have 64 bits.
+    reloc, model = ("static", "large") if "windows" in machine.triple else ("pic", "small")
+    return target.create_target_machine(machine.cpu, features, opt=2, reloc=reloc, codemodel=model)
 
 
 def optimize(source: str, machine: Machine) -> Any:
@@ -191,8 +193,8 @@ class _Linker:
 
     def __init__(self) -> None:
         _target_machine(Machine(""))
-        # JITLink keeps an object's sections together. The older linker maps each alone, and ends the process if
-        # code lands more than a few GiB from its constants; it stays on Windows, where JITLink is less complete.
+        # JITLink keeps an object's sections together. The older linker maps each alone; it stays on Windows, where
+        # JITLink cannot load our objects.
         self._jit = llvm.create_lljit_compiler(use_jit_link=os.name != "nt", suppress_errors=True)
         # No finaliser may dispose of it: at exit, another thread may still be running its code.
         self._jit._owned = True  # noqa: SLF001  # llvmlite's public `detach` cannot be undone

@@ -161,11 +161,15 @@ def _compile(snapshot: Snapshot, types: Sequence[Any]) -> _Compiled:
     return _Compiled(source, imports, is_portable, dispatcher)
 
 
+# numba adds functions that turn an exception's values into Python objects. We never call them, so they lose their
+# bodies, and with them their need for Python's symbols.
+_UNWRAPPER = re.compile(r"^(define [^\n(]*excinfo_unwrap[^\n]*\{)$.*?^\}", re.MULTILINE | re.DOTALL)
+
+
 def _standalone(source: str, entry: str) -> tuple[str, list[str]]:
     """The module with only its entry exported, and the symbols that it needs from outside."""
-    with llvmlite.binding.parse_assembly(source) as module:
-        # numba adds functions that turn an exception's values into Python objects. We never call them.
-        bodies = (str(f) for f in module.functions if not f.is_declaration and "excinfo_unwrap" not in f.name)
+    with llvmlite.binding.parse_assembly(_UNWRAPPER.sub(r"\1\nunreachable\n}", source)) as module:
+        bodies = (str(function) for function in module.functions if not function.is_declaration)
         used = {name.strip('"') for body in bodies for name in re.findall(r'@("[^"]*"|[\w.$]+)', body)}
         for mark, reason in _REFUSED.items():
             if any(name.startswith(mark) for name in used):
@@ -178,9 +182,7 @@ def _standalone(source: str, entry: str) -> tuple[str, list[str]]:
                 continue
             elif not symbol.is_declaration:
                 symbol.linkage = "internal"
-            elif symbol.name.startswith(("Py", "_Py", "numba_")) and symbol.name not in used:
-                symbol.linkage = "external_weak"
-            else:
+            elif symbol.name in used or not symbol.name.startswith(("Py", "_Py", "numba_")):
                 needed.append(symbol.name)
         return str(module), needed
 
