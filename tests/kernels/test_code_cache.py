@@ -6,6 +6,7 @@ import pytest
 
 import ggjit as gg
 from ggjit.kernels.jit import cache
+from tests.platforms import not_on_windows
 
 SCRIPT = """
 import sys
@@ -38,6 +39,7 @@ def test_a_cache_folder_that_cannot_be_made_costs_only_time(run_python, tmp_path
     assert int(run_python(SCRIPT, GGJIT_CACHE_DIR=str(tmp_path / "file" / "cache"))) == 2
 
 
+@not_on_windows("it fills the disk by a resource limit")
 def test_a_full_disk_leaves_no_litter(run_python, tmp_path):
     limit = "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
     limit += "resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))\n"
