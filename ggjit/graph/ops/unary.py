@@ -46,7 +46,9 @@ def _sign(x: Array) -> Array:
 
 def _expm1(x: Array) -> Array:
     """NumPy's has none of the special values of a complex `exp`."""
-    return np.where(np.abs(x) < 40, np.expm1(x), np.exp(x) - 1) if x.dtype.kind == "c" else np.expm1(x)
+    return (
+        np.where(np.abs(x) < 40, np.expm1(x + complex(0, -0.0)), np.exp(x) - 1) if x.dtype.kind == "c" else np.expm1(x)
+    )
 
 
 negative = unary("negative", np.negative, numbers, _NUMBERS)
