@@ -32,6 +32,7 @@ from ggjit.graph.windows import CONVOLUTIONS
 
 _SMALL_BYTES = 1 << 16  # a constant this small may grow by folding
 _UNCACHED_BYTES, _BLOCK = 1 << 21, 2048
+_LARGE_SIDE = 384
 _MERGED_BYTES = 64  # constants this small, mostly numbers, are merged with their equals
 
 
@@ -159,6 +160,22 @@ def _searched_by_blocks(node: Tensor) -> Tensor:
     return standing_for(place, node)
 
 
+def _is_large_gram_matrix(node: Tensor) -> bool:
+    x, other = node.inputs
+    if x.ndim != 2 or other.ndim != 2 or x.base is not other.base or dims_in(x.layout) or x.dtype is not node.dtype:
+        return False
+    is_transpose = key(x.layout) == key((other if node.op == "linear" else other.mT).layout)
+    return is_transpose and min(map(upper, x.shape)) >= _LARGE_SIDE and not isinstance(x.base, Constant)
+
+
+def _by_symmetry(node: Tensor) -> Tensor:
+    """`x @ x.T` with three quarters of the arithmetic: its lower left block is the transpose of its upper right one."""
+    x = node.inputs[0]
+    half = upper(x.shape[0]) // 32 * 16
+    top = x[:half] @ x.mT
+    return standing_for(concat([top, concat([top[:, half:].mT, x[half:] @ x[half:].mT], 1)]), node)
+
+
 def _cheaper(old: Tensor, node: Tensor, uses: Uses) -> Tensor:
     if node.op in CONVOLUTIONS and node.inputs[0].op == "pad" and uses.is_private_to(old.inputs[0], {old}):
         return without_pad(node)
@@ -166,6 +183,8 @@ def _cheaper(old: Tensor, node: Tensor, uses: Uses) -> Tensor:
         return node.inputs[0] * node.inputs[0]
     if node.op in ("argmax", "argmin") and same(product(node.shape), 1) and _is_long(node.inputs[0]):
         return _searched_by_blocks(node)
+    if node.op in ("matmul", "linear") and _is_large_gram_matrix(node):
+        return _by_symmetry(node)
     if old.op == "multiply" and (match := ChainPattern(("rms_norm", "multiply")).match(old, uses)):
         norm, weight = node.inputs if old.inputs[0] is match[0] else reversed(node.inputs)
         bare = norm.op == "rms_norm" and len(norm.inputs) == 1

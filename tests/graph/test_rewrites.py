@@ -47,3 +47,13 @@ def test_a_decomposition_means_the_same_as_its_op(trial):
     leaves = subject.leaves({"n": 5})
     (got,), (want,) = (oracle.expected(graph, leaves, {"n": 5}) for graph in (parts, subject.graph))
     assert oracle.error(got, want) <= max(subject.bound, 1e-10)
+
+
+def test_a_large_gram_matrix_is_computed_from_three_of_its_quarters():
+    values, x = np.random.default_rng(0).standard_normal((400, 421)), gg.input("x", (400, 421), "float64")
+    for product, want in [(x.T @ x, values.T @ values), (gg.linear(x, x), values @ values.T)]:
+        plan = gg.compile(product)
+        np.testing.assert_allclose(plan(x=values), want, atol=1e-11)
+        sizes = [node.size for step in plan.steps for node in step.nodes if node.op == "matmul"]
+        assert sum(sizes) < 0.8 * want.size
+    np.testing.assert_allclose(gg.compile(x[::-1] @ x.T)(x=values), values[::-1] @ values.T, atol=1e-11)

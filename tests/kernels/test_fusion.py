@@ -44,7 +44,8 @@ def test_the_kernel_follows_the_weights_and_the_precision():
     assert steps(gg.linear(X, weight()), precision="exact") == [("packed_float", "linear")]
     assert steps(X @ weight().T) == [("packed_int8", "matmul")]
     assert steps(X @ weight(dtype="float16")) == [("packed_float", "matmul")]
-    assert steps(X @ X.T) == [("tiled", "matmul")]
+    assert steps(X @ X.T) == [("few_rows", "matmul")]
+    assert steps(X.T @ X) == [("tiled", "matmul")]
     assert steps(gg.input("v", (64,)) @ X.T) == [("dot", "matmul")]
 
 

@@ -81,7 +81,8 @@ def test_sparse_rows_and_rows_that_are_not_finite_give_what_they_should():
 @pytest.mark.parametrize(
     ("kernel", "options"),
     [
-        ("tiled", {"columns": 2}),
+        ("tiled", {"rows": 41, "columns": 2, "terms": 1_000_003}),
+        ("few_rows", {"columns": 2}),
         ("dot", {"rows": 1, "columns": 2}),
         ("packed_float", {"rows": 7, "columns": 2, "terms": 1_000_003, "constant": True}),
         ("packed_float", {"dtype": "q8_0", "terms": 1 << 20, "constant": True, "precision": "exact"}),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ggjit.buffers.packed import PackedWeights
-from ggjit.graph.dims import Shape, dims_in, key, product, upper
+from ggjit.graph.dims import Shape, dims_in, key, product, same, upper
 from ggjit.graph.dtypes import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
 from ggjit.graph.leaves import Constant
 from ggjit.graph.tensor import Tensor
@@ -15,6 +15,7 @@ from ggjit.kernels.cpu.products.activations import encode_rows, records_shape
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic, BfloatArithmetic, FloatArithmetic, IntegerArithmetic
 from ggjit.kernels.cpu.products.blocking import Product
 from ggjit.kernels.cpu.products.code_panels import CodePanels
+from ggjit.kernels.cpu.products.few_rows import multiply_few_rows
 from ggjit.kernels.cpu.products.gemm import multiply, unit_routines
 from ggjit.kernels.cpu.products.method import Method
 from ggjit.kernels.cpu.products.panels import FloatPanels, PairPanels, Panels, streams
@@ -28,6 +29,8 @@ from ggjit.kernels.temporary import temporary
 from ggjit.loops.ends import epilogue_of
 
 _MOST_TILE_ROWS = 8  # which a product with few columns takes, to keep enough sums in flight
+_FEW_ROWS, _FEW_ROWS_IF_UNCACHED, _UNCACHED_BYTES = 16, 40, 1 << 24  # on Zen 3, packing wins beyond these
+_SHORTEST_RUN = 32
 _LONGEST_IN_TILES = 1 << 16  # terms, which are all summed in float32
 
 
@@ -162,6 +165,28 @@ def packed_product(match: Match, selection: Selection) -> list[Launch]:
     encoding = _encoding(products[0], job.method, (), match.target, selection)
     weights: list[Tensor] = [PackedWeights(_weights(node), job.panels) for node in products]
     return [encoding, _multiplication(match, selection, job, encoding.tensors[0], weights)]
+
+
+def _has_few_rows(match: Match) -> Support | bool:
+    node = match.sources[0]
+    x, weights = node.inputs[0], _weights(node)
+    most = _FEW_ROWS_IF_UNCACHED if weights.max_bytes >= _UNCACHED_BYTES else _FEW_ROWS
+    if weights.ndim > 2 or is_thin(node) or upper(product(x.shape[:-1])) > most:
+        return no(f"it takes 2 to {most} rows and one matrix")
+    if node.dtype not in (FLOAT32, FLOAT64) or weights.dtype is not node.dtype or x.dtype is not node.dtype:
+        return no("it takes float32 or float64 on both sides")
+    is_dense = any(
+        same(stride, 1) and upper(size) >= _SHORTEST_RUN for size, stride in zip(*weights.layout[:2], strict=True)
+    )
+    return is_dense or no("the matrix has no long, dense axis")
+
+
+@register_kernel(*PRODUCTS, name="few_rows", backend="cpu", priority=30, supports=_has_few_rows, epilogue=True)
+def few_rows_product(match: Match, selection: Selection) -> list[Launch]:
+    """By an operand that changes, and is not worth packing."""
+    node = match.sources[0]
+    epilogue, leaves = epilogue_of(match.sources, match.group)
+    return [Launch(multiply_few_rows, match.root, node.inputs[0], _weights(node), epilogue, leaves)]
 
 
 def _is_tileable(match: Match) -> Support | bool:
