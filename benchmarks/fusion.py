@@ -28,7 +28,7 @@ def main() -> None:
             values = np.random.default_rng(0).standard_normal(shape, np.float32)
             plans = [gg.compile(function(gg.input("x", shape)), threads=2) for function in (by_hand, built_in)]
             np.testing.assert_allclose(*(plan(x=values) for plan in plans), rtol=1e-5, atol=1e-6)
-            result = compare(*(timed(lambda plan=plan, x=values: plan(x=x), 0.1) for plan in plans))
+            result = compare(*(timed(lambda plan=plan, x=values: plan(x=x), 0.05) for plan in plans), pairs=15)
             times = (f"{seconds * 1e6:,.0f} µs" for seconds in (result.ours, result.peer))
             print_row(by_hand.__name__, "{} × {}".format(*shape), result, *times)
 

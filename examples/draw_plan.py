@@ -1,6 +1,6 @@
 """Draws twelve transformer layers, whose attention is pinned to a simulated GPU.
 
-The README's picture is made by: python examples/draw_plan.py docs/images/plan.svg
+The picture in docs/viewing.md is made by: python examples/draw_plan.py docs/images/plan.svg
 """
 
 import sys
