@@ -21,6 +21,7 @@ from ggjit.backends.mpi import start_mpi
 from ggjit.backends.registry import device, devices, register_backend
 from ggjit.buffers.bindings import alloc_tensors
 from ggjit.buffers.buffer import Buffer, BufferType
+from ggjit.calibration import calibrate
 from ggjit.errors import (
     ArgumentError,
     BoundsError,
@@ -42,7 +43,7 @@ from ggjit.graph.dims import Dim
 from ggjit.graph.dispatch import dispatch_functions
 from ggjit.graph.dtype_info import can_cast, finfo, iinfo, isdtype, result_type
 from ggjit.graph.graph import Graph
-from ggjit.graph.leaves import constant, from_blocks, input, quantize
+from ggjit.graph.leaves import constant, from_blocks, input, placeholder, quantize
 from ggjit.graph.methods import API_VERSIONS
 from ggjit.graph.ops.arithmetic import (
     add,
@@ -176,7 +177,7 @@ from ggjit.graph.values import set_evaluator
 from ggjit.inspection import __array_namespace_info__ as __array_namespace_info__
 from ggjit.kernels.custom import custom_op
 from ggjit.kernels.extension import register_kernel
-from ggjit.runtime.compiler import compile
+from ggjit.runtime.compiler import compile, schedule
 from ggjit.runtime.on_demand import OnDemand
 from ggjit.runtime.plan import Plan
 from ggjit.viz import draw, to_networkx
@@ -248,6 +249,7 @@ __all__ = [
     "bool",
     "broadcast_arrays",
     "broadcast_to",
+    "calibrate",
     "can_cast",
     "ceil",
     "clip",
@@ -357,6 +359,7 @@ __all__ = [
     "pad",
     "permute_dims",
     "pi",
+    "placeholder",
     "positive",
     "pow",
     "prod",
@@ -378,6 +381,7 @@ __all__ = [
     "rsqrt",
     "scatter",
     "scatter_add",
+    "schedule",
     "scope",
     "searchsorted",
     "set_rows",

@@ -7,7 +7,7 @@ def memory_plan(plan):
 
 def slots(plan):
     """The slot of each cell, in an ordinary call with every Dim at its bound."""
-    return plan._contexts[0].runners[plan._best(plan._shown.sizes)].slots
+    return plan._contexts[0].runners[plan._schedule.fastest(plan._shown.sizes)].slots
 
 
 def slot_of(plan, tensor, step):

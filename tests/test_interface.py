@@ -184,7 +184,8 @@ def test_every_member_that_the_docs_list_exists():
 def test_a_subclass_inherits_no_undocumented_name_that_its_author_might_choose():
     listed = documented()
     unlisted = {name for kind in SUBCLASSED for name in kinds()[kind][1].keys() - listed[kind] if name[0] != "_"}
-    assert unlisted == {"configured_with_options", "generated_code_for_step", "graph_plan_compute_timed"}
+    long = {"configured_with_options", "generated_code_for_step", "graph_plan_compute_timed"}
+    assert unlisted == {*long, "optimize_without_a_backend"}
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from ggjit.kernels.registry import Support
 
 if TYPE_CHECKING:
     from ggjit.backends.backend import Backend
-    from ggjit.backends.split import Step
+    from ggjit.backends.split import Split, Step
 
 _LARGE_BATCH = 32
 
@@ -29,6 +29,10 @@ class Capabilities:
     asynchronous: bool
     host_buffer: bool
     buffer_from_host: bool
+
+
+class IsSimulated:
+    """Marks a device whose `speed` is a multiple of the nominal CPU's, and not of this machine's."""
 
 
 class Device(ABC):
@@ -81,7 +85,10 @@ class Device(ABC):
 
     def estimate(self, node: Tensor, sizes: Sizes) -> float:
         """The seconds that a supported node takes, at some live sizes."""
-        return costs.cpu_seconds(node, sizes) / self.speed
+        model = costs.plans_model.get()
+        if model is None:  # the call is not the scheduler's
+            model = self.model_of_this_machine({}) if isinstance(self, costs.ModelsThisMachine) else costs.NOMINAL
+        return model.seconds(node.results, node.results, sizes) / self.speed
 
     def estimate_copy(self, size: int) -> float:
         """The seconds that `size` bytes take between the host's memory and its own."""
@@ -95,6 +102,9 @@ class Device(ABC):
     def generated_code_for_step(self, step: Step, language: str) -> str:
         """The code that it generates for a step."""
         raise DeviceError(f"{self.name} generates no code for {step.kernel}")
+
+    def optimize_without_a_backend(self, split: Split, params: Mapping[str, Any]) -> None:  # noqa: B027
+        """Chooses a split's steps as `graph_optimize` would, for a dry run. By default, each node stays a step."""
 
     @abstractmethod
     def init_backend(self, **params: Any) -> Backend:

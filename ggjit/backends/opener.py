@@ -7,6 +7,7 @@ from typing import Any
 
 from ggjit.backends.backend import Backend
 from ggjit.backends.device import Device
+from ggjit.backends.split import Split
 
 
 class BackendOpener:
@@ -16,11 +17,11 @@ class BackendOpener:
         self._params = params
         self._open: dict[Device, Backend] = {}
 
-    def borrow(self, device: Device) -> Backend:
-        """A backend of the device, which the opener still owns."""
-        if device not in self._open:
-            self._open[device] = device.init_backend(**self._params)
-        return self._open[device]
+    def optimize(self, split: Split) -> None:
+        """Has a backend of the split's device choose its steps. The opener keeps that backend, to be taken."""
+        if split.device not in self._open:
+            self._open[split.device] = split.device.init_backend(**self._params)
+        self._open[split.device].graph_optimize(split)
 
     def take(self, device: Device) -> Backend:
         """A backend of the device, which the caller must close."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ggjit.backends.backend import Backend, GraphPlan
@@ -21,10 +21,13 @@ from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import YES, Support
 
 
+def name_steps(split: Split) -> None:
+    for step in split.steps:
+        step.kernel, step.reason = "numpy", "the op's own definition"
+
+
 class ReferenceBackend(Backend):
     """Computes one node at a time, on arrays over host buffers."""
-
-    kernel, reason = "numpy", "the op's own definition"
 
     def compute(self, node: Tensor, inputs: Sequence[Array], outputs: Sequence[Array], sizes: Sizes) -> None:
         for out, values in zip(outputs, evaluate_results(node, inputs, sizes), strict=True):
@@ -36,8 +39,7 @@ class ReferenceBackend(Backend):
             self.compute(node, inputs, [bindings.array(result, sizes) for result in node.results], sizes)
 
     def graph_optimize(self, split: Split) -> None:
-        for step in split.steps:
-            step.kernel, step.reason = self.kernel, self.reason
+        name_steps(split)
 
     def graph_compute(self, graph: Graph | Split, bindings: Bindings, sizes: Sizes | None = None) -> None:
         self._compute_all(graph.nodes, bindings, checked_sizes(graph.dims, sizes))
@@ -63,6 +65,9 @@ class ReferenceDevice(Device):
 
     def supports_op(self, node: Tensor) -> Support:
         return YES
+
+    def optimize_without_a_backend(self, split: Split, params: Mapping[str, Any]) -> None:
+        name_steps(split)
 
     def init_backend(self, **params: Any) -> Backend:
         return ReferenceBackend(self)

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ggjit.buffers.buffer import BufferType
 from ggjit.buffers.host import HOST, HostBuffer, HostBufferType
 from ggjit.errors import ArgumentError, BoundsError, FormatError, NotFoundError, OutOfMemoryError
 from ggjit.graph.dtypes import Array
@@ -92,7 +93,11 @@ class _Region(Source):
 
 def buffer_over(source: Source) -> HostBuffer:
     """A constant's bytes as a read-only buffer, with no copy."""
-    return HostBuffer(MAPPED if isinstance(source, _Region) else HOST, source.memory)
+    return HostBuffer(type_over(source), source.memory)
+
+
+def type_over(source: Source) -> BufferType:
+    return MAPPED if isinstance(source, _Region) else HOST
 
 
 def files_of(sources: Iterable[Source]) -> list[MappedFile]:

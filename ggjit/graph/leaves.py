@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ggjit.errors import ArgumentError, DTypeError, ShapeError
+from ggjit.errors import ArgumentError, DTypeError, GraphError, ShapeError
 from ggjit.graph.arrays import allocating, as_array, convert, decode, default_dtype, encode, raw_bytes, refuse_masks
 from ggjit.graph.building import new_node, new_tensor
 from ggjit.graph.dims import Expr, Shape, product, upper
@@ -61,6 +61,23 @@ class Constant(Tensor):
         return from_blocks, (self.source.memory.tobytes(), self.dtype.name, self.shape), (None, slots)
 
 
+class NoValues(Source):
+    def __init__(self) -> None:
+        pass
+
+    @property
+    def memory(self) -> Array:  # type: ignore[override]
+        raise GraphError("a placeholder has no values; it can be scheduled and drawn, but not computed")
+
+
+class Placeholder(Constant):
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        super().__init__(NoValues(), shape, dtype)
+
+    def _has_one_value(self) -> bool:
+        return False
+
+
 def static_shape(op: str, shape: ShapeLike) -> Shape:
     sizes = as_shape(op, shape)
     if any(isinstance(size, Expr) for size in sizes):
@@ -91,9 +108,19 @@ def constant(array: Any, dtype: DTypeLike | None = None) -> Tensor:
     return Constant(Source(raw_bytes(snapshot)), snapshot.shape, target)
 
 
+def placeholder(shape: ShapeLike, dtype: DTypeLike | None = "float32") -> Tensor:
+    """A constant with no values, which takes no memory. A graph that has one can be scheduled, but not compiled."""
+    target, sizes = FLOAT32 if dtype is None else stored_dtype(dtype), static_shape("placeholder", shape)
+    _require_whole_blocks("placeholder", sizes, target)
+    return Placeholder(sizes, FLOAT32 if target.is_quantized and target not in QUANTIZED else target)
+
+
 def quantize(array: Any, dtype: DTypeLike) -> Tensor:
     """A constant that holds an array, or another constant, in a block format such as "q4_0"."""
     target = stored_dtype(dtype)
+    if isinstance(array, Placeholder):
+        made = placeholder(array.shape, target)
+        return made if array.name is None else made.named(array.name)
     if not target.is_quantized:
         return constant(array, target)
     array = latest(array) if isinstance(array, Tensor) else array

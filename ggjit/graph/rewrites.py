@@ -16,7 +16,7 @@ from ggjit.graph.convolutions import BatchNorms, without_pad
 from ggjit.graph.dims import dims_in, key, product, same, upper
 from ggjit.graph.evaluation import evaluate_results, strided
 from ggjit.graph.graph import computed, ordered
-from ggjit.graph.leaves import Constant, Source
+from ggjit.graph.leaves import Constant, NoValues, Placeholder, Source
 from ggjit.graph.op import OPS
 from ggjit.graph.ops.arithmetic import minimum
 from ggjit.graph.ops.complexes import from_parts, imag, real
@@ -108,7 +108,8 @@ def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lam
 
 def _identity(node: Tensor) -> object:
     if isinstance(node, Constant):
-        content = node.source.memory.tobytes() if node.max_bytes <= _MERGED_BYTES else node.source
+        is_small = node.max_bytes <= _MERGED_BYTES and not isinstance(node.source, NoValues)
+        content = node.source.memory.tobytes() if is_small else node.source
         return node.dtype.name, node.shape, content
     if node.op == "state" or isinstance(node, Write):
         return id(node)
@@ -118,7 +119,7 @@ def _identity(node: Tensor) -> object:
 
 def constant_values(tensor: Tensor) -> np.ndarray | None:
     """The values of a constant, or of a view of one that involves no Dim."""
-    if not isinstance(tensor.base, Constant) or dims_in(tensor.layout):
+    if not isinstance(tensor.base, Constant) or isinstance(tensor.base.source, NoValues) or dims_in(tensor.layout):
         return None
     return strided(decode(tensor.base.source.memory, tensor.dtype), tensor.layout, {})
 
@@ -139,6 +140,9 @@ def _is_worth_folding(node: Tensor) -> bool:
 def _folded(node: Tensor) -> Iterator[Tensor]:
     """A constant for each result of a node whose inputs are constants."""
     inputs = [values for x in node.inputs if (values := constant_values(x)) is not None]
+    if len(inputs) < len(node.inputs):
+        yield from (standing_for(Placeholder(result.shape, result.dtype), result) for result in node.results)
+        return
     for result, values in zip(node.results, evaluate_results(node, inputs, {}), strict=True):
         folded = Constant(Source(raw_bytes(values.copy())), result.shape, result.dtype)
         folded.name = result.name

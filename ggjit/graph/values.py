@@ -67,8 +67,8 @@ class Values:
     def _known_values(self) -> Array:
         if not self.is_known:
             raise GraphError(
-                f"<{self.label}> has no value while the graph is built, as it depends on an input, a state or a Dim; "
-                "choose between tensors with where, or compile it and call the plan"
+                f"<{self.label}> has no value while the graph is built, as it depends on an input, a state, "
+                "a Dim or a placeholder; choose between tensors with where, or compile it and call the plan"
             )
         return self.numpy()
 

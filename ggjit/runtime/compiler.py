@@ -1,25 +1,31 @@
-"""Compiles a graph: checks its inputs' signature, schedules it, and builds the plan that runs the schedule."""
+"""Schedules a graph, and then either reports the schedule or builds the plan that runs it."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 from ggjit import settings
 from ggjit.backends.opener import BackendOpener
 from ggjit.errors import GraphError
-from ggjit.graph.dims import same
+from ggjit.graph.dims import Dim, same
 from ggjit.graph.graph import Graph, Outputs, as_tensors
+from ggjit.graph.leaves import Placeholder
 from ggjit.graph.scopes import current_pin
 from ggjit.graph.tensor import Tensor
+from ggjit.reports.variants import VariantReport
 from ggjit.runtime.collector import with_fewer_collections
 from ggjit.runtime.plan import Plan
 from ggjit.runtime.signature import InputSignature
+from ggjit.scheduler import scheduling
 from ggjit.scheduler.devices import Devices
 from ggjit.scheduler.options import Callback, CompileOptions
-from ggjit.scheduler.scheduling import schedule
+from ggjit.scheduler.policies import Policy
+
+Result = TypeVar("Result")
 
 
 def compile(
@@ -33,21 +39,65 @@ def compile(
     strict: bool = False,
     balance: bool = False,
     callback: Callback | None = None,
+    policy: Policy = "default",
 ) -> Plan:
     """A plan that computes a graph, or some outputs, and carries out `updates` to state.
 
     `devices` are the only ones to use. With `precision="exact"`, activations are never rounded. With
     `strict=True`, a node that only a much slower device supports is an error, not a warning. With
     `balance=True`, the layers are shared out by the devices' speed and memory, for `plan.submit` to overlap.
+    `policy` is "default", "priority", "heft", "exhaustive", or a function that places the nodes.
 
     `callback(node, read)` is called after each node is computed, and `read()` gives its value. If it raises,
     the call stops. Such a plan folds, merges and fuses nothing.
     """
+    options = CompileOptions(devices, threads, precision, strict, balance, callback, policy)
+    return build_plan(_as_graph(graph, updates), options)
+
+
+def schedule(
+    graph: Graph | Outputs,
+    /,
+    updates: Tensor | Iterable[Tensor] = (),
+    *,
+    devices: Devices = None,
+    policy: Policy = "default",
+    balance: bool = False,
+    sizes: Mapping[str, int] | Mapping[Dim, int] | None = None,
+    threads: int | None = None,
+    precision: str = "default",
+    strict: bool = False,
+) -> VariantReport:
+    """What `compile` would decide, for a call at some `sizes` of the Dims; the others are at their bounds.
+
+    It allocates no tensor, starts no backend and generates no code, so the weights may be placeholders.
+    """
+    options = CompileOptions(devices, threads, precision, strict, balance, None, policy)
+    whole = _as_graph(graph, updates)
+
+    def decide() -> VariantReport:
+        made = scheduling.schedule(whole, options, lambda x: x.device.optimize_without_a_backend(x, params))
+        return VariantReport(
+            made.shown_at("schedule", {} if sizes is None else sizes), made.needs.by_name(made.in_flight)
+        )
+
+    params = options.backend_params
+    return _unpinned(decide)
+
+
+def _as_graph(graph: Graph | Outputs, updates: Tensor | Iterable[Tensor]) -> Graph:
     if not isinstance(graph, Graph):
-        graph = Graph(graph, updates=updates)
-    elif more := as_tensors("updates", updates):
-        graph = Graph(graph.outputs, inputs=graph.inputs.values(), updates=[*graph.updates, *more])
-    return build_plan(graph, CompileOptions(devices, threads, precision, strict, balance, callback))
+        return Graph(graph, updates=updates)
+    if more := as_tensors("updates", updates):
+        return Graph(graph.outputs, inputs=graph.inputs.values(), updates=[*graph.updates, *more])
+    return graph
+
+
+def _unpinned(work: Callable[[], Result]) -> Result:
+    """A pin is not for the nodes that scheduling adds."""
+    context = contextvars.copy_context()
+    context.run(current_pin.set, None)
+    return context.run(with_fewer_collections, work)
 
 
 def build_plan(graph: Graph, options: CompileOptions) -> Plan:
@@ -57,13 +107,16 @@ def build_plan(graph: Graph, options: CompileOptions) -> Plan:
         if not is_alike or [*options.donated.values()].count(name) > 1:
             raise GraphError(f"{given} cannot be donated to {output}")
 
+    for node in graph.nodes:
+        if isinstance(node, Placeholder):
+            raise GraphError(f"{node} is a placeholder, which has no values; schedule the graph, or give it constants")
+
     def build() -> Plan:
-        current_pin.set(None)  # a pin is not for the nodes that compiling adds
         with contextlib.closing(BackendOpener(options.backend_params)) as backends:
             signature = InputSignature(graph)
-            return Plan(schedule(graph, options, backends), signature, options, backends)
+            return Plan(scheduling.schedule(graph, options, backends.optimize), signature, options, backends)
 
-    plan = contextvars.copy_context().run(with_fewer_collections, build)
+    plan = _unpinned(build)
     if settings.debug() >= settings.Debug.PLACEMENT:
         print(plan.explain(), file=sys.stderr)
     return plan

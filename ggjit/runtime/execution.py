@@ -27,8 +27,8 @@ from ggjit.graph.tensor import Tensor
 from ggjit.runtime.allocation import LastingMemory, allocate_arenas, arena_slots
 from ggjit.runtime.commit import Commit, host_bytes
 from ggjit.runtime.counts import CountReader
-from ggjit.runtime.hazards import StreamId, cells_of, find_waits, stream_of
 from ggjit.runtime.signature import CallShapes, InputSignature
+from ggjit.scheduler.hazards import StreamId, cells_of, stream_of
 from ggjit.scheduler.routing import Computation, MemoryCell, Task, Transfer
 from ggjit.scheduler.scheduling import Schedule
 from ggjit.scheduler.variant import Variant
@@ -147,19 +147,18 @@ class Runner:
         graph, tasks = variant.graph, variant.routing.tasks
         self.slots, self._shared = slots, shared
         self.bound_tasks: list[BoundTask] = []
-        self._stages, stage = [_Stage() for _ in range(graph.stage_count)], 0
-        for task, waits in zip(tasks, find_waits(tasks, variant.memory_plan), strict=True):
+        self._stages = [_Stage() for _ in range(graph.stage_count)]
+        for task, waits in zip(tasks, variant.waits, strict=True):
             bound: BoundTask
             if isinstance(task, Computation):
                 shared.to_free.append(bound := BoundSplit(task, shared.backends[stream_of(task)], slots))
-                stage = graph.stages[task.split.nodes[-1]] if graph.stages else 0
-            else:  # it follows the split that makes its tensor, unless that is a leaf, whose size is known all along
+            else:
                 bound = BoundCopy(task, shared.backends[stream_of(task)], slots)
             bound.waits = [self.bound_tasks[number] for number in waits]
             for earlier in bound.waits:
                 earlier.is_awaited = True
             self.bound_tasks.append(bound)
-            self._stages[stage].tasks.append(bound)
+            self._stages[task.stage].tasks.append(bound)
         self._backends = list(dict.fromkeys(bound.backend for bound in self.bound_tasks))
         self.commit = Commit([(state.tensor, slots[state], slots[last]) for state, last in variant.routing.commits])
 

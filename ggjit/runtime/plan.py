@@ -9,14 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Never
 
-import numpy as np
-
 from ggjit.backends.opener import BackendOpener
 from ggjit.backends.shortcuts import BY_NAME, CallForm, Shortcut, no_shortcut
 from ggjit.backends.timing import Trace
 from ggjit.buffers.results import forget_results, new_arrays
-from ggjit.errors import ArgumentError, OutOfMemoryError, ShapeError, require_type
-from ggjit.graph.dims import Dim, Sizes, checked_sizes
+from ggjit.errors import ArgumentError, OutOfMemoryError
+from ggjit.graph.dims import Dim
 from ggjit.graph.dtypes import Array
 from ggjit.graph.state import State
 from ggjit.locks import Lock, call_holding
@@ -30,6 +28,7 @@ from ggjit.runtime.execution import Around, BoundSplit, ExecutionContext, Runner
 from ggjit.runtime.signature import CallShapes, InputSignature
 from ggjit.scheduler.options import CompileOptions
 from ggjit.scheduler.scheduling import Schedule
+from ggjit.scheduler.timeline import Interval
 from ggjit.scheduler.variant import Variant
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ class Plan:
     ) -> None:
         self.graph = schedule.graph.original
         self._schedule, self._signature, self._options = schedule, signature, options
-        self._shown = self._variant_at({})
+        self._shown = schedule.shown_at("compile", {})
         self.splits, self.steps = self._shown.splits, self._shown.steps
 
         lasting = allocate_lasting(schedule)
@@ -100,34 +99,25 @@ class Plan:
         """The bytes that the plan uses with every Dim at its bound, by the name of the buffer type."""
         return self._schedule.needs.by_name(in_flight=len(self._contexts))
 
+    @property
+    def makespan(self) -> float:
+        """The predicted seconds of a call with every Dim at its bound."""
+        return self._shown.makespan
+
+    @property
+    def timeline(self) -> tuple[Interval, ...]:
+        """When each step and copy of such a call should run."""
+        return self._shown.timeline
+
     def variant(self, sizes: Mapping[str, int] | Mapping[Dim, int]) -> VariantReport:
         """The steps and splits that a call runs, given the sizes of some Dims. The others are at their bounds."""
-        return VariantReport(self._variant_at(sizes))
-
-    def _variant_at(self, sizes: Mapping[str, int] | Mapping[Dim, int]) -> Variant:
-        require_type("variant", "sizes", sizes, Mapping, 'a mapping such as {"tokens": 1}')
-        dims = self._schedule.graph.input_dims
-        live = {dim.name: dim.max for dim in dims}
-        for dim, size in sizes.items():
-            if (name := getattr(dim, "name", dim)) not in live:
-                raise ShapeError(f"variant: the graph has no Dim {name!r}; its Dims are {list(live)}")
-            if not isinstance(size, int | np.integer):
-                raise ShapeError(f"variant: the size of {name!r} must be an integer, not {size!r}")
-            live[str(name)] = int(size)
-        return self._best(checked_sizes(dims, live)).at(self._schedule.graph.with_counts(live))
-
-    def _best(self, sizes: Sizes) -> Variant:
-        """The variant with the lowest estimate at these sizes."""
-        if len(self._schedule.variants) == 1:
-            return self._schedule.variants[0]
-        sizes = self._schedule.graph.with_counts(sizes)
-        return min(self._schedule.variants, key=lambda variant: variant.estimate_at(sizes))
+        return VariantReport(self._schedule.shown_at("variant", sizes))
 
     def _route(self, live: CallShapes) -> _Route:
         if (route := self._routes.get(live)) is None:
             if len(self._routes) >= _REMEMBERED_SHAPES:
                 self._routes.clear()
-            variant = self._best(live.sizes)
+            variant = self._schedule.fastest(live.sizes)
             names = [variant.memory_plan.in_inputs.get(result.base) for result in variant.graph.results]
             in_inputs = {number: self._names.index(name) for number, name in enumerate(names) if name is not None}
             route = self._routes[live] = _Route(variant, self._contexts[0].runners[variant], in_inputs)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ggjit.backends.opener import BackendOpener
 from ggjit.buffers.host import HOST
 from ggjit.graph.dims import Dim, Sizes
 from ggjit.scheduler.devices import pool
@@ -12,19 +11,19 @@ from ggjit.scheduler.fitting import Fitted
 from ggjit.scheduler.needs import MemoryNeeds
 from ggjit.scheduler.options import CompileOptions
 from ggjit.scheduler.placement import Placement
-from ggjit.scheduler.variant import Variant, build_variant
+from ggjit.scheduler.variant import Optimizer, Variant, build_variant
 
 _MOST_VARIANTS = 4
 _WORTH_A_VARIANT = 0.95  # of the estimate of the best variant so far
 
 
 def with_alternatives(
-    fitted: Fitted, options: CompileOptions, backends: BackendOpener
+    fitted: Fitted, options: CompileOptions, optimize: Optimizer
 ) -> tuple[list[Variant], MemoryNeeds]:
     """All the variants, and the memory that they need together."""
     first, needs, placer, in_flight = fitted
     variants, devices, bounds = [first], placer.devices, first.sizes
-    if options.balance or not placer.has_alternatives:
+    if options.balance or options.policy != "default" or not placer.has_alternatives:
         return variants, needs
     used = needs.by_pool(in_flight)
     separate = [device for device in devices.general if pool(device) is not HOST]
@@ -38,10 +37,10 @@ def with_alternatives(
             continue
         tried.append(placement)
         for staging in ({device: size // 2 for device, size in free.items()}, None):
-            variant = build_variant(placer, placement, staging, options, backends)
+            variant = build_variant(placer, placement, staging, options, optimize)
             together = MemoryNeeds([each.memory_plan for each in (*variants, variant)])
             if not together.excess(devices.room, in_flight):
-                if variant.estimate_at(sizes) < _WORTH_A_VARIANT * min(old.estimate_at(sizes) for old in variants):
+                if variant.makespan < _WORTH_A_VARIANT * min(old.simulation_at(sizes).makespan for old in variants):
                     variants, needs = [*variants, variant], together
                 break
         if len(variants) == _MOST_VARIANTS:

@@ -55,8 +55,11 @@ def settled_homes(graph: RewrittenGraph, devices: DeviceSet) -> Homes:
     return homes
 
 
-def find_choices(graph: RewrittenGraph, devices: DeviceSet) -> Choices:
-    """Nodes with equal choices share one object, so that most of the work is done once for each."""
+def find_choices(graph: RewrittenGraph, devices: DeviceSet, only_sensible: bool = True) -> Choices:
+    """Nodes with equal choices share one object, so that most of the work is done once for each.
+
+    With `only_sensible`, it also rules out devices that are much slower, lack a node's state, or are too small.
+    """
     homes, has_own_memory = settled_homes(graph, devices), set(devices.owners) != {HOST}
     by_refusals: dict[Hashable, DeviceChoice] = {}
     finals: dict[int, DeviceChoice] = {}
@@ -72,6 +75,8 @@ def find_choices(graph: RewrittenGraph, devices: DeviceSet) -> Choices:
             refusals = {device: reason for device, reason in zip(offered, reasons, strict=True) if reason is not None}
             shared = by_refusals[key] = _supporting(node, offered, refusals, pinned)
             finals[id(shared)] = _without_outclassed(shared)
+        if not only_sensible:
+            return shared
         choice = shared
         if isinstance(node, Write) and (home := homes.get(node.state)):
             if pinned and not pinned.supports_buffer_type(home):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
 
 from ggjit.backends import registry
@@ -10,6 +11,7 @@ from ggjit.buffers.buffer import BufferType
 from ggjit.buffers.host import HOST
 from ggjit.cgroups import total_memory
 from ggjit.errors import ArgumentError, DeviceError
+from ggjit.graph.leaves import Placeholder
 from ggjit.graph.scopes import Pin
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import Support
@@ -34,7 +36,7 @@ def fastest(devices: Iterable[Device]) -> list[Device]:
 class DeviceSet:
     """The devices that were asked for, or else the automatic ones, and any others that nodes are pinned to."""
 
-    def __init__(self, asked: Devices, nodes: Iterable[Tensor]) -> None:
+    def __init__(self, asked: Devices, nodes: Sequence[Tensor]) -> None:
         self.general = _resolved(asked)
         """The devices that may take any node, by priority."""
         self._pins: dict[Pin, Device] = {}
@@ -46,11 +48,10 @@ class DeviceSet:
         ranked = sorted(self.all, key=lambda device: (device.type != "accelerator", device.speed))
         self.owners = {pool(device): device for device in ranked}
         """The main device on each pool."""
-        self.room = {
-            memory: total_memory() if memory is HOST else device.free_memory for memory, device in self.owners.items()
-        }
+        self.room = {memory: device.free_memory for memory, device in self.owners.items() if memory is not HOST}
         """The bytes that are free in each pool."""
-        self.room.setdefault(HOST, total_memory())
+        is_outline = any(isinstance(node, Placeholder) for node in nodes)  # it is not meant for this machine
+        self.room[HOST] = sys.maxsize if is_outline else total_memory()
         self._verdicts: dict[Device, dict[Tensor, Support | bool]] = {device: {} for device in self.all}
 
     def _find(self, node: Tensor, open_ended: bool) -> Device:

@@ -6,19 +6,20 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ggjit.backends.device import Device
-from ggjit.backends.opener import BackendOpener
 from ggjit.buffers.buffer import BufferType
 from ggjit.buffers.host import HOST
 from ggjit.errors import OutOfMemoryError
 from ggjit.graph.leaves import Constant
-from ggjit.scheduler.choices import Choices, settled_homes
+from ggjit.graph.state import State
+from ggjit.graph.tensor import Tensor
+from ggjit.scheduler.choices import Choices, footprint, settled_homes
 from ggjit.scheduler.devices import DeviceSet, pool
 from ggjit.scheduler.layers import Layers, Shares
 from ggjit.scheduler.needs import MemoryNeeds
 from ggjit.scheduler.options import CompileOptions
 from ggjit.scheduler.placement import LayerDivision, Placer
 from ggjit.scheduler.stages import StagedGraph
-from ggjit.scheduler.variant import Variant, build_variant
+from ggjit.scheduler.variant import Optimizer, Variant, build_variant
 
 _CUTBACKS = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # the least share of its budget that a pool loses at each overflow
 
@@ -33,16 +34,16 @@ class Fitted(NamedTuple):
 
 
 def fit(
-    graph: StagedGraph, devices: DeviceSet, choices: Choices, options: CompileOptions, backends: BackendOpener
+    graph: StagedGraph, devices: DeviceSet, choices: Choices, options: CompileOptions, optimize: Optimizer
 ) -> Fitted:
     """Finds a variant that fits. With `balance`, it leaves room for a call in flight on each device, if it can."""
     balanced = [device for device in devices.fast if device.type != "accelerator"] if options.balance else []
     if len(balanced) > 1:
         try:
-            return _fit(graph, devices, choices, options, backends, balanced, in_flight=len(balanced))
+            return _fit(graph, devices, choices, options, optimize, balanced, in_flight=len(balanced))
         except OutOfMemoryError:
             pass
-    return _fit(graph, devices, choices, options, backends, balanced, in_flight=1)
+    return _fit(graph, devices, choices, options, optimize, balanced, in_flight=1)
 
 
 def _fit(
@@ -50,7 +51,7 @@ def _fit(
     devices: DeviceSet,
     choices: Choices,
     options: CompileOptions,
-    backends: BackendOpener,
+    optimize: Optimizer,
     balanced: Sequence[Device],
     in_flight: int,
 ) -> Fitted:
@@ -70,15 +71,17 @@ def _fit(
     overflows: list[tuple[BufferType, int]] = []
     while True:
         shares = shares_within(budgets)
-        placer = Placer(graph, devices, choices, LayerDivision(shares, {*budgets}, is_balanced=bool(balanced)))
+        placer = Placer(graph, devices, choices, LayerDivision(shares, {*budgets}, is_balanced=bool(balanced)), options)
         staging = None if shares else {device: devices.room[pool(device)] // 8 for device in devices.all}
         variant = build_variant(
-            placer, placer.place(graph.bounds, settled_homes(graph, devices)), staging, options, backends
+            placer, placer.place(graph.bounds, settled_homes(graph, devices)), staging, options, optimize
         )
         needs = MemoryNeeds([variant.memory_plan])
         if not (excess := needs.excess(devices.room, in_flight)):
             return Fitted(variant, needs, placer, in_flight)
         overflows += excess.items()
+        if callable(options.policy):
+            raise _too_large_an_answer(variant, devices, *overflows[0])
         if not (placer.has_alternatives and len(devices.owners) > 1 and all(map(cutbacks.get, excess))):
             raise _out_of_memory(graph, devices, *overflows[0])
         for memory, size in excess.items():
@@ -109,3 +112,22 @@ def _out_of_memory(graph: StagedGraph, devices: DeviceSet, memory: BufferType, e
         pins = " that its pins allow" * any(node.pin is not None for node in graph.nodes)
         message += f"; no split over the devices{pins} was found to fit"
     return OutOfMemoryError(message)
+
+
+def _too_large_an_answer(variant: Variant, devices: DeviceSet, memory: BufferType, excess: int) -> OutOfMemoryError:
+    """Names the node whose weights or state first overflow the pool, or else the one that needs the most."""
+    placement, room, held = variant.placement, devices.room[memory], dict[Tensor, int]()
+    there = [node for run in placement.runs for node in run if pool(placement.devices[node]) is memory]
+    culprit, total = max(there or placement.devices, key=lambda node: sum(footprint(node, memory))), 0
+    for node in there:
+        for x in variant.graph.operands[node]:
+            if isinstance(x, Constant | State) and x not in held:
+                total += held.setdefault(x, x.max_bytes)
+        if total > room:
+            culprit = node
+            break
+    number = next(number for number, node in enumerate(placement.devices) if node is culprit)
+    return OutOfMemoryError(
+        f"the policy put node {number}, {culprit}, on {placement.devices[culprit].name}, "
+        f"where there is no room for it: the answer needs {room + excess:,} bytes there, and there are {room:,}"
+    )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -113,8 +115,9 @@ def _lifetimes(routing: Routing, reuse: bool) -> _Lifetimes:
             first.setdefault(cell, time)
             last[cell] = time
 
-    time = 0
+    time, spans = 0, []
     for task in routing.tasks:
+        spans.append((time, time if isinstance(task, Transfer) else time + len(task.split.steps) - 1))
         if isinstance(task, Transfer):
             use((task.source, task.target), time)
             continue
@@ -131,9 +134,33 @@ def _lifetimes(routing: Routing, reuse: bool) -> _Lifetimes:
                     use([cell], max(last.get(cell, start), time_of.get(until.base, time - 1)))
                     donors.pop(cells.get(until.base, cell), None)
     use((cell for cells_of_commit in routing.commits for cell in cells_of_commit), time)
+    if routing.times:
+        _widen_round_copies(routing, spans, lifetimes)
     if not reuse:
         use(list(first), time)
     return lifetimes
+
+
+def _widen_round_copies(routing: Routing, spans: Sequence[tuple[int, int]], lifetimes: _Lifetimes) -> None:
+    """Keeps a copy's cells from every task that runs beside it. Otherwise one of the two would wait for the bytes."""
+    assert routing.times
+    users: dict[BufferType, list[int]] = defaultdict(list)
+    for number, task in enumerate(routing.tasks):
+        cells = (task.source, task.target) if isinstance(task, Transfer) else task.cells.values()
+        for buffer_type in {cell.buffer_type: None for cell in cells if cell.kind == "arena"}:
+            users[buffer_type].append(number)
+    for buffer_type, numbers in users.items():
+        ended = list(itertools.accumulate((routing.times[number][1] for number in numbers), max))
+        starting = list(itertools.accumulate((routing.times[number][0] for number in reversed(numbers)), min))[::-1]
+        for position, number in enumerate(numbers):
+            if isinstance(task := routing.tasks[number], Transfer):
+                start, end = routing.times[number]
+                if (cell := task.target).buffer_type == buffer_type:
+                    first_beside = numbers[min(position, bisect.bisect_right(ended, start))]
+                    lifetimes.first[cell] = min(lifetimes.first[cell], spans[first_beside][0])
+                last_beside = bisect.bisect_left(starting, end) - 1
+                if (cell := task.source).buffer_type == buffer_type and last_beside > position:
+                    lifetimes.last[cell] = max(lifetimes.last[cell], spans[numbers[last_beside]][1] + 1)
 
 
 def _blocks(

@@ -10,7 +10,7 @@ from ggjit.buffers import weights
 from ggjit.buffers.bindings import aligned
 from ggjit.buffers.buffer import BufferType
 from ggjit.buffers.host import HOST
-from ggjit.buffers.mapped import MAPPED, buffer_over
+from ggjit.buffers.mapped import MAPPED, type_over
 from ggjit.graph.leaves import Constant
 from ggjit.graph.state import State
 from ggjit.scheduler.devices import pool
@@ -60,8 +60,8 @@ class MemoryNeeds:
             is_new = _pool(cell) is HOST or not weights.is_held(key)
             self._lasting[key] = _Allocation(buffer_type, _pool(cell), aligned(size, buffer_type.alignment), is_new)
         elif isinstance(tensor, Constant):
-            held_in = buffer_over(tensor.source).type
-            self._lasting[tensor.source] = _Allocation(held_in, HOST, tensor.source.memory.size, held_in is not MAPPED)
+            held_in = type_over(tensor.source)
+            self._lasting[tensor.source] = _Allocation(held_in, HOST, tensor.max_bytes, held_in is not MAPPED)
         elif tensor.op != "input":
             self._per_call[tensor] = _Allocation(HOST, HOST, tensor.max_bytes)
 

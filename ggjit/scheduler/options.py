@@ -11,6 +11,7 @@ from ggjit.graph.dims import is_integer
 from ggjit.graph.dtypes import Array
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler.devices import Devices
+from ggjit.scheduler.policies import Policy, check_policy
 
 Callback = Callable[[Tensor, Callable[[], Array]], object]
 
@@ -23,6 +24,7 @@ class CompileOptions:
     strict: bool = False
     balance: bool = False
     callback: Callback | None = None
+    policy: Policy = "default"
 
     donated: Mapping[int, str] = field(default_factory=dict)
     """By the number of an output, an input of its shape and dtype whose array the plan may overwrite and return as it.
@@ -39,6 +41,9 @@ class CompileOptions:
     def __post_init__(self) -> None:
         as_flag("compile", "strict", self.strict)
         as_flag("compile", "balance", self.balance)
+        check_policy(self.policy)
+        if self.balance is True and callable(self.policy):
+            raise ArgumentError("balance=True chooses the devices itself, so it cannot go with a policy of your own")
         if self.threads is not None and not (is_integer(self.threads) and self.threads >= 1):
             raise ArgumentError(f"threads must be an integer, 1 or more, not {self.threads!r}")
         if not isinstance(self.precision, str) or self.precision not in ("default", "exact"):

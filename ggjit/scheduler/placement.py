@@ -14,10 +14,14 @@ from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler.choices import Choices, DeviceChoice, Homes, at_home, footprint
 from ggjit.scheduler.devices import DeviceSet, pool
-from ggjit.scheduler.estimates import Estimates
+from ggjit.scheduler.estimates import Estimates, model_for
 from ggjit.scheduler.layers import Shares
-from ggjit.scheduler.search import PlacementProblem, search
+from ggjit.scheduler.options import CompileOptions
+from ggjit.scheduler.policies import POLICIES, Policy
+from ggjit.scheduler.policies.users import ask
+from ggjit.scheduler.splitting import Run
 from ggjit.scheduler.stages import StagedGraph
+from ggjit.scheduler.task_graph import PlacementProblem, TaskGraph
 
 _TRIFLE_BYTES = 1 << 16  # a bias or a norm's weights, which go along with any node that is offloaded
 
@@ -31,6 +35,9 @@ class Placement(NamedTuple):
     offered: Sequence[Device]
     estimates: Estimates
     """The nodes' times, at the sizes that they were placed for."""
+    runs: list[Run]
+    """The nodes of each split, in an order that computes them."""
+    policy: Policy
 
 
 class LayerDivision(NamedTuple):
@@ -46,8 +53,11 @@ class LayerDivision(NamedTuple):
 class Placer:
     """Places one graph at any sizes, with its weights always kept on the same devices."""
 
-    def __init__(self, graph: StagedGraph, devices: DeviceSet, choices: Choices, division: LayerDivision) -> None:
-        self.graph, self.devices = graph, devices
+    def __init__(
+        self, graph: StagedGraph, devices: DeviceSet, choices: Choices, division: LayerDivision, options: CompileOptions
+    ) -> None:
+        self.graph, self.devices, self._policy = graph, devices, options.policy
+        self._model = model_for(devices.all, graph.nodes, options.backend_params)
         self.has_alternatives = any(len(choice.devices) > 1 for choice in choices.values())
         self._all_choices, self._division = choices, division
         self._choices = dict(choices)
@@ -85,13 +95,24 @@ class Placer:
 
         `spare` is the memory, by device, in which it may work on nodes whose weights it does not keep.
         """
-        choices, estimates = self._choices, Estimates(sizes)
-        if self.has_alternatives:
+        choices, estimates = self._choices, Estimates(sizes, self._model)
+        if self.has_alternatives and not callable(self._policy):
             offloaders = {device: room for device, room in (spare or {}).items() if self.offloads(device, sizes)}
             affected = [node for node in choices if isinstance(node, Write)] if self.keeps_all_weights else choices
             choices = choices | {node: self._choice(node, sizes, homes, offloaders) for node in affected}
-        devices = search(PlacementProblem(self.graph, choices, homes, self.keeps, estimates))
-        return Placement(devices, self._homes(devices, homes), choices, self.devices.general, estimates)
+        devices, runs = self._arranged(PlacementProblem(self.graph, choices, homes, self.keeps, estimates))
+        offered = self.devices.general
+        return Placement(devices, self._homes(devices, homes), choices, offered, estimates, runs, self._policy)
+
+    def _arranged(self, problem: PlacementProblem) -> tuple[dict[Tensor, Device], list[Run]]:
+        nodes, policy = list(problem.choices), self._policy
+        offered = {device for choice in problem.choices.values() for device in choice.devices}
+        if not nodes or (len(offered) == 1 and policy == "default"):
+            return {node: choice.devices[0] for node, choice in problem.choices.items()}, [nodes] * len(offered)
+        tasks = TaskGraph(problem)
+        found = ask(policy, tasks, self.devices.general) if callable(policy) else POLICIES[policy](tasks)
+        devices = {node: tasks.devices[place] for node, place in zip(nodes, found.places, strict=True)}
+        return devices, [[nodes[number] for number in run] for run in found.ordered_runs]
 
     def _homes(self, devices: dict[Tensor, Device], settled: Homes) -> Homes:
         homes = dict(settled)

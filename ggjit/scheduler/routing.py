@@ -43,6 +43,8 @@ class Transfer:
     """The one whose backend carries it out."""
     ends: tuple[Device, ...]
     """The devices whose links it crosses."""
+    stage: int = 0
+    """The tasks of one stage all end before the next begins; see `stages.py`."""
 
     def at(self, sizes: Sizes) -> Copy:
         """The copy, with its bytes and its estimate at other sizes."""
@@ -61,6 +63,7 @@ class Computation:
     split: Split
     cells: dict[Tensor, MemoryCell] = field(default_factory=dict)
     """By `tensor.home`. A split sees all versions of a state in one cell, as a write elsewhere ends the split."""
+    stage: int = 0
 
     @property
     def device(self) -> Device:
@@ -75,8 +78,8 @@ class Routing(NamedTuple):
     """The copies and computations of a call, in the order in which they are issued."""
     commits: list[tuple[MemoryCell, MemoryCell]]
     """The cells of states, each with the cell of a last version that was not written in place."""
-    handoffs: list[tuple[Tensor, Device]]
-    """The tensors that one device writes and another reads in place, each with that reader."""
+    times: list[tuple[float, float]] | None = None
+    """When each task should start and end, if memory is to be planned so that it holds none of them up."""
 
 
 def route(splits: Sequence[Split], placer: Placer, placement: Placement, prefetch: bool) -> Routing:
@@ -94,23 +97,29 @@ class _Router:
         self._before: dict[int, list[Transfer]] = defaultdict(list)
         self._incoming: list[list[Copy]] = [[] for _ in splits]
         self._outgoing: list[list[Copy]] = [[] for _ in splits]
-        self._handoffs: dict[tuple[Tensor, Device], None] = {}
+        self._first_reader: dict[MemoryCell, int] = {}
 
     def run(self) -> Routing:
         computations = [self._computation(number, split) for number, split in enumerate(self._splits)]
+        for transfers in self._before.values():  # the most urgent first
+            transfers.sort(key=lambda transfer: self._first_reader.get(transfer.target, len(computations)))
         tasks: list[Task] = []
         for number, computation in enumerate(computations):
             tasks += [*self._before[number], computation]
+            computation.stage = self._placer.graph.stages.get(computation.split.nodes[-1], 0)
+            for transfer in self._before[number + 1]:  # a leaf's size is known all along
+                transfer.stage = computation.stage
             computation.split.copies = (*self._incoming[number], *self._outgoing[number])
         tasks += self._before[len(computations)]
         pairs = ((self._first_cell(s), self._cells[last][0]) for s, last in self._placer.graph.last_versions.items())
-        return Routing(tasks, [(state, last) for state, last in pairs if last is not state], list(self._handoffs))
+        return Routing(tasks, [(state, last) for state, last in pairs if last is not state])
 
     def _computation(self, number: int, split: Split) -> Computation:
         computation = Computation(split)
         for step in split.steps:
             for tensor in step.inputs:
-                computation.cells[tensor.home] = self._reach(tensor.base, number)
+                computation.cells[tensor.home] = cell = self._reach(tensor.base, number)
+                self._first_reader.setdefault(cell, number)
             for tensor in step.outputs:
                 computation.cells[tensor.home] = self._make(tensor.base, number)
         return computation
@@ -141,15 +150,13 @@ class _Router:
     def _reach(self, tensor: Tensor, number: int) -> MemoryCell:
         """A cell in which a split's device can read the tensor."""
         device = self._splits[number].device
-        if cells := self._cells.get(tensor):
-            first = cells[0]
+        if tensor.is_leaf:
+            self._first_cell(tensor)
         else:
-            first = self._first_cell(tensor) if tensor.is_leaf else self._make(tensor, number)
+            self._make(tensor, number)
         is_packed = isinstance(tensor, PackedWeights)
         for cell in self._cells[tensor][is_packed:]:  # the first has the plain bytes
             if device.supports_buffer_type(cell.buffer_type):
-                if cell is first and self._maker_of(tensor) not in (None, device):
-                    self._handoffs[tensor, device] = None
                 return cell
         buffer_type = tensor.buffer_type if isinstance(tensor, PackedWeights) else device.buffer_type
         is_kept = isinstance(tensor, Constant) and self._placer.keeps(device, tensor)

@@ -1,110 +1,169 @@
-"""Orders placed nodes so that they make few splits, and so that devices can work side by side."""
+"""Cuts placed nodes into splits.
+
+A split starts when all its inputs have arrived, and its results leave when it ends. So a cut lets other devices start
+sooner, and costs one more latency.
+"""
 
 from __future__ import annotations
 
 import heapq
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ggjit.backends.device import Device
 from ggjit.backends.split import Split
 from ggjit.graph.graph import all_results
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.estimates import Estimates
 from ggjit.scheduler.rewriting import RewrittenGraph
+from ggjit.scheduler.simulation import Simulation
+from ggjit.scheduler.task_graph import ON_HOST, Places, Runs, TaskGraph
 
 Run = list[Tensor]
 """Nodes in order, all on one device."""
 
-_WORTH_OVERLAPPING = 200e-6  # seconds: a few times what it takes to wake a thread and to start a split
+_AS_GOOD = 1 + 1e-9
 
 
-def _needs(node: Tensor) -> list[Tensor]:
-    """The nodes that must run before a node."""
-    return [x.base.first for x in node.inputs + node.after]
+class Arrangement(NamedTuple):
+    """A placement with its splits."""
+
+    places: Places
+    runs: Runs
+    simulation: Simulation
+
+    @property
+    def makespan(self) -> float:
+        return self.simulation.makespan
+
+    @property
+    def ordered_runs(self) -> Runs:
+        """In an order that computes them."""
+        return [self.runs[job] for job in self.simulation.order if job < len(self.runs)]
 
 
-def runs_of(devices: Mapping[Tensor, Device], estimates: Estimates) -> list[Run]:
-    """Groups the nodes into the fewest runs that it finds, in an order that computes them."""
-    used = sorted(dict.fromkeys(devices.values()), key=lambda device: not device.asynchronous)
-    if len(used) <= 1:
-        return [list(devices)] * len(used)
-    nodes = list(devices)
-    position = {node: index for index, node in enumerate(nodes)}
-    users: list[list[int]] = [[] for _ in nodes]
-    for node, index in position.items():
-        for need in _needs(node):
-            if need in position:
-                users[position[need]].append(index)
-    orders = (_drained(users, [devices[node] for node in nodes], first) for first in used)
-    runs = [[nodes[index] for index in run] for run in min(orders, key=len)]
-    return _overlapped(runs, devices, estimates)
+def timed(graph: TaskGraph, places: Places, runs: Runs) -> Arrangement:
+    return Arrangement(places, runs, graph.simulate(places, runs))
 
 
-def _drained(users: Sequence[Sequence[int]], devices: Sequence[Device], device: Device) -> list[list[int]]:
-    """Stays on a device for as long as it has a node that is ready. For two devices, that is the fewest runs."""
-    waiting = [0] * len(users)
-    for user in (user for each in users for user in each):
-        waiting[user] += 1
-    ready: dict[Device, list[int]] = {each: [] for each in devices}
-    for index, count in enumerate(waiting):
-        if not count:
-            ready[devices[index]].append(index)
-    runs = []
-    while any(ready.values()):
-        if not ready[device]:
-            device = devices[min(heap[0] for heap in ready.values() if heap)]
-        run = []
-        while ready[device]:
-            run.append(index := heapq.heappop(ready[device]))
-            for user in users[index]:
-                waiting[user] -= 1
-                if not waiting[user]:
-                    heapq.heappush(ready[devices[user]], user)
-        runs.append(run)
+def arrange(graph: TaskGraph, places: Places, order: Sequence[int]) -> Arrangement:
+    """The best cuts that it finds for nodes that each lane runs in this order."""
+    few = timed(graph, places, fewest_cuts(graph, places, order))
+    many = timed(graph, places, runs) if (runs := every_cut(graph, places, order)) != few.runs else few
+    for is_late in (False, True) if many is not few else ():
+        if len(runs := _joined(graph, many, is_late)) < len(many.runs):
+            joined = timed(graph, places, runs)
+            many = joined if joined.makespan <= many.makespan * _AS_GOOD else many
+    return few if few.makespan <= many.makespan * _AS_GOOD else many
+
+
+def fewest_cuts(graph: TaskGraph, places: Places, order: Sequence[int]) -> Runs:
+    """Ends a split only when the order comes to a node elsewhere that needs it, or that needs its lane."""
+    runs: Runs = []
+    run_of, is_open, latest = [0] * len(places), list[bool](), dict[int, int]()
+    for node in order:
+        device = places[node]
+        for need in graph.needs[node]:
+            if places[need] != device:
+                is_open[run_of[need]] = False
+        number = latest.get(lane := graph.lane[device], -1)
+        if number < 0 or not is_open[number] or places[runs[number][0]] != device:
+            number = latest[lane] = len(runs)
+            runs.append([])
+            is_open.append(True)
+        runs[number].append(node)
+        run_of[node] = number
     return runs
 
 
-def _overlapped(runs: list[Run], devices: Mapping[Tensor, Device], estimates: Estimates) -> list[Run]:
-    """Moves work that is independent of a long asynchronous run to just after it, so that the two overlap."""
-
-    def is_long(run: Run) -> bool:
-        seconds = sum([estimates.seconds(devices[node], node) for node in run])
-        return bool(run) and seconds > _WORTH_OVERLAPPING + devices[run[0]].latency
-
-    done: list[Run] = []
-    for number, run in enumerate(runs):
-        done.append(run)
-        if not (devices[run[0]].asynchronous and is_long(run)):
-            continue
-        if len(done) > 1 and not devices[done[-2][0]].asynchronous:
-            needed, unneeded = _needed_by(run, done[-2])
-            if is_long(unneeded):
-                done[-2:] = [needed, run, unneeded] if needed else [run, unneeded]
-                continue
-        if number + 1 < len(runs):
-            dependent, independent = _dependent_on(run, runs[number + 1])
-            if dependent and is_long(independent):
-                done.append(independent)
-                runs[number + 1] = dependent
-    return done
+def every_cut(graph: TaskGraph, places: Places, order: Sequence[int]) -> Runs:
+    """Cuts before each node that waits for something new, and after each that something elsewhere waits for."""
+    runs: Runs = []
+    open_runs: dict[int, list[int]] = {}
+    arrived: set[tuple[int, int]] = set()
+    for node in order:
+        device = places[node]
+        lane, memory, known = graph.lane[device], graph.memory[device], len(arrived)
+        arrived.update([(need, device) for need in graph.needs[node] if places[need] != device])
+        for value in graph.reads[node]:
+            if value.maker < 0 and graph.source(value, places, memory) != memory:
+                arrived.add((~value.number, device))
+        run = open_runs.get(lane)
+        if run is None or len(arrived) > known or places[run[0]] != device:
+            runs.append(run := [])
+            open_runs[lane] = run
+        run.append(node)
+        if (graph.results[node] and memory != ON_HOST) or any(places[user] != device for user in graph.users[node]):
+            del open_runs[lane]
+    return runs
 
 
-def _needed_by(run: Run, earlier: Run) -> tuple[Run, Run]:
-    """Divides an earlier run into the nodes that `run` depends on, and the rest."""
-    wanted = {need for node in run for need in _needs(node)}
-    for node in reversed(earlier):
-        if node in wanted:
-            wanted.update(_needs(node))
-    return [node for node in earlier if node in wanted], [node for node in earlier if node not in wanted]
+def _joined(graph: TaskGraph, arrangement: Arrangement, is_late: bool) -> Runs:
+    """Joins neighbouring runs where that moves no other job, with all jobs as early or else as late as they can be."""
+    places, runs, simulation = arrangement
+    jobs, slack = simulation.jobs, simulation.makespan * (_AS_GOOD - 1)
+    starts = simulation.latest_starts() if is_late else simulation.starts[:]
+    ends = [start + job.seconds for start, job in zip(starts, jobs, strict=True)]
+    by_lane: dict[object, list[int]] = {}
+    for number in range(len(runs)):
+        by_lane.setdefault(jobs[number].lane, []).append(number)
+    joined: Runs = []
+    for lane, numbers in by_lane.items():
+        groups: list[list[int]] = []
+        earliest = latest = seconds = 0.0  # of the last group
+        for number in numbers:
+            device, job = places[runs[number][0]], jobs[number]
+            others = [each for each in job.needs if each >= len(runs) or jobs[each].lane != lane]
+            ready = max([ends[each] for each in others], default=0.0)
+            others = [each for each in simulation.users[number] if each >= len(runs) or jobs[each].lane != lane]
+            due = min([starts[each] for each in others], default=simulation.makespan)
+            if groups and places[runs[groups[-1][0]][0]] == device:
+                start, limit = max(earliest, ready), min(latest, due)
+                longer = seconds + job.seconds - graph.latency[device]
+                if start < limit and start + longer <= min(limit, ends[number]) + slack:
+                    groups[-1].append(number)
+                    earliest, latest, seconds = start, limit, longer
+                    continue
+            _retime(groups[-1:], earliest, seconds, starts, ends)
+            groups.append([number])
+            earliest, latest, seconds = max(ready, earliest + seconds), due, job.seconds
+        _retime(groups[-1:], earliest, seconds, starts, ends)
+        joined += groups
+    joined.sort(key=lambda group: simulation.starts[group[0]])
+    return [[node for number in group for node in runs[number]] for group in joined]
 
 
-def _dependent_on(run: Run, later: Run) -> tuple[Run, Run]:
-    """Divides a later run into the nodes that depend on `run`, and the rest."""
-    tainted = set(run)
-    for node in later:
-        if not tainted.isdisjoint(_needs(node)):
-            tainted.add(node)
-    return [node for node in later if node in tainted], [node for node in later if node not in tainted]
+def _retime(groups: Runs, start: float, seconds: float, starts: list[float], ends: list[float]) -> None:
+    for number in (number for group in groups if len(group) > 1 for number in group):
+        starts[number], ends[number] = start, start + seconds
+
+
+def staying_order(graph: TaskGraph, places: Places) -> list[int]:
+    """The order with the fewest changes of device that it finds. For two devices, there is none with fewer."""
+    used = sorted(dict.fromkeys(places), key=lambda device: not graph.devices[device].asynchronous)
+    runs = min((_drained(graph, places, first) for first in used), key=len)
+    return [node for run in runs for node in run]
+
+
+def _drained(graph: TaskGraph, places: Places, device: int) -> Runs:
+    """Stays on a device for as long as it has a node that is ready."""
+    waiting = [len(needs) for needs in graph.needs]
+    ready: list[list[int]] = [[] for _ in graph.devices]
+    for node, count in enumerate(waiting):
+        if not count:
+            ready[places[node]].append(node)
+    runs = []
+    while any(ready):
+        if not ready[device]:
+            device = places[min(heap[0] for heap in ready if heap)]
+        run = []
+        while ready[device]:
+            run.append(node := heapq.heappop(ready[device]))
+            for user in graph.users[node]:
+                waiting[user] -= 1
+                if not waiting[user]:
+                    heapq.heappush(ready[places[user]], user)
+        runs.append(run)
+    return runs
 
 
 def splits_of(runs: Sequence[Run], graph: RewrittenGraph, devices: Mapping[Tensor, Device]) -> list[Split]:

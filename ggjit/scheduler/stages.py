@@ -10,7 +10,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ggjit.caching import cached_property
 from ggjit.graph.building import alias_of, with_inputs
@@ -20,8 +20,6 @@ from ggjit.graph.node import Node
 from ggjit.graph.ops.views import copy
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler.rewriting import RewrittenGraph, operands_of
-
-Value = TypeVar("Value")
 
 
 class StagedDim(NamedTuple):
@@ -71,11 +69,13 @@ class StagedGraph(RewrittenGraph):
             assumed[dim.name] = max(most, assumed.get(dim.name, 0))
         return assumed
 
-    def by_stage(self, values: Mapping[Tensor, Value]) -> list[Mapping[Tensor, Value]]:
-        """Divides a table of the nodes, in their order, into one for each stage."""
+    def by_stage(self, runs: list[list[Tensor]]) -> list[list[Tensor]]:
+        """Cuts runs of nodes where their stages change, and puts the pieces in the order of their stages."""
         if not self.data_dims:
-            return [values]
-        return [dict(items) for _, items in itertools.groupby(values.items(), lambda item: self.stages[item[0]])]
+            return runs
+        stage = self.stages.__getitem__
+        pieces = [list(piece) for run in runs for _, piece in itertools.groupby(sorted(run, key=stage), stage)]
+        return sorted(pieces, key=lambda piece: stage(piece[0]))
 
 
 def in_stages(graph: Graph, rewrite: Callable[[Graph], RewrittenGraph]) -> StagedGraph:

@@ -3,39 +3,44 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ggjit.backends.costs import handoff_seconds
 from ggjit.backends.device import Device
-from ggjit.backends.opener import BackendOpener
-from ggjit.backends.split import Split, Step
+from ggjit.backends.split import Copy, Split, Step
 from ggjit.caching import cached_property
 from ggjit.graph.dims import Sizes, data_dims_in
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler import splitting
-from ggjit.scheduler.estimates import Estimates
+from ggjit.scheduler import splitting, timeline
+from ggjit.scheduler.hazards import find_waits
 from ggjit.scheduler.memory import MemoryPlan, plan_memory
 from ggjit.scheduler.needs import MemoryNeeds
 from ggjit.scheduler.options import CompileOptions
+from ggjit.scheduler.ordering import in_issuing_order
 from ggjit.scheduler.placement import Placement, Placer
 from ggjit.scheduler.reasons import record_estimates, record_reason
 from ggjit.scheduler.routing import Computation, MemoryCell, Routing, Transfer, route
+from ggjit.scheduler.simulation import Simulation
 from ggjit.scheduler.stages import StagedGraph
+from ggjit.scheduler.timeline import Interval
 
 PrefetchBytes = Mapping[Device, int]
 """By device, the bytes of weights that a split may upload in each call, while the split before it runs."""
+Optimizer = Callable[[Split], None]
+"""Turns a split into steps."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Variant:
-    """A variant gives right results at any sizes. A call takes the one with the lowest estimate for its own."""
+    """A variant gives right results at any sizes. A call takes the one with the shortest makespan at its own."""
 
     graph: StagedGraph
     placement: Placement
     splits: tuple[Split, ...]
     routing: Routing
     memory_plan: MemoryPlan
+    waits: Sequence[Sequence[int]]
+    """For each task, those on other streams that it waits for."""
     sizes: Sizes
     """The sizes at which its steps' estimates and its copies' bytes hold."""
 
@@ -48,21 +53,34 @@ class Variant:
         """The bytes that this variant alone would use, by the name of the buffer type."""
         return MemoryNeeds([self.memory_plan]).by_name(in_flight=1)
 
-    def estimate_at(self, sizes: Sizes) -> float:
-        """The seconds of all its computing, launches and copies, with no credit for overlap."""
-        return (
-            sum(device.estimate(node, sizes) for node, device in self.placement.devices.items())
-            + sum(split.device.latency for split in self.splits)
-            + sum(task.at(sizes).estimate for task in self.routing.tasks if isinstance(task, Transfer))
-            + sum(handoff_seconds(tensor, sizes) for tensor, _ in self.routing.handoffs)
-        )
+    def simulation_at(self, sizes: Sizes) -> Simulation:
+        estimates, tasks = self.placement.estimates.at(sizes), self.routing.tasks
+        return timeline.simulate(tasks, self.waits, [timeline.task_seconds(task, estimates) for task in tasks])
+
+    @cached_property
+    def makespan(self) -> float:
+        """The predicted seconds to the last result."""
+        return self.simulation_at(self.sizes).makespan
+
+    @cached_property
+    def work(self) -> list[Split | Copy]:
+        """What each task does, with its estimates and bytes at this variant's sizes."""
+        splits = iter(self.splits)
+        copies = {(each.tensor, each.target): each for split in self.splits for each in split.copies}
+        tasks = self.routing.tasks
+        return [copies[x.copy.tensor, x.copy.target] if isinstance(x, Transfer) else next(splits) for x in tasks]
+
+    @cached_property
+    def timeline(self) -> tuple[Interval, ...]:
+        found = timeline.intervals(self.routing.tasks, self.work, self.simulation_at(self.sizes))
+        return tuple(sorted(found, key=lambda interval: interval.start))
 
     def at(self, sizes: Sizes) -> Variant:
         """The same variant, for display, with its steps' estimates and its copies' bytes at other sizes."""
         if sizes == self.sizes:
             return self
         copies = {task.copy: task.at(sizes) for task in self.routing.tasks if isinstance(task, Transfer)}
-        splits, estimates = tuple(map(copy.copy, self.splits)), Estimates(sizes)
+        splits, estimates = tuple(map(copy.copy, self.splits)), self.placement.estimates.at(sizes)
         for split in splits:
             split.steps = [copy.copy(step) for step in split.steps]
             split.copies = tuple(copies[each] for each in split.copies)
@@ -85,18 +103,20 @@ def build_variant(
     placement: Placement,
     staging: PrefetchBytes | None,
     options: CompileOptions,
-    backends: BackendOpener,
+    optimize: Optimizer,
 ) -> Variant:
     """Carries a placement through the later stages. With no `staging`, weights are uploaded only when they are due."""
-    graph, sizes = placer.graph, placement.estimates.sizes
-    runs = [run for stage in graph.by_stage(placement.devices) for run in splitting.runs_of(stage, placement.estimates)]
+    graph, estimates, prefetch = placer.graph, placement.estimates, staging is not None
+    runs = graph.by_stage(placement.runs)
     runs = [[node] for run in runs for node in run] if options.callback else _cut(runs, placer, placement, staging)
-    splits = splitting.splits_of(runs, graph, placement.devices)
-    splits = _optimized(splits, placement, backends)
+    splits = _optimized(splitting.splits_of(runs, graph, placement.devices), placement, optimize)
     splits = [_alone(step) for split in splits for step in split.steps] if options.after_step else splits
-    routing = route(splits, placer, placement, prefetch=staging is not None)
+    routing = route(splits, placer, placement, prefetch)
+    routing = in_issuing_order(routing, lambda task: timeline.task_seconds(task, estimates), prefetch)
     memory_plan = plan_memory(routing, _hosts(graph, options.donated), options.reuse_memory)
-    return Variant(graph, placement, tuple(splits), routing, memory_plan, sizes)
+    issued = tuple(task.split for task in routing.tasks if isinstance(task, Computation))
+    waits = find_waits(routing.tasks, memory_plan)
+    return Variant(graph, placement, issued, routing, memory_plan, waits, estimates.sizes)
 
 
 def _hosts(graph: StagedGraph, donated: Mapping[int, str]) -> dict[Tensor, str | None]:
@@ -128,10 +148,10 @@ def _cut(
     return [piece for run in runs for piece in pieces(run, placement.devices[run[0]])]
 
 
-def _optimized(splits: list[Split], placement: Placement, backends: BackendOpener) -> list[Split]:
+def _optimized(splits: list[Split], placement: Placement, optimize: Optimizer) -> list[Split]:
     """Has each device's backend choose the steps of its splits, and records on each step why it is there."""
     for split in splits:
-        backends.borrow(split.device).graph_optimize(split)
+        optimize(split)
         for step in split.steps:
             record_estimates(step, placement, placement.estimates)
             record_reason(step, placement)

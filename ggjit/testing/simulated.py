@@ -6,18 +6,19 @@ import math
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 from ggjit.backends.backend import Backend, GraphPlan
-from ggjit.backends.device import Device
+from ggjit.backends.blas.library import on_one_thread
+from ggjit.backends.device import Device, IsSimulated
 from ggjit.backends.event import Event
-from ggjit.backends.reference import ReferenceBackend
+from ggjit.backends.reference import ReferenceBackend, name_steps
 from ggjit.backends.split import Split
-from ggjit.backends.timing import Log
+from ggjit.backends.timing import Log, Span
 from ggjit.buffers.bindings import Bindings, Slot
 from ggjit.errors import ArgumentError, DeviceError, as_count, require_type, warn
 from ggjit.graph.dims import Sizes, checked_sizes
@@ -42,12 +43,12 @@ class Activity:
     """By the clock of `time.perf_counter`."""
 
 
-class SimulatedDevice(Device):
+class SimulatedDevice(Device, IsSimulated):
     """A device that computes with NumPy, one split at a time. Each job takes at least as long as its estimate.
 
     `ops` has the names or functions of the ops that it supports, besides views; by default all.
-    `memory` is in bytes, `speed` a multiple of the CPU's, `bandwidth` in bytes a second, and `latency` the seconds
-    to start a split or a copy. `delay` gives more seconds to wait before each job, which no estimate knows of.
+    `memory` is in bytes, `speed` a multiple of the nominal CPU's, `bandwidth` in bytes a second, and `latency`
+    the seconds to start a split or a copy. `delay` gives more seconds to wait before each job, which no estimate knows.
     """
 
     type = "gpu"
@@ -80,7 +81,7 @@ class SimulatedDevice(Device):
         self.name, self.memory, self._delay = name, int(min(memory, sys.maxsize)), delay
         self.speed, self.bandwidth, self.latency = speed, bandwidth, latency
         self.ops = None if ops is None else frozenset(map(self._name_of, [ops] if isinstance(ops, str) else ops))
-        self.buffer_type = SimulatedMemory(name, self.memory)
+        self.buffer_type = SimulatedMemory(name, self.memory, self.estimate_copy)
         self.host_buffer_type = PinnedMemory(name)
         self.timeline: deque[Activity] = deque(maxlen=_REMEMBERED_JOBS)
         """The latest jobs, in the order in which they ended."""
@@ -115,10 +116,14 @@ class SimulatedDevice(Device):
         """Nothing is offloaded over a link of infinite bandwidth, through which any weights would fit in any memory."""
         return math.isfinite(self.bandwidth) and super().offload_op(node, sizes)
 
+    def optimize_without_a_backend(self, split: Split, params: Mapping[str, Any]) -> None:
+        name_steps(split)
+
     def init_backend(self, **params: Any) -> Backend:
         return SimulatedBackend(self)
 
-    def run_job(self, kind: str, seconds: float, work: Callable[[], object]) -> None:
+    def run_job(self, kind: str, seconds: float, work: Callable[[], object]) -> tuple[float, float]:
+        """Returns its start and end."""
         with self._counting:
             fails = self._jobs_to_failure == 0
             self._jobs_to_failure -= 1
@@ -132,7 +137,8 @@ class SimulatedDevice(Device):
             work()
             if (left := start + delay + seconds - time.perf_counter()) > 0:
                 time.sleep(left)
-            self.timeline.append(Activity(kind, start, time.perf_counter()))
+            self.timeline.append(Activity(kind, start, end := time.perf_counter()))
+        return start, end
 
 
 class SimulatedBackend(Backend):
@@ -144,7 +150,7 @@ class SimulatedBackend(Backend):
         self._memory = device.buffer_type
 
     def graph_optimize(self, split: Split) -> None:
-        self._kernels.graph_optimize(split)
+        name_steps(split)
 
     def graph_plan_create(self, graph: Graph | Split, bindings: Bindings) -> GraphPlan:
         for node in graph.nodes:
@@ -164,7 +170,15 @@ class SimulatedBackend(Backend):
     def graph_plan_compute_timed(self, plan: GraphPlan, spans: Log) -> None:
         device, now = self.device, GraphPlan(plan.graph, plan.bindings, plan.sizes)
         seconds = device.latency + sum(device.estimate(node, now.sizes) for node in computed(now.graph.nodes))
-        self._put("compute", seconds, lambda: self._kernels.graph_plan_compute_timed(now, spans))
+
+        def compute() -> None:
+            with on_one_thread():  # devices that compute at once would wait for each other in the library's pool
+                self._kernels.graph_plan_compute_timed(now, [])
+
+        def note(start: float, end: float) -> None:
+            spans.append(Span(self.name, round((start + device.latency) * 1e9), round(end * 1e9)))
+
+        self._queue.put(lambda: note(*device.run_job("compute", seconds, compute)))
 
     def set_tensor_async(self, tensor: Tensor, slot: Slot, data: Array) -> None:
         own = self._memory.revealed(tensor, slot)
@@ -177,7 +191,8 @@ class SimulatedBackend(Backend):
 
     def cpy_tensor_async(self, tensor: Tensor, source: Slot, target: Slot, size: int) -> None:
         own = self._memory.revealed(tensor, target)
-        seconds = self.device.estimate_copy(size)
+        sender = getattr(source.buffer.type, "link_seconds", None)
+        seconds = self.device.estimate_copy(size) + (sender(size) if sender else 0)
         self._put("copy", seconds, lambda: self._kernels.cpy_tensor_async(tensor, source, own, size))
 
     def event_record(self) -> Event:

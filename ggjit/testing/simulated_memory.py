@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 
 from ggjit.buffers.bindings import Bindings, Slot
 from ggjit.buffers.buffer import Buffer, BufferType
@@ -26,8 +27,10 @@ class SimulatedBuffer(Buffer):
 
 
 class SimulatedMemory(BufferType):
-    def __init__(self, name: str, capacity: int) -> None:
+    def __init__(self, name: str, capacity: int, link_seconds: Callable[[int], float]) -> None:
         self.name, self.capacity = name, capacity
+        self.link_seconds = link_seconds
+        """The time that so many bytes take on their way out."""
         self.used = self.peak = 0
         self._lock = Lock()
 

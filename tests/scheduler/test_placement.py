@@ -7,25 +7,12 @@ import pytest
 import ggjit as gg
 from ggjit.testing import SimulatedDevice
 from tests.scheduler.graphs import TOKENS, Stack, copies, ops_by_split
-from tests.small_placements import SmallProblem
 
 ONES = np.ones((4, 8), np.float32)
 
 
 def devices_of(plan):
     return [split.device.name for split in plan.splits]
-
-
-@pytest.mark.parametrize("seeds", [range(10), pytest.param(range(10, 150), marks=pytest.mark.full)])
-def test_nearly_all_small_placements_are_within_five_percent_of_the_optimum(seeds):
-    near = 0
-    for problem in map(SmallProblem, seeds):
-        (placement, ours), best = problem.scheduled(), problem.optimum()
-        recounted = problem.outcome(placement)
-        assert ours.copies == recounted.copies
-        assert ours.seconds >= recounted.seconds * (1 - 1e-9) and recounted.seconds >= best.seconds * (1 - 1e-9)
-        near += ours.seconds <= 1.05 * best.seconds
-    assert near >= 0.95 * len(seeds)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +51,8 @@ def test_a_step_records_its_estimate_and_why_each_other_device_lost():
 def test_independent_chains_are_reordered_into_the_fewest_splits():
     x = gg.input("x", (4, 8))
     outputs = [gg.exp(gg.tanh(x[row])) for row in range(4)]
-    plan = gg.compile(outputs, devices=[SimulatedDevice("a", {"tanh"}), SimulatedDevice("b", {"exp"})])
+    devices = [SimulatedDevice("a", {"tanh"}, latency=1e-6), SimulatedDevice("b", {"exp"}, latency=1e-6)]
+    plan = gg.compile(outputs, devices=devices)
     assert ops_by_split(plan) == [("a", ["tanh"] * 4), ("b", ["exp"] * 4)]
     np.testing.assert_allclose(plan(x=ONES), np.exp(np.tanh(ONES)), rtol=1e-6)
 

@@ -42,6 +42,12 @@ def _array_finder(tensor: Tensor, bindings: Bindings, sizes: Sizes) -> Callable[
     return lambda: np.ndarray(shape, dtype, buffer.memory.data, start, steps)
 
 
+def name_steps(split: Split) -> None:
+    for step in split.steps:
+        routine = ROUTINES.get(step.nodes[-1].op)
+        step.kernel, step.reason = (routine.name, routine.library) if routine else ("gemm", "NumPy's BLAS")
+
+
 class BlasBackend(Backend):
     def __init__(self, device: Device, threads: int) -> None:
         super().__init__(device)
@@ -57,9 +63,7 @@ class BlasBackend(Backend):
         return lambda: multiply(a(), b().T if node.op == "linear" else b(), out(), threads)
 
     def graph_optimize(self, split: Split) -> None:
-        for step in split.steps:
-            routine = ROUTINES.get(step.nodes[-1].op)
-            step.kernel, step.reason = (routine.name, routine.library) if routine else ("gemm", "NumPy's BLAS")
+        name_steps(split)
 
     def graph_plan_create(self, graph: Graph | Split, bindings: Bindings) -> _Calls:
         return _Calls(graph, bindings)

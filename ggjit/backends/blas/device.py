@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from ggjit.backends import costs
 from ggjit.backends.backend import Backend
-from ggjit.backends.blas.backend import BlasBackend
+from ggjit.backends.blas.backend import BlasBackend, name_steps
 from ggjit.backends.blas.routines import ROUTINES
 from ggjit.backends.cpu.machine import thread_count
 from ggjit.backends.device import Device
+from ggjit.backends.split import Split
 from ggjit.cgroups import total_memory
-from ggjit.graph.dims import Sizes, upper
+from ggjit.graph.dims import Sizes, resolve, upper
 from ggjit.graph.dtypes import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.registry import YES, Support, no
@@ -49,8 +53,14 @@ class BlasDevice(Device):
 
     def estimate(self, node: Tensor, sizes: Sizes) -> float:
         if routine := ROUTINES.get(node.op):
-            return _CALL_SECONDS + routine.seconds(node, sizes)
+            shape = resolve(node.inputs[0].shape, sizes)
+            parts = math.prod(shape[: -routine.axes]) if math.prod(shape[-routine.axes :]) in routine.shared else 1
+            model = costs.plans_model.get() or costs.NOMINAL
+            return _CALL_SECONDS + model.library_seconds(routine.seconds(node, sizes), parts)
         return _PRODUCT_SECONDS + super().estimate(node, sizes)
+
+    def optimize_without_a_backend(self, split: Split, params: Mapping[str, Any]) -> None:
+        name_steps(split)
 
     def init_backend(self, **params: Any) -> Backend:
         return BlasBackend(self, thread_count(params.get("threads")))

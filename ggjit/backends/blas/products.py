@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any
-
 import numpy as np
 
+from ggjit.backends.blas.library import on_one_thread, threaded_libraries
 from ggjit.graph.dtypes import Array
-from ggjit.locks import Lock
 from ggjit.threads import for_each
 
 _BAND = 256
@@ -16,15 +13,6 @@ _BAND = 256
 _LONGEST_SUM, _LONGEST_PLAIN_SUM = 16_384, 512
 """Terms that one call may add in float32. BLAS sums a large product in blocks, but a thin or small one term by term."""
 _SMALL = 2048  # results; OpenBLAS has kernels without blocks for up to a million multiplications
-
-_limiting = Lock()  # the library's thread count belongs to the whole process
-
-
-@functools.cache
-def _threaded_libraries() -> Any:
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 def _with_a_dense_axis(x: Array) -> Array:
@@ -62,8 +50,8 @@ def multiply(a: Array, b: Array, out: Array, threads: int) -> None:
         with np.errstate(all="ignore"):
             _multiply(a[..., band, :], b, out[..., band, :])
 
-    if not len(libraries := _threaded_libraries()):  # Accelerate, whose threads are the system's
+    if not len(threaded_libraries()):  # Accelerate, whose threads are the system's
         return multiply_band(slice(None))
     bands = [slice(start, start + _BAND) for start in range(0, out.shape[-2], _BAND)]
-    with _limiting, libraries.limit(limits=1):
+    with on_one_thread():
         for_each(bands, multiply_band, threads)

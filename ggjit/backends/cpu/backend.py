@@ -23,31 +23,33 @@ from ggjit.kernels.cpu.layouts import relaid_copies
 from ggjit.kernels.selection import Selection
 
 
+def cpu_steps(
+    nodes: Sequence[Tensor], kept: Sequence[Tensor], target: Target, fuse: bool, viewed: Collection[Tensor] = ()
+) -> list[Step]:
+    """Covers some nodes with steps. Those that are `kept` reach memory."""
+    copies = relaid_copies(nodes, (x for x in kept if x not in viewed))
+    nodes, kept, viewed = ([copies.get(x, x) for x in each] for each in (nodes, kept, viewed))
+    steps = cover(Selection(nodes, kept, "cpu", target, fuse, viewed), target.device)
+    originals = {copy: node for node, copy in copies.items()}
+    for step in steps if copies else ():
+        named = step.nodes, step.inputs, step.outputs
+        step.nodes, step.inputs, step.outputs = (tuple(originals.get(x.base, x) for x in each) for each in named)
+    return steps
+
+
 class CpuBackend(Backend, MakesShortcuts):
     def __init__(self, device: Device, target: Target, threads: int, fuse: bool) -> None:
         super().__init__(device)
         self._target, self._threads, self._fuse = target, threads, fuse
 
     def graph_optimize(self, split: Split) -> None:
-        split.steps = self._steps(split.nodes, split.outputs, self._target, split.viewed)
-
-    def _steps(
-        self, nodes: Sequence[Tensor], kept: Sequence[Tensor], target: Target, viewed: Collection[Tensor] = ()
-    ) -> list[Step]:
-        copies = relaid_copies(nodes, (x for x in kept if x not in viewed))
-        nodes, kept, viewed = ([copies.get(x, x) for x in each] for each in (nodes, kept, viewed))
-        steps = cover(Selection(nodes, kept, "cpu", target, self._fuse, viewed), self.device)
-        originals = {copy: node for node, copy in copies.items()}
-        for step in steps if copies else ():
-            named = step.nodes, step.inputs, step.outputs
-            step.nodes, step.inputs, step.outputs = (tuple(originals.get(x.base, x) for x in each) for each in named)
-        return steps
+        split.steps = cpu_steps(split.nodes, split.outputs, self._target, self._fuse, split.viewed)
 
     def graph_plan_create(self, graph: Graph | Split, bindings: Bindings) -> Program:
         if isinstance(graph, Split) and all(step.work for step in graph.steps):
             steps = graph.steps
         else:  # not optimised: every node has memory, where the caller may look for its value
-            steps = self._steps(graph.nodes, graph.nodes, dataclasses.replace(self._target, packs=False))
+            steps = cpu_steps(graph.nodes, graph.nodes, dataclasses.replace(self._target, packs=False), self._fuse)
         return Program(steps, bindings, self._target.isa, self._threads)
 
     def graph_plan_update(self, plan: Program, sizes: Sizes) -> None:

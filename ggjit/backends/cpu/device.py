@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from ggjit.backends.backend import Backend
-from ggjit.backends.cpu.backend import CpuBackend
+from ggjit.backends.costs import CostModel
+from ggjit.backends.cpu.backend import CpuBackend, cpu_steps
+from ggjit.backends.cpu.costs import MachineModel
 from ggjit.backends.cpu.listing import listing
 from ggjit.backends.cpu.machine import processor_name, thread_count
+from ggjit.backends.cpu.rates import rates_for
 from ggjit.backends.device import Device
-from ggjit.backends.split import Step
+from ggjit.backends.split import Split, Step
 from ggjit.buffers.buffer import BufferType
 from ggjit.buffers.host import HOST
 from ggjit.buffers.packed import PackedBufferType
@@ -46,6 +50,14 @@ class CpuDevice(Device):
     def generated_code_for_step(self, step: Step, language: str) -> str:
         return listing(step, self.isa, language)
 
+    def model_of_this_machine(self, params: Mapping[str, Any]) -> CostModel:
+        return MachineModel(rates_for(self.isa), thread_count(params.get("threads")), self._target(params).exact)
+
+    def _target(self, params: Mapping[str, Any]) -> Target:
+        return Target(self.isa, exact=params.get("precision") == "exact", device=self)
+
+    def optimize_without_a_backend(self, split: Split, params: Mapping[str, Any]) -> None:
+        split.steps = cpu_steps(split.nodes, split.outputs, self._target(params), params["fuse"], split.viewed)
+
     def init_backend(self, **params: Any) -> Backend:
-        target = Target(self.isa, exact=params.get("precision") == "exact", device=self)
-        return CpuBackend(self, target, thread_count(params.get("threads")), fuse=params.get("fuse", True))
+        return CpuBackend(self, self._target(params), thread_count(params.get("threads")), params.get("fuse", True))

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from ggjit.backends.backend import Backend
-from ggjit.backends.covering import cover
-from ggjit.backends.gpu.device import GpuDevice
-from ggjit.backends.gpu.siblings import merge_siblings
+from ggjit.backends.gpu.device import GpuDevice, gpu_steps
 from ggjit.backends.split import Split, Step
 from ggjit.buffers.bindings import Bindings
 from ggjit.graph.dims import Sizes, checked_sizes
 from ggjit.graph.graph import Graph
-from ggjit.graph.tensor import Tensor
 from ggjit.kernels.gpu.target import Target
-from ggjit.kernels.selection import Selection
 
 
 def writes_state(steps: Iterable[Step]) -> bool:
@@ -32,11 +28,7 @@ class GpuBackend(Backend):
         self.target, self._fuse = target, fuse
 
     def graph_optimize(self, split: Split) -> None:
-        split.steps = self._covered(split.nodes, split.outputs, split.viewed)
-
-    def _covered(self, nodes: Sequence[Tensor], kept: Iterable[Tensor], viewed: Iterable[Tensor] = ()) -> list[Step]:
-        steps = cover(Selection(nodes, kept, self.device.kind, self.target, self._fuse, viewed), self.device)
-        return merge_siblings(steps, self.target) if self._fuse else steps
+        split.steps = gpu_steps(self.device, split.nodes, split.outputs, self.target, self._fuse, split.viewed)
 
     def steps(self, graph: Graph | Split) -> list[Step]:
         """The steps to run, each with its launches as `work`.
@@ -45,7 +37,7 @@ class GpuBackend(Backend):
         """
         if isinstance(graph, Split) and all(step.work for step in graph.steps):
             return graph.steps
-        return self._covered(graph.nodes, graph.nodes)
+        return gpu_steps(self.device, graph.nodes, graph.nodes, self.target, self._fuse)
 
     def graph_compute(self, graph: Graph | Split, bindings: Bindings, sizes: Sizes | None = None) -> None:
         sizes = checked_sizes(graph.dims, sizes)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import re
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ggjit.backends.covering import cover
 from ggjit.backends.device import Device
 from ggjit.backends.gpu.memory import GpuMemory
+from ggjit.backends.gpu.siblings import merge_siblings
+from ggjit.backends.split import Split, Step
 from ggjit.discovery import load_package
 from ggjit.errors import ArgumentError
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels import registry
 from ggjit.kernels.gpu.target import Target
-
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+from ggjit.kernels.selection import Selection
+from ggjit.quantities import parse_bytes
 
 
 class GpuDevice(Device):
@@ -47,6 +49,10 @@ class GpuDevice(Device):
         """What the kernels of a backend with these parameters are generated for."""
         return replace(self.kernel_target, exact=params.get("precision") == "exact")
 
+    def optimize_without_a_backend(self, split: Split, params: Mapping[str, Any]) -> None:
+        target = self.target_for(params)
+        split.steps = gpu_steps(self, split.nodes, split.outputs, target, params["fuse"], split.viewed)
+
     @abstractmethod
     def _variant(self, memory: int, options: Mapping[str, str]) -> Device:
         """A device on the same hardware, with a budget of its own."""
@@ -57,12 +63,19 @@ class GpuDevice(Device):
             raise ArgumentError(f"{self.name} has no option {unknown[0]!r}; it has {' and '.join(self.options)}")
         key = frozenset(options.items())
         if key not in self._variants:
-            memory = self._bytes(options["memory"]) if "memory" in options else self.memory
+            memory = parse_bytes(f"{self.name}: memory", options["memory"]) if "memory" in options else self.memory
             self._variants.setdefault(key, self._variant(memory, options))
         return self._variants[key]
 
-    def _bytes(self, text: str) -> int:
-        found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) *([kmgt]i?|)b?", text.lower())
-        if not found:
-            raise ArgumentError(f"{self.name}: memory={text!r} is not a size such as 2GiB, 500MB or 1048576")
-        return int(float(found[1]) * _UNITS[found[2]])
+
+def gpu_steps(
+    device: GpuDevice,
+    nodes: Sequence[Tensor],
+    kept: Iterable[Tensor],
+    target: Target,
+    fuse: bool,
+    viewed: Iterable[Tensor] = (),
+) -> list[Step]:
+    """Covers some nodes with steps. Those that are `kept` reach memory."""
+    steps = cover(Selection(nodes, kept, device.kind, target, fuse, viewed), device)
+    return merge_siblings(steps, target) if fuse else steps

@@ -1,4 +1,4 @@
-"""Searches for the placement with the lowest estimate of compute, copies and launches.
+"""Searches for the best placement if nothing overlaps: the one with the least sum of compute, copies and launches.
 
 It is dynamic programming along the graph's order. All that the rest of the graph needs to know of a partial
 placement is which devices have each live tensor, and which device ran last; so of the partial placements that
@@ -8,7 +8,7 @@ on the tensors followed, makes it linear.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ggjit.backends.costs import handoff_seconds
@@ -19,9 +19,7 @@ from ggjit.buffers.host import HOST
 from ggjit.graph.leaves import Constant
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
-from ggjit.scheduler.choices import Choices, Homes
-from ggjit.scheduler.estimates import Estimates
-from ggjit.scheduler.stages import StagedGraph
+from ggjit.scheduler.task_graph import PlacementProblem
 
 # Costs are whole ticks, so that ties are exact: priority settles them, and then fewer splits and copies.
 _TICKS_PER_SECOND = 1e18
@@ -29,19 +27,10 @@ _PRIORITY_TICKS = 1000
 _AWAY_FROM_HOME = 10**24  # a write where its state is not, which is only for when there is no other way
 
 
-# With these caps, `benchmarks.scheduling` finds the result within 3% of the optimum on small graphs.
+# With these caps, the result is within 3% of the optimum on small graphs.
 _SMALL_GRAPH = 64
 _WIDTH_WHEN_SMALL, _WIDTH = 256, 24
 _MOST_FOLLOWED = 16
-
-
-class PlacementProblem(NamedTuple):
-    graph: StagedGraph
-    choices: Choices
-    homes: Homes
-    keeps: Callable[[Device, Constant], bool]
-    """Whether a device can read a constant with no upload in each call."""
-    estimates: Estimates
 
 
 class _Price(NamedTuple):
@@ -85,7 +74,7 @@ class _PlacementSearch:
         self._readers = [self._readers_of(memory) for memory in self._memories]
         priorities = sorted({device.priority for device in self._devices}, reverse=True)
         self._handicaps = [priorities.index(device.priority) * _PRIORITY_TICKS for device in self._devices]
-        self._launches = [_ticks(device.latency) + 1 for device in self._devices]
+        self._launches = [_ticks(d.latency + problem.estimates.task_seconds(d)) + 1 for d in self._devices]
         self._width = _WIDTH_WHEN_SMALL if len(problem.choices) <= _SMALL_GRAPH else _WIDTH
 
         self._beam: _Beam = {(-1, 0, ()): (0, None)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -23,6 +24,11 @@ def stream_of(task: Task) -> StreamId:
     return StreamId(task.device, isinstance(task, Transfer) and task.device.asynchronous)
 
 
+def lane_of(task: Task) -> StreamId | None:
+    """Tasks on one lane take turns. None is the host's own, which all devices that are not asynchronous share."""
+    return stream_of(task) if task.device.asynchronous else None
+
+
 def cells_of(task: Task) -> tuple[list[MemoryCell], list[MemoryCell]]:
     """All the cells that a task uses, and those of them that it writes."""
     if isinstance(task, Transfer):
@@ -34,8 +40,8 @@ def cells_of(task: Task) -> tuple[list[MemoryCell], list[MemoryCell]]:
 def find_waits(tasks: Sequence[Task], memory: MemoryPlan) -> list[list[int]]:
     """For each task, the numbers of the tasks to wait for.
 
-    A read waits for the write, and a write for all earlier uses. A block of an arena may lie over any block
-    that has died, so its first write waits for all the uses of those.
+    A read waits for the write, and a write for all earlier uses. The first write to a block of an arena also waits
+    for all the uses of the blocks that had its bytes before.
     """
     streams = [stream_of(task) for task in tasks]
     if len(set(streams)) == 1 or memory.lodged or memory.in_inputs:  # these are only for tasks that run in order
@@ -48,10 +54,7 @@ def find_waits(tasks: Sequence[Task], memory: MemoryPlan) -> list[list[int]]:
         for cell in memory.cells
     }
     accesses = [cells_of(task) for task in tasks]
-    for number, (used, _) in enumerate(accesses):
-        for cell in used:
-            hazards[cell].last_use = number
-    users_of_dead: dict[BufferType, _Latest] = defaultdict(dict)
+    tenants: dict[BufferType, _Tenants] = defaultdict(_Tenants)
     awaited: dict[int, _Latest] = defaultdict(dict)
 
     waits = []
@@ -61,13 +64,14 @@ def find_waits(tasks: Sequence[Task], memory: MemoryPlan) -> list[list[int]]:
             unit = hazards[cell]
             _merge(needed, unit.writer)
             unit.users[stream] = number
-            if unit.last_use == number and cell.kind == "arena":
-                _merge(users_of_dead[cell.buffer_type], unit.users)
         for cell in written:
             unit = hazards[cell]
             _merge(needed, unit.users)
             if not unit.writer and cell.kind == "arena":
-                _merge(needed, users_of_dead[cell.buffer_type])
+                start, arena = memory.offset(cell), memory.arenas[cell.buffer_type]
+                stop = start + arena.blocks[memory.block_of[cell]].size
+                for former in tenants[cell.buffer_type].replace(start, stop, unit):
+                    _merge(needed, former.users)
             unit.writer = {stream: number}
         known = awaited[stream]
         new = {other: task for other, task in needed.items() if other != stream and task > known.get(other, -1)}
@@ -86,7 +90,23 @@ class _Hazards:
     def __init__(self) -> None:
         self.writer: _Latest = {}
         self.users: _Latest = {}
-        self.last_use = -1
+
+
+class _Tenants:
+    """The latest block to have had each range of an arena's bytes."""
+
+    def __init__(self) -> None:
+        self._starts, self._blocks = [0], [_Hazards()]
+
+    def replace(self, start: int, stop: int, block: _Hazards) -> list[_Hazards]:
+        """Gives a range to a block, and returns those that had any of it."""
+        if start == stop:
+            return []
+        first, last = bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, stop)
+        former, after = self._blocks[first:last], self._blocks[bisect.bisect_right(self._starts, stop) - 1]
+        replaced = slice(bisect.bisect_left(self._starts, start), bisect.bisect_right(self._starts, stop))
+        self._starts[replaced], self._blocks[replaced] = [start, stop], [block, after]
+        return former
 
 
 def _merge(into: _Latest, more: _Latest) -> None:

@@ -1,0 +1,155 @@
+"""Estimates the time of a step on this machine, from its arithmetic, traffic and threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from ggjit.backends.costs import CostModel, traffic
+from ggjit.backends.cpu.rates import Rates
+from ggjit.graph.dims import Sizes, evaluate, product, same
+from ggjit.graph.leaves import Constant
+from ggjit.graph.ops.sorting import SHORT_ROW
+from ggjit.graph.state import State
+from ggjit.graph.tensor import Tensor
+from ggjit.graph.windows import CONVOLUTIONS
+from ggjit.kernels.cpu.products.method import FEWEST_STAGED
+from ggjit.kernels.parts import PRODUCTS, is_thin
+
+OWN_CACHE, SHARED_CACHE, UNCACHED = 1 << 18, 1 << 22, 1 << 26
+"""The bytes that a step touches when each rate of reading holds."""
+_STEP_SECONDS, _SHARING_SECONDS = 0.3e-6, 1.5e-6
+_REDUCTIONS = {"sum": 2, "mean": 2, "prod": 2, "max": 2, "min": 2, "argmax": 6, "argmin": 6, "any": 1, "all": 1}
+_ROW_FLOPS = 60  # to end the reduction of a row across a vector's lanes
+_GATHER_FLOPS = 20  # for an element that is loaded alone
+
+
+@dataclass(frozen=True)
+class MachineModel(CostModel):
+    rates: Rates
+    threads: int
+    is_exact: bool = False
+    lasting_bytes: int = 0
+    """The weights and states of the graph, which are all read between two calls of a step."""
+
+    task_seconds = 25e-6
+
+    def for_graph(self, nodes: Sequence[Tensor]) -> CostModel:
+        return replace(self, lasting_bytes=sum([x.max_bytes for x in nodes if isinstance(x, Constant | State)]))
+
+    def library_seconds(self, seconds: float, parts: int) -> float:
+        return seconds / self.rates.library / max(1, min(self.threads, parts))
+
+    def seconds(self, nodes: Sequence[Tensor], stored: Collection[Tensor], sizes: Sizes) -> float:
+        arithmetic, threads = 0.0, self.threads
+        for node in nodes:
+            if not (node.number or node.is_view):
+                seconds, parts = self._arithmetic(node, sizes)
+                arithmetic, threads = arithmetic + seconds, max(1, min(threads, parts))
+        moved = traffic(nodes, stored, sizes)
+        total = sum(moved.values())
+        lasting = sum([size for x, size in moved.items() if isinstance(x.home, Constant | State)])
+
+        def on(threads: int) -> float:
+            reading = (total - lasting) / self._bandwidth(total, threads)
+            reading += lasting / self._bandwidth(max(total, self.lasting_bytes), threads) if lasting else 0
+            return math.hypot(arithmetic / threads, reading)  # the two overlap, but not wholly
+
+        alone = on(1)
+        return _STEP_SECONDS + (alone if alone < 2 * _SHARING_SECONDS else min(alone, _SHARING_SECONDS + on(threads)))
+
+    def _bandwidth(self, touched: int, threads: int) -> float:
+        rates = self.rates
+        if touched <= SHARED_CACHE:
+            return threads * _between(touched, OWN_CACHE, SHARED_CACHE, rates.own_cache, rates.shared_cache)
+        memory = min(threads * rates.memory, max(rates.all_memory, rates.memory))
+        return _between(touched, SHARED_CACHE, UNCACHED, threads * rates.shared_cache, memory)
+
+    def _arithmetic(self, node: Tensor, sizes: Sizes) -> tuple[float, int]:
+        """The seconds that a node's arithmetic takes on one thread, and the most threads that can share it."""
+        flops, op, rates = evaluate(node.flops, sizes), node.op, self.rates
+        if op in PRODUCTS:
+            return flops / self._product_rate(node, sizes), self.threads
+        if op in CONVOLUTIONS:
+            return flops / rates.float_products, self.threads
+        if op == "attention":
+            tokens, keys = (evaluate(x.shape[-2], sizes) for x in node.inputs[:2])
+            seen = min(node.attrs["window"] or keys, keys - tokens / 2 if node.attrs["causal"] else keys) / max(keys, 1)
+            seconds = flops * max(seen, 0) * (1 + 12 / max(1, tokens + 4)) / rates.attention
+            return seconds, evaluate(product(node.inputs[tokens < 4].shape[:-2]), sizes) * (1 + tokens // 128)
+        if op in ("sort", "argsort", "top_k"):
+            return self._sorting(node, sizes)
+        return _loop_flops(node, flops, sizes) / rates.loops, self.threads
+
+    def _product_rate(self, node: Tensor, sizes: Sizes) -> float:
+        rates, (x, weights) = self.rates, node.inputs
+        dtype, rows = weights.dtype, max(1, evaluate(product(x.shape[:-1]), sizes))
+        if not dtype.is_quantized and (node.dtype.kind == "int" or is_thin(node)) and not _is_constant_matrix(weights):
+            return rates.loops / _width(node)
+        if dtype.is_quantized and not self.is_exact:
+            bits = 8 * dtype.block_bytes / dtype.block_size
+            rate = _between(bits, 4.5, 8.5, rates.q4_products, rates.q8_products)
+            most = rates.streamed_products * rate / rates.q4_products
+        else:
+            is_half = dtype.block_bytes == 2 and not self.is_exact
+            most = rates.float_products / _width(node) / (2 if node.dtype.kind == "complex" else 1)
+            rate = rates.half_products if is_half else most
+        if rows < FEWEST_STAGED:
+            return min(rate, most) * rows / (rows + 0.5)
+        columns = max(1, evaluate(node.shape[-1], sizes))
+        packing = 0 if _is_constant_matrix(weights) else 24 / max(1, evaluate(node.shape[-2], sizes))
+        return rate / (1 + packing + 16 / columns)
+
+    def _sorting(self, node: Tensor, sizes: Sizes) -> tuple[float, int]:
+        shape = node.inputs[0].shape
+        rows, length = evaluate(product(shape[:-1]), sizes), evaluate(shape[-1], sizes)
+        if node.op == "top_k":
+            kept = max(1, evaluate(node.shape[-1], sizes))
+            comparisons = 0.3 * length + kept * math.log2(2 * kept) * (1 + math.log(max(1, length / kept)))
+        elif length <= SHORT_ROW:
+            return rows * length * (2 * length + 2 * _GATHER_FLOPS) / self.rates.loops, self.threads
+        else:
+            comparisons = length * math.log2(length)
+        return rows * comparisons / self.rates.comparisons, max(rows, length >> 17)
+
+
+def _between(x: float, low: float, high: float, at_low: float, at_high: float) -> float:
+    """Interpolates between two rates, on logarithmic scales."""
+    share = math.log(min(max(x, low), high) / low) / math.log(high / low)
+    return float(at_low * (at_high / at_low) ** share)
+
+
+def _is_constant_matrix(weights: Tensor) -> bool:
+    return isinstance(weights.base, Constant) and weights.ndim == 2
+
+
+def _width(node: Tensor) -> float:
+    """How many float32 lanes one of its values takes. Narrow floats are computed in float32."""
+    dtype = node.dtype if node.dtype.kind != "bool" or not node.inputs else node.inputs[0].dtype
+    return max(1 if dtype.kind != "int" else 0.5, dtype.block_bytes / dtype.block_size / 4)
+
+
+def _loop_flops(node: Tensor, flops: int, sizes: Sizes) -> float:
+    """The flops in float32 that take as long as a node does in a loop."""
+    op, count = node.op, evaluate(product(node.shape), sizes)
+    if op in _REDUCTIONS:
+        x = node.inputs[0]
+        is_along_rows = x.ndim and same(x.layout.strides[-1], 1) and x.ndim - 1 in _axes(node)
+        terms = evaluate(product(x.shape), sizes)
+        return float(terms * _REDUCTIONS[op] * _width(x) + count * _ROW_FLOPS * bool(is_along_rows))
+    if op in ("cumsum", "cumulative_prod"):
+        return float(count * (12 if node.attrs["axis"] == node.ndim - 1 else 3))
+    if op == "take" and node.attrs["axis"] == node.inputs[0].ndim - 1:
+        return float(count * _GATHER_FLOPS)
+    width = _width(node)
+    if not node.definition.elementwise:
+        return flops * width
+    last_strides = [x.layout.strides[-1] for x in node.inputs if x.is_view and x.ndim]
+    strided = sum([not (same(stride, 0) or same(stride, 1)) for stride in last_strides])
+    return float(flops * width * (width if flops > 8 * count else 1) + count * strided * _GATHER_FLOPS)
+
+
+def _axes(node: Tensor) -> Collection[int]:
+    axis = node.attrs["axis"]
+    return range(node.inputs[0].ndim) if axis is None else (axis,) if isinstance(axis, int) else axis
