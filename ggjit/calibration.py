@@ -15,7 +15,7 @@ import ggjit as gg
 from ggjit.graph.dims import upper
 from ggjit.graph.dtypes import as_dtype
 
-_SECONDS_A_PROBE = 0.06
+_SECONDS_A_PROBE = 0.1
 _MOST_CHANGE = 30  # of a rate, from the ISA's default
 
 
@@ -32,10 +32,10 @@ def _probes() -> Iterator[_Probe]:
 
     def product(rows: int, dtype: str) -> gg.Tensor:
         raw = np.full(as_dtype(dtype).nbytes(1024 * 1024), 0x21, np.uint8)  # a small, normal number in every dtype
-        return gg.linear(gg.input("x", (gg.Dim("rows", max=rows), 1024)), gg.from_blocks(raw, dtype, (1024, 1024)))
+        return gg.linear(gg.input("x", (rows, 1024)), gg.from_blocks(raw, dtype, (1024, 1024)))
 
     def streaming(touched: int) -> gg.Tensor:
-        size = gg.Dim("size", max=touched // 12)
+        size = touched // 12
         return gg.input("a", (size,)) + gg.input("b", (size,))
 
     yield _Probe("own_cache", streaming(OWN_CACHE), threads=1)
@@ -50,11 +50,11 @@ def _probes() -> Iterator[_Probe]:
     yield _Probe("loops", (gg.tanh(x) * x + gg.exp(x)) * (x - 1) + x * x)
     rows = gg.argsort(gg.input("x", (64, 2048)))
     yield _Probe("comparisons", rows)
-    yield _Probe("library", rows, device="blas")
+    yield _Probe("library", rows, threads=1, device="blas")
 
 
 def _measured(plan: gg.Plan) -> float:
-    """The median time of a call at the plan's bounds."""
+    """The median time of a call."""
     random = np.random.default_rng(0)
     inputs = {name: random.random([*map(upper, x.shape)], np.float32) for name, x in plan.graph.inputs.items()}
     times: list[float] = []
@@ -81,13 +81,12 @@ def calibrate() -> dict[str, float]:
         probes = list(_probes())
     for name, output, threads, device in probes:
         plan = gg.compile(output, devices=[device], threads=threads)
-        seconds, sizes = _measured(plan), {dim.name: dim.max for dim in plan.graph.dims}
-        model = MachineModel(rates, thread_count(threads))
+        seconds, model = _measured(plan), MachineModel(rates, thread_count(threads))
         default = getattr(stored.default_rates(isa), name)
         low, high = default / _MOST_CHANGE, default * _MOST_CHANGE
         while high > 1.01 * low:
             rates = rates._replace(**{name: (middle := math.sqrt(low * high))})
-            estimates = Estimates(sizes, replace(model, rates=rates))
+            estimates = Estimates({}, replace(model, rates=rates))
             low, high = (middle, high) if sum(map(estimates.step_seconds, plan.steps)) > seconds else (low, middle)
     stored.keep(isa, rates)
     return rates._asdict()

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
-from typer import Option
+from typer import Argument, Option
 
-from ggjit.cli.measuring import AnyModelName, Dims, MeasuredCall, is_onnx, onnx_call
+from ggjit.calibration import calibrate
+from ggjit.cli.measuring import Dims, MeasuredCall, is_onnx, onnx_call
 from ggjit.cli.options import DevicesOption, Quantize, Revision, Threads, load_model
 from ggjit.cli.terminal import note, print_table
 from ggjit.models.batch import MAX_TOKENS
@@ -18,7 +19,9 @@ _SHORTEST_RUN = 0.1  # seconds
 
 
 def bench(
-    name: AnyModelName,
+    name: Annotated[
+        str | None, Argument(metavar="[MODEL]", help="As for explain. With none, it only calibrates the estimates.")
+    ] = None,
     prompt_tokens: Annotated[int | None, Option(min=1, help="The length of the prompt; 512 by default.")] = None,
     decode_tokens: Annotated[
         int | None, Option(min=1, help="Tokens to decode from an empty cache; 128 by default.")
@@ -30,9 +33,14 @@ def bench(
     threads: Threads = None,
     revision: Revision = None,
 ) -> None:
-    """Measure a model's speed. That is tokens/s for a prompt and for decoding, or an ONNX model's time for a call."""
+    """Measure this machine, or a model's speed. That is tokens/s, or an ONNX model's time for a call."""
     from ggjit.backends.cpu.limits import Gauge, PeakRates  # loads LLVM, which --help has no need of
 
+    if name is None:
+        rates = calibrate()
+        print_table(("rate", "value"), [(kind.replace("_", " "), f"{rate:.3g}") for kind, rate in rates.items()])
+        note("later plans on this machine estimate their times from these rates")
+        return
     if is_onnx(
         name, dims, prompt_tokens=prompt_tokens, decode_tokens=decode_tokens, quantize=quantize, revision=revision
     ):

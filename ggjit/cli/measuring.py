@@ -8,10 +8,12 @@ import numpy as np
 from typer import Argument, Option
 
 import ggjit as gg
-from ggjit.cli.options import load_model
+from ggjit.cli.options import is_balanced, load_model
+from ggjit.cli.simulated import is_simulated, resolved
 from ggjit.errors import ArgumentError
 from ggjit.graph.dims import upper
 from ggjit.models.batch import MAX_TOKENS
+from ggjit.models.outline import outline
 from ggjit.reports.profiling import Profile
 from ggjit.reports.variants import VariantReport
 from ggjit.runtime.plan import Plan
@@ -29,6 +31,13 @@ TokensOption = Annotated[
 ]
 Dims = Annotated[
     list[str] | None, Option("--dim", metavar="NAME=SIZE", help="A symbolic size of an ONNX model; repeat for several.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Only schedule the model, from its header or its config.json.")]
+PolicyOption = Annotated[
+    str | None, Option("--policy", metavar="NAME", help="For a dry run: default, priority, heft or exhaustive.")
+]
+BalanceOption = Annotated[
+    str | None, Option("--balance", metavar="HOW", help="For a dry run: share out the layers, or each tensor.")
 ]
 _CALLS = 3  # the first one pages memory in
 
@@ -56,14 +65,18 @@ def is_onnx(name: str, dims: list[str] | None, **language_options: object) -> bo
     return True
 
 
-def onnx_call(name: str, dims: list[str] | None, devices: list[str] | None, threads: int | None) -> MeasuredCall:
-    """A call of an ONNX model at its bounds. Floats are random, and integers are 1, a valid index and mask."""
+def _onnx_graph(name: str, dims: list[str] | None) -> gg.Graph:
     bounds = {}
     for text in dims or ():
         if not (found := re.fullmatch("(.+)=([0-9]{1,18})", text)):
             raise ArgumentError(f"--dim takes a name and a size, as in batch=8, not {text!r}")
         bounds[found[1]] = int(found[2])
-    plan = gg.compile(gg.load_onnx(name, bounds), devices=devices or None, threads=threads)
+    return gg.load_onnx(name, bounds)
+
+
+def onnx_call(name: str, dims: list[str] | None, devices: list[str] | None, threads: int | None) -> MeasuredCall:
+    """A call of an ONNX model at its bounds. Floats are random, and integers are 1, a valid index and mask."""
+    plan = gg.compile(_onnx_graph(name, dims), devices=resolved(devices), threads=threads)
     random, inputs = np.random.default_rng(0), {}
     for label, tensor in plan.graph.inputs.items():
         shape = tuple(map(upper, tensor.shape))
@@ -72,23 +85,54 @@ def onnx_call(name: str, dims: list[str] | None, devices: list[str] | None, thre
     return MeasuredCall(plan, plan, inputs)
 
 
-def call_of(
-    name: str,
-    dims: list[str] | None,
-    tokens: int | None,
-    context: int | None,
-    quantize: str | None,
-    devices: list[str] | None,
-    threads: int | None,
-    revision: str | None,
-) -> MeasuredCall:
-    """The call to measure. For a language model, it reads some tokens into an empty cache for one row of logits."""
-    if is_onnx(name, dims, tokens=tokens, context=context, quantize=quantize, revision=revision):
-        return onnx_call(name, dims, devices, threads)
-    model = load_model(name, context, quantize, devices, threads, revision)
-    most = min(model.context, MAX_TOKENS)
-    if (count := tokens or most) > most:
-        raise ArgumentError(f"--tokens is {tokens}, but one call of this model takes at most {most}")
-    ids = np.random.default_rng(0).integers(model.vocabulary, size=count)
-    shown = model.plan if tokens is None else model.plan.variant({"tokens": count, "rows": 1})
-    return MeasuredCall(model.plan, shown, {"tokens": ids, "positions": np.arange(count), "rows": [count - 1]})
+class Request(NamedTuple):
+    """The options that `explain` and `draw` share."""
+
+    name: str
+    dims: list[str] | None
+    tokens: int | None
+    context: int | None
+    quantize: str | None
+    devices: list[str] | None
+    threads: int | None
+    revision: str | None
+
+    @property
+    def is_onnx(self) -> bool:
+        options = {key: getattr(self, key) for key in ("tokens", "context", "quantize", "revision")}
+        return is_onnx(self.name, self.dims, **options)
+
+    def is_dry(self, asked: bool, measures: bool, policy: str | None, balance: str | None) -> bool:
+        """Whether to schedule the model without loading it."""
+        if measures and (asked or policy or balance):
+            raise ArgumentError("--dry-run, --policy and --balance run nothing, so they cannot be profiled")
+        is_implied = self.name.endswith("config.json") or any(map(is_simulated, self.devices or ()))
+        return not measures and bool(asked or policy or balance or is_implied)
+
+    def schedule(self, policy: str | None, balance: str | None) -> VariantReport:
+        if balance not in (None, "layers", "tensor"):
+            raise ArgumentError(f"--balance takes layers or tensor, not {balance!r}")
+        chosen: Any = "tensor" if balance == "tensor" else bool(balance) or is_balanced(self.devices)
+        graph: gg.Graph | gg.Tensor
+        if self.is_onnx:
+            graph, sizes = _onnx_graph(self.name, self.dims), {}
+        else:
+            graph, context = outline(self.name, self.context, self.quantize, chosen is True, self.revision)
+            sizes = {} if self.tokens is None else {"tokens": self._count(context), "rows": 1}
+        devices, policy = resolved(self.devices), policy or "default"
+        return gg.schedule(graph, devices=devices, policy=policy, balance=chosen, sizes=sizes, threads=self.threads)
+
+    def call(self) -> MeasuredCall:
+        """For a language model, the call reads some tokens into an empty cache for one row of logits."""
+        if self.is_onnx:
+            return onnx_call(self.name, self.dims, self.devices, self.threads)
+        model = load_model(self.name, self.context, self.quantize, self.devices, self.threads, self.revision)
+        ids = np.random.default_rng(0).integers(model.vocabulary, size=(count := self._count(model.context)))
+        shown = model.plan if self.tokens is None else model.plan.variant({"tokens": count, "rows": 1})
+        return MeasuredCall(model.plan, shown, {"tokens": ids, "positions": np.arange(count), "rows": [count - 1]})
+
+    def _count(self, context: int) -> int:
+        most = min(context, MAX_TOKENS)
+        if (count := self.tokens or most) > most:
+            raise ArgumentError(f"--tokens is {self.tokens}, but one call of this model takes at most {most}")
+        return count

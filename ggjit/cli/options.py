@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ggjit import start_mpi
+from ggjit.cli.simulated import resolved
 from ggjit.cli.terminal import note
 from ggjit.models import load
 from ggjit.models.checkpoint import ENCODABLE
@@ -42,7 +43,10 @@ Threads = Annotated[int | None, typer.Option(help="CPU threads; by default one p
 DevicesOption = Annotated[
     list[str] | None,
     typer.Option(
-        "--device", metavar="NAME", callback=_join_ranks, help="One that `ggjit devices` lists; repeat for several."
+        "--device",
+        metavar="NAME",
+        callback=_join_ranks,
+        help="One that `ggjit devices` lists, or a simulated one: sim:gpu,speed=30,memory=24GiB. Repeat for several.",
     ),
 ]
 Temperature = Annotated[float, typer.Option(help="0 always picks the likeliest token.")]
@@ -50,6 +54,10 @@ TopK = Annotated[int, typer.Option(help="Keep this many tokens; 0 keeps all.")]
 TopP = Annotated[float, typer.Option(help="Keep this much of the probability.")]
 MinP = Annotated[float, typer.Option(help="Keep tokens this likely, relative to the best.")]
 Seed = Annotated[int | None, typer.Option(help="Makes the sampling repeatable.")]
+
+
+def is_balanced(devices: list[str] | None) -> bool:
+    return len(set(filter(_is_remote, devices or ()))) > 1
 
 
 def load_model(
@@ -63,14 +71,13 @@ def load_model(
     start = time.perf_counter()
     if sys.stderr.isatty():  # elsewhere, a failure leaves its one line and no other
         note(f"loading {name}")
-    balance = len(set(filter(_is_remote, devices or ()))) > 1
     model = load(
         name,
         context=context,
         quantize=quantize,
-        devices=devices or None,
+        devices=resolved(devices),
         threads=threads,
-        balance=balance,
+        balance=is_balanced(devices),
         revision=revision,
     )
     note(f"loaded in {time.perf_counter() - start:.1f} s")

@@ -41,8 +41,9 @@ class _Header(NamedTuple):
     entries: list[Entry]
 
 
-def read_gguf(path: Path, folder: Folder) -> Weights:
-    metadata, entries = _read_header(path)
+def read_gguf(path: Path, folder: Folder, may_be_cut: bool = False) -> Weights:
+    """If the file `may_be_cut`, the tensors past its end are placeholders."""
+    metadata, entries = _read_header(path, may_be_cut)
     count = metadata.get("split.count", 1)
     if type(count) is not int or count < 0:
         raise FormatError(f"{path}: split.count is {count!r}; it must be a number of shards")
@@ -54,7 +55,7 @@ def read_gguf(path: Path, folder: Folder) -> Weights:
             f"{path}: this is one of {count} shards, but its name does not lead to the others; "
             f"it should end like -00001-of-{count:05}.gguf"
         )
-    shards = [_Header(metadata, entries) if other == path else _read_header(other) for other in paths]
+    shards = [_Header(metadata, entries) if other == path else _read_header(other, may_be_cut) for other in paths]
     return _join(paths, shards)
 
 
@@ -70,7 +71,7 @@ def _join(paths: list[Path], shards: list[_Header]) -> Weights:
     return Weights(paths[0], entries, shards[0].metadata)
 
 
-def _read_header(path: Path) -> _Header:
+def _read_header(path: Path, may_be_cut: bool) -> _Header:
     if identify(path) != "gguf":
         raise FormatError(f"{path}: this shard is not a GGUF file")
     file = MappedFile(path)
@@ -83,7 +84,7 @@ def _read_header(path: Path) -> _Header:
     descriptions = _read_descriptions(path, reader, tensor_count, alignment)
     start = reader.offset + -reader.offset % alignment
     entries = [
-        Entry(path, file, name, type_name, shape, start + offset)
+        Entry(path, file, name, type_name, shape, start + offset, may_be_cut)
         for name, (type_name, shape, offset) in descriptions.items()
     ]
     return _Header(metadata, entries)

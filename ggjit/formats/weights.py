@@ -11,7 +11,7 @@ from typing import Any
 from ggjit.buffers.mapped import MappedFile
 from ggjit.errors import DTypeError, FormatError, OutOfMemoryError, ShapeError
 from ggjit.graph.dtypes import DType, stored_dtype
-from ggjit.graph.leaves import from_source
+from ggjit.graph.leaves import from_source, placeholder
 from ggjit.graph.shapes import require_addressable
 from ggjit.graph.tensor import Tensor
 
@@ -36,6 +36,8 @@ class Entry:
     type_name: str
     shape: tuple[int, ...]
     offset: int
+    may_be_absent: bool = False
+    """Whether it is a placeholder, and no error, if the file ends before it does."""
 
     def __post_init__(self) -> None:
         dtype, row = self.dtype, self.shape[-1] if self.shape else 1
@@ -44,7 +46,7 @@ class Entry:
                 f"{self.path}: tensor {self.name!r} has rows of {row}, "
                 f"but {dtype} comes in blocks of {dtype.block_size}"
             )
-        if (end := self.offset + self.nbytes) > self.file.size:
+        if (end := self.offset + self.nbytes) > self.file.size and not self.may_be_absent:
             raise cut_short(self.path, f"tensor {self.name!r}", end, self.file.size)
 
     @property
@@ -66,6 +68,8 @@ class Entry:
             require_addressable("load_weights", self.shape)
         except (DTypeError, ShapeError, OutOfMemoryError) as error:
             raise FormatError(f"{self.path}: tensor {self.name!r} cannot be used: {error}") from None
+        if self.offset + self.nbytes > self.file.size:
+            return placeholder(self.shape, dtype).named(self.name)
         return from_source(self.file.region(self.offset, self.nbytes), dtype, self.shape, name=self.name)
 
 

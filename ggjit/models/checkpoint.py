@@ -75,6 +75,8 @@ class Checkpoint:
         transposed = self.architecture.TRANSPOSED and not self.is_gguf and name.startswith("blk.")
         weight, target = self._take(name, (columns, rows) if transposed else (rows, columns)), self._target
         if target and not weight.dtype.is_quantized and columns % target.block_size == 0:
+            if isinstance(weight, leaves.Placeholder):
+                return gg.placeholder(weight.shape[:: -1 if transposed else 1], target).named(self._stored_name(name))
             blocks = _Deferred(lambda: gg.quantize(weight.numpy().T if transposed else weight, target))
             return Constant(blocks, weight.shape[:: -1 if transposed else 1], target).named(self._stored_name(name))
         return weight.T if transposed else weight

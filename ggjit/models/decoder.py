@@ -16,6 +16,7 @@ class Decoder(ABC):
     WEIGHT_NAMES: ClassVar[Mapping[str, str]]  # a dotted part of a GGUF tensor name → transformers' part
     DERIVED: ClassVar[tuple[str, ...]] = ()  # endings of stored tensors that follow from the settings
     TRANSPOSED: ClassVar[bool] = False  # transformers stores the blocks' matrices as (in, out)
+    BIASED: ClassVar[tuple[str, ...]] = ()  # beginnings of the layers that have a bias, unless the config says
     TIED: ClassVar[bool] = False  # the default of `tie_word_embeddings`
 
     def __init__(self, checkpoint: Checkpoint, batch: Batch) -> None:

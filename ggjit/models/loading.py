@@ -39,14 +39,12 @@ def load(
     `revision` names a branch, a tag or a commit of a hub repository.
     """
     balance = as_flag("load", "balance", balance)
-    if context is not None:
-        check_integer("context", context, minimum=1)
 
     def read(location: Location) -> Model:
         source = ModelFiles(location)
         checkpoint = Checkpoint(source, quantize)
         tokenizer = _find_tokenizer(source)
-        length = int(context or min(checkpoint.size("context_length", DEFAULT_CONTEXT), DEFAULT_CONTEXT))
+        length = context_of(checkpoint, context)
 
         def compile_plan(cache_dtype: str) -> gg.Plan:
             logits = checkpoint.architecture(checkpoint, Batch(length, balance, cache_dtype)).logits()
@@ -56,6 +54,12 @@ def load(
         return Model(compile_plan, tokenizer, length, balance)
 
     return open_model(path_or_repo, revision, read)
+
+
+def context_of(checkpoint: Checkpoint, asked: int | None) -> int:
+    if asked is not None:
+        check_integer("context", asked, minimum=1)
+    return int(asked or min(checkpoint.size("context_length", DEFAULT_CONTEXT), DEFAULT_CONTEXT))
 
 
 def load_tokenizer(path: str | os.PathLike[str], *, revision: str | None = None) -> Tokenizer:

@@ -56,7 +56,8 @@ def _from_gguf(checkpoint: Checkpoint, head_dim: int) -> Rotary:
         kind = "none"
     frequencies, magnitude = _scaled(_GGUF_SCALINGS[kind], rope, head_dim)
     if checkpoint.has("rope_freqs.weight"):  # Llama 3's scaling, as the converter worked it out
-        slowing = checkpoint.floats("rope_freqs.weight", head_dim // 2).numpy()
+        stored = checkpoint.floats("rope_freqs.weight", head_dim // 2)
+        slowing = stored.numpy() if stored.is_known else np.ones(head_dim // 2)
         if not (np.isfinite(slowing).all() and slowing.min() > 0):
             raise settings.error("'rope_freqs.weight' is damaged: its values must be positive and finite")
         frequencies = frequencies / slowing

@@ -20,7 +20,15 @@ def describe(variant: Variant, memory: Mapping[str, int]) -> Record:
     for number, split in enumerate(variant.splits):
         splits.append(_describe_split(split, first=len(steps)))
         steps.extend({**_describe_step(variant, step), "split": number} for step in split.steps)
-    return {"sizes": dict(variant.sizes), "steps": steps, "splits": splits, "memory": dict(memory)}
+    numbers: dict[object, int] = {step: number for number, step in enumerate(variant.steps)}
+    numbers |= {copy: number for number, copy in enumerate(copy for split in variant.splits for copy in split.copies)}
+    timeline = [
+        {"lane": x.lane, "start": x.start, "end": x.end, "critical": x.critical}
+        | {"step" if x.step else "copy": numbers[x.step or x.copy]}
+        for x in variant.timeline
+    ]
+    whole = {"sizes": dict(variant.sizes), "steps": steps, "splits": splits, "memory": dict(memory)}
+    return whole | {"makespan": variant.makespan, "timeline": timeline}
 
 
 def describe_node(node: Tensor) -> Record:

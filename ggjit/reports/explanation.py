@@ -21,6 +21,7 @@ from ggjit.reports.wording import (
     size_text,
     sizes_text,
     table,
+    time_text,
     type_text,
 )
 from ggjit.scheduler.variant import Variant
@@ -127,4 +128,5 @@ def _totals(variant: Variant, memory: Mapping[str, int]) -> Iterator[str]:
     yield f"{counted(len(variant.steps), 'step')} in {counted(len(variant.splits), 'split')}: {shares or 'no device'}"
     if copies := [copy.bytes for split in variant.splits for copy in split.copies]:
         yield f"copies: {len(copies):,}, of {size_text(sum(copies))} in all{sizes_text(variant.sizes)}"
+    yield f"predicted time: {time_text(variant.makespan)}{sizes_text(variant.sizes)}"
     yield "memory: " + ", ".join(f"{size_text(size)} {name}" for name, size in memory.items())

@@ -6,6 +6,7 @@ import threadpoolctl
 
 import ggjit as gg
 from ggjit.backends.blas import BlasDevice
+from ggjit.testing import SimulatedDevice
 
 random = np.random.default_rng(0)
 
@@ -69,9 +70,10 @@ def test_it_is_chosen_only_where_it_is_estimated_to_win():
 
 
 def test_a_small_gain_does_not_break_a_fusion():
-    bare = product(8192)
-    assert devices_of(gg.compile(bare, devices=["cpu", blas_at(1.04)])) == ["blas"]
-    [step] = gg.compile(gg.tanh(bare), devices=["cpu", blas_at(1.04)]).steps
+    nominal = SimulatedDevice("idle", ops=())  # beside it, the prices are the same on every machine
+    bare, devices = product(8192), ["cpu", blas_at(1.04), nominal]
+    assert devices_of(gg.compile(bare, devices=devices)) == ["blas"]
+    [step] = gg.compile(gg.tanh(bare), devices=devices).steps
     assert step.device.name == "cpu" and len(step.nodes) == 2
 
 

@@ -61,8 +61,9 @@ def test_long_work_on_the_host_is_put_where_it_overlaps_a_devices(shared_start):
         with gg.on("gpu"):
             right = gg.tanh(x)
         y = left + right
-    plan = gg.compile(y, devices=[SimulatedDevice("gpu", speed=1), "reference"])
+    plan = gg.compile(y, devices=[SimulatedDevice("gpu", speed=0.01), "reference"])
     assert ops_by_split(plan)[-3:] == [("gpu", ["tanh"]), ("reference", ["exp"]), ("reference", ["add"])]
+    assert plan.makespan < 0.8 * plan.variant({}).estimate
 
 
 def counter(devices):

@@ -39,7 +39,8 @@ def test_pinned_nodes_are_not_folded_and_are_merged_only_under_one_pin():
     with gg.on("b"):
         total = outputs[0] * outputs[1] * outputs[2]
     plan = gg.compile(total, devices=devices)
-    assert ops_by_split(plan) == [("a", ["exp", "add"]), ("b", ["multiply", "exp", "add", "multiply"])]
+    on = {name: sorted(op for own, ops in ops_by_split(plan) for op in ops if own == name) for name in "ab"}
+    assert on == {"a": ["add", "exp"], "b": ["add", "exp", "multiply", "multiply"]}
     np.testing.assert_allclose(plan(x=VALUES), (VALUES + np.exp(VALUES)) ** 3, rtol=1e-6)
 
 

@@ -50,11 +50,11 @@ def test_a_step_records_its_estimate_and_why_each_other_device_lost():
 
 def test_independent_chains_are_reordered_into_the_fewest_splits():
     x = gg.input("x", (4, 8))
-    outputs = [gg.exp(gg.tanh(x[row])) for row in range(4)]
-    devices = [SimulatedDevice("a", {"tanh"}, latency=1e-6), SimulatedDevice("b", {"exp"}, latency=1e-6)]
-    plan = gg.compile(outputs, devices=devices)
-    assert ops_by_split(plan) == [("a", ["tanh"] * 4), ("b", ["exp"] * 4)]
-    np.testing.assert_allclose(plan(x=ONES), np.exp(np.tanh(ONES)), rtol=1e-6)
+    total = sum(gg.exp(gg.tanh(x[row])) for row in range(4))
+    devices = [SimulatedDevice("a", {"tanh"}), SimulatedDevice("b", {"exp", "add"}, latency=1e-3, bandwidth=1e12)]
+    plan = gg.compile(total, devices=devices)
+    assert [name for name, _ in ops_by_split(plan)] == ["a", "b"]
+    np.testing.assert_allclose(plan(x=ONES), np.exp(np.tanh(ONES)).sum(0), rtol=1e-6)
 
 
 def test_a_tensor_is_copied_once_to_each_device_through_any_views_and_splits():

@@ -69,7 +69,7 @@ def _transform_seconds(node: Tensor, sizes: Sizes) -> float:
 
 def _sorting_seconds(per_element: float, node: Tensor, sizes: Sizes) -> float:
     *batch, size = resolve(node.inputs[0].shape, sizes)
-    return float(math.prod(batch) * (50e-9 + per_element * size))
+    return float(math.prod(batch) * (150e-9 + per_element * size))
 
 
 _MIDDLING = range(10 * 10, 64 * 64 + 1)

@@ -19,9 +19,10 @@ from ggjit.kernels.parts import PRODUCTS, is_thin
 
 OWN_CACHE, SHARED_CACHE, UNCACHED = 1 << 18, 1 << 22, 1 << 26
 """The bytes that a step touches when each rate of reading holds."""
+_LARGEST_CACHED = 1 << 24
 _STEP_SECONDS, _SHARING_SECONDS = 0.3e-6, 1.5e-6
-_REDUCTIONS = {"sum": 2, "mean": 2, "prod": 2, "max": 2, "min": 2, "argmax": 6, "argmin": 6, "any": 1, "all": 1}
-_ROW_FLOPS = 60  # to end the reduction of a row across a vector's lanes
+_REDUCTIONS = {"sum": 3, "mean": 3, "prod": 3, "max": 2, "min": 2, "argmax": 6, "argmin": 6, "any": 1, "all": 1}
+_ROW_FLOPS = 50  # to end the reduction of a row across a vector's lanes
 _GATHER_FLOPS = 20  # for an element that is loaded alone
 
 
@@ -39,7 +40,7 @@ class MachineModel(CostModel):
         return replace(self, lasting_bytes=sum([x.max_bytes for x in nodes if isinstance(x, Constant | State)]))
 
     def library_seconds(self, seconds: float, parts: int) -> float:
-        return seconds / self.rates.library / max(1, min(self.threads, parts))
+        return seconds / self.rates.library / max(1, 0.8 * min(self.threads, parts))
 
     def seconds(self, nodes: Sequence[Tensor], stored: Collection[Tensor], sizes: Sizes) -> float:
         arithmetic, threads = 0.0, self.threads
@@ -51,8 +52,10 @@ class MachineModel(CostModel):
         total = sum(moved.values())
         lasting = sum([size for x, size in moved.items() if isinstance(x.home, Constant | State)])
 
+        written = sum([moved.get(x, 0) for x in dict.fromkeys(stored)])  # each line is read before it is written
+
         def on(threads: int) -> float:
-            reading = (total - lasting) / self._bandwidth(total, threads)
+            reading = (total - lasting + written) / self._bandwidth(total, threads)
             reading += lasting / self._bandwidth(max(total, self.lasting_bytes), threads) if lasting else 0
             return math.hypot(arithmetic / threads, reading)  # the two overlap, but not wholly
 
@@ -64,7 +67,7 @@ class MachineModel(CostModel):
         if touched <= SHARED_CACHE:
             return threads * _between(touched, OWN_CACHE, SHARED_CACHE, rates.own_cache, rates.shared_cache)
         memory = min(threads * rates.memory, max(rates.all_memory, rates.memory))
-        return _between(touched, SHARED_CACHE, UNCACHED, threads * rates.shared_cache, memory)
+        return _between(touched, _LARGEST_CACHED, UNCACHED, threads * rates.shared_cache, memory)
 
     def _arithmetic(self, node: Tensor, sizes: Sizes) -> tuple[float, int]:
         """The seconds that a node's arithmetic takes on one thread, and the most threads that can share it."""
@@ -72,14 +75,19 @@ class MachineModel(CostModel):
         if op in PRODUCTS:
             return flops / self._product_rate(node, sizes), self.threads
         if op in CONVOLUTIONS:
-            return flops / rates.float_products, self.threads
+            is_winograd = same(node.inputs[1].shape[2:], (3, 3)) and node.attrs["stride"] == (1, 1)
+            return flops / rates.float_products / (2 if is_winograd else 1), self.threads
         if op == "attention":
             tokens, keys = (evaluate(x.shape[-2], sizes) for x in node.inputs[:2])
             seen = min(node.attrs["window"] or keys, keys - tokens / 2 if node.attrs["causal"] else keys) / max(keys, 1)
-            seconds = flops * max(seen, 0) * (1 + 12 / max(1, tokens + 4)) / rates.attention
+            overhead = 1 + 8 / (tokens + 4) + 48 / max(keys, 1) + 16 / max(1, evaluate(node.shape[-1], sizes))
+            seconds = flops * max(seen, 0) * overhead / rates.attention
             return seconds, evaluate(product(node.inputs[tokens < 4].shape[:-2]), sizes) * (1 + tokens // 128)
         if op in ("sort", "argsort", "top_k"):
             return self._sorting(node, sizes)
+        if op in ("cumsum", "cumulative_prod") and node.attrs["axis"] == node.ndim - 1:
+            rows = evaluate(product(node.shape[:-1]), sizes)  # each term waits for the last, unless rows share a vector
+            return evaluate(product(node.shape), sizes) * (32 if rows < 8 else 12) / rates.loops, rows
         return _loop_flops(node, flops, sizes) / rates.loops, self.threads
 
     def _product_rate(self, node: Tensor, sizes: Sizes) -> float:
@@ -108,7 +116,7 @@ class MachineModel(CostModel):
             kept = max(1, evaluate(node.shape[-1], sizes))
             comparisons = 0.3 * length + kept * math.log2(2 * kept) * (1 + math.log(max(1, length / kept)))
         elif length <= SHORT_ROW:
-            return rows * length * (2 * length + 2 * _GATHER_FLOPS) / self.rates.loops, self.threads
+            return rows * length * length * (22 if node.op == "argsort" else 16) / self.rates.loops, self.threads
         else:
             comparisons = length * math.log2(length)
         return rows * comparisons / self.rates.comparisons, max(rows, length >> 17)
@@ -137,9 +145,10 @@ def _loop_flops(node: Tensor, flops: int, sizes: Sizes) -> float:
         x = node.inputs[0]
         is_along_rows = x.ndim and same(x.layout.strides[-1], 1) and x.ndim - 1 in _axes(node)
         terms = evaluate(product(x.shape), sizes)
-        return float(terms * _REDUCTIONS[op] * _width(x) + count * _ROW_FLOPS * bool(is_along_rows))
+        width = 1 if x.dtype.kind == "float" and _REDUCTIONS[op] == 3 else _width(x)  # floats are summed in float64
+        return float(terms * _REDUCTIONS[op] * width + count * _ROW_FLOPS * bool(is_along_rows))
     if op in ("cumsum", "cumulative_prod"):
-        return float(count * (12 if node.attrs["axis"] == node.ndim - 1 else 3))
+        return float(count * 8)
     if op == "take" and node.attrs["axis"] == node.inputs[0].ndim - 1:
         return float(count * _GATHER_FLOPS)
     width = _width(node)
@@ -147,7 +156,9 @@ def _loop_flops(node: Tensor, flops: int, sizes: Sizes) -> float:
         return flops * width
     last_strides = [x.layout.strides[-1] for x in node.inputs if x.is_view and x.ndim]
     strided = sum([not (same(stride, 0) or same(stride, 1)) for stride in last_strides])
-    return float(flops * width * (width if flops > 8 * count else 1) + count * strided * _GATHER_FLOPS)
+    rounding = 4 * (node.dtype.kind == "float" and node.dtype.block_bytes == 2)
+    longer = math.sqrt(width) if flops > 8 * count else 1  # in float64, a function has more terms
+    return float(flops * width * longer + count * (rounding + 3 * strided * _GATHER_FLOPS))
 
 
 def _axes(node: Tensor) -> Collection[int]:

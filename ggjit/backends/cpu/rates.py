@@ -45,9 +45,10 @@ def default_rates(isa: Isa) -> Rates:
     """They were measured with `avx2` on Zen 3. Other ISAs are scaled by their widths and their products."""
     width = (isa.lanes / 8) ** 0.75
     integers = 1.4 if isa.dot(8).steps(32) <= 8 else 1  # it multiplies four bytes in a lane at once
-    floats, q4 = 75e9 * width, 170e9 * width * integers
-    narrow = [350e9] * 3 if isa.matrix_unit else [floats, q4 * (0.55 if integers == 1 else 0.9), q4]
-    return Rates(floats, *narrow, 0.6 * q4, 55e9 * width, 35e9 * width, 0.2e9, 1, 50e9, 30e9, 15e9, 30e9)  # type: ignore[call-arg]
+    floats, q4 = 75e9 * width, 150e9 * width * integers
+    half, q8, q4_on_many_rows = [350e9] * 3 if isa.matrix_unit else [0.85 * floats, q4 * 0.6 * integers, q4]
+    products = floats, half, q8, q4_on_many_rows, 0.75 * q4
+    return Rates(*products, 75e9 * width, 20e9 * width, 0.1e9, 0.5, 50e9, 30e9, 20e9, 30e9)
 
 
 def _path(isa: Isa) -> Path:

@@ -35,6 +35,7 @@ class Gpt2(Decoder):
     }
     DERIVED = (".attn.bias", ".attn.masked_bias")  # the causal mask
     TRANSPOSED = True
+    BIASED = ("attn", "ffn")
     TIED = True
 
     def __init__(self, checkpoint: Checkpoint, batch: Batch) -> None:

@@ -5,6 +5,7 @@ from ggjit.models.architectures.mistral import Mistral
 
 class Qwen2(Mistral):
     PERMUTED = False
+    BIASED = ("attn_q", "attn_k", "attn_v")
 
     def window(self, layer: int) -> int | None:
         config = self.checkpoint.settings
