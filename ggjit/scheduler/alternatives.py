@@ -31,19 +31,28 @@ def with_alternatives(
     spare = {device: free[device] + needs.arena_sizes.get(device.buffer_type, 0) for device in separate}
     may_offload = any(placer.offloads(device, bounds) for device in separate)
     tried = [first.placement]
-    for sizes in [*[bounds] * may_offload, *map(placer.graph.with_counts, _smaller_sizes(placer.graph.input_dims))]:
+
+    def consider(sizes: Sizes) -> bool:
+        """Whether the best placement at these sizes is much faster than the variants so far."""
+        nonlocal variants, needs
         placement = placer.place(sizes, first.placement.homes, spare)
         if any(_agree(placement, old) for old in tried):
-            continue
+            return False
         tried.append(placement)
         for staging in ({device: size // 2 for device, size in free.items()}, None):
-            variant = build_variant(placer, placement, staging, options, optimize)
+            variant = build_variant(placer, placement, staging, options, optimize, is_roomy=staging is not None)
+            if variant.makespan >= _WORTH_A_VARIANT * min(old.simulation_at(sizes).makespan for old in variants):
+                return False
             together = MemoryNeeds([each.memory_plan for each in (*variants, variant)])
             if not together.excess(devices.room, in_flight):
-                if variant.makespan < _WORTH_A_VARIANT * min(old.simulation_at(sizes).makespan for old in variants):
-                    variants, needs = [*variants, variant], together
+                variants, needs = [*variants, variant], together
                 break
-        if len(variants) == _MOST_VARIANTS:
+        return True
+
+    differs = may_offload and consider(bounds)
+    for sizes in map(placer.graph.with_counts, _smaller_sizes(placer.graph.input_dims)):
+        differs |= consider(sizes)
+        if not differs or len(variants) == _MOST_VARIANTS:  # what serves both ends serves the sizes between them
             break
     return variants, needs
 

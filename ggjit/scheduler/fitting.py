@@ -73,12 +73,14 @@ def _fit(
         shares = shares_within(budgets)
         placer = Placer(graph, devices, choices, LayerDivision(shares, {*budgets}, is_balanced=bool(balanced)), options)
         staging = None if shares else {device: devices.room[pool(device)] // 8 for device in devices.all}
-        variant = build_variant(
-            placer, placer.place(graph.bounds, settled_homes(graph, devices)), staging, options, optimize
-        )
-        needs = MemoryNeeds([variant.memory_plan])
-        if not (excess := needs.excess(devices.room, in_flight)):
-            return Fitted(variant, needs, placer, in_flight)
+        placement = placer.place(graph.bounds, settled_homes(graph, devices))
+        for is_roomy in (True, False):
+            variant = build_variant(placer, placement, staging, options, optimize, is_roomy)
+            needs = MemoryNeeds([variant.memory_plan])
+            if not (excess := needs.excess(devices.room, in_flight)):
+                return Fitted(variant, needs, placer, in_flight)
+            if not variant.routing.times or max(excess.values()) > in_flight * sum(needs.arena_sizes.values()):
+                break
         overflows += excess.items()
         if callable(options.policy):
             raise _too_large_an_answer(variant, devices, *overflows[0])

@@ -10,15 +10,15 @@ from ggjit.scheduler.routing import MemoryCell, Routing, Task, Transfer
 from ggjit.scheduler.simulation import Job, Simulation
 
 
-def in_issuing_order(routing: Routing, seconds: Callable[[Task], float], prefetch: bool) -> Routing:
+def in_issuing_order(routing: Routing, seconds: Callable[[Task], float], is_roomy: bool) -> Routing:
     """Tasks go by their predicted starts. But a task on the host blocks the issuing, so it waits for all that can go.
 
-    With `prefetch`, inputs are sent as soon as their links are free. Other leaves are sent no earlier than they were.
+    If memory `is_roomy`, inputs are sent as soon as their links are free. Other leaves go no earlier than they did.
     """
     tasks = routing.tasks
     if len({*map(lane_of, tasks)}) < 2:
         return routing
-    needs = _dependencies(tasks, prefetch)
+    needs = _dependencies(tasks, is_roomy)
     simulation = Simulation([Job(lane_of(task), seconds(task), each) for task, each in zip(tasks, needs, strict=True)])
     users, waiting, latest = simulation.users, [len(each) for each in needs], dict[Hashable, int]()
     for number in simulation.order:
@@ -38,10 +38,10 @@ def in_issuing_order(routing: Routing, seconds: Callable[[Task], float], prefetc
             if not waiting[user]:
                 heapq.heappush(ready, urgency(user))
     times = [(simulation.starts[number], simulation.ends[number]) for number in order]
-    return routing._replace(tasks=[tasks[number] for number in order], times=times if prefetch else None)
+    return routing._replace(tasks=[tasks[number] for number in order], times=times if is_roomy else None)
 
 
-def _dependencies(tasks: Sequence[Task], prefetch: bool) -> list[set[int]]:
+def _dependencies(tasks: Sequence[Task], is_roomy: bool) -> list[set[int]]:
     """What each task must follow: the earlier uses of its cells, the earlier splits of its lane, and earlier stages."""
     writer: dict[MemoryCell, int] = {}
     readers: dict[MemoryCell, list[int]] = {}
@@ -61,7 +61,7 @@ def _dependencies(tasks: Sequence[Task], prefetch: bool) -> list[set[int]]:
         if not isinstance(task, Transfer):
             needs.add(latest.get(lane := lane_of(task), -1))
             latest[lane] = last_split = number
-        elif task.copy.tensor.is_leaf and not (prefetch and task.copy.tensor.op == "input"):
+        elif task.copy.tensor.is_leaf and not (is_roomy and task.copy.tensor.op == "input"):
             needs.add(last_split)
         all_needs.append(needs - {number, -1})
     return all_needs

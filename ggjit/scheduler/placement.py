@@ -107,7 +107,8 @@ class Placer:
     def _arranged(self, problem: PlacementProblem) -> tuple[dict[Tensor, Device], list[Run]]:
         nodes, policy = list(problem.choices), self._policy
         offered = {device for choice in problem.choices.values() for device in choice.devices}
-        if not nodes or (len(offered) == 1 and policy == "default"):
+        is_one_lane = len(offered) == 1 and not any(device.asynchronous for device in offered)
+        if not nodes or (is_one_lane and policy == "default"):
             return {node: choice.devices[0] for node, choice in problem.choices.items()}, [nodes] * len(offered)
         tasks = TaskGraph(problem)
         found = ask(policy, tasks, self.devices.general) if callable(policy) else POLICIES[policy](tasks)

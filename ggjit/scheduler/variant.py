@@ -104,15 +104,19 @@ def build_variant(
     staging: PrefetchBytes | None,
     options: CompileOptions,
     optimize: Optimizer,
+    is_roomy: bool,
 ) -> Variant:
-    """Carries a placement through the later stages. With no `staging`, weights are uploaded only when they are due."""
+    """Carries a placement through the later stages. With no `staging`, weights are uploaded only when they are due.
+
+    If it `is_roomy`, it takes more memory wherever that lets a copy run beside other work.
+    """
     graph, estimates, prefetch = placer.graph, placement.estimates, staging is not None
     runs = graph.by_stage(placement.runs)
     runs = [[node] for run in runs for node in run] if options.callback else _cut(runs, placer, placement, staging)
     splits = _optimized(splitting.splits_of(runs, graph, placement.devices), placement, optimize)
     splits = [_alone(step) for split in splits for step in split.steps] if options.after_step else splits
     routing = route(splits, placer, placement, prefetch)
-    routing = in_issuing_order(routing, lambda task: timeline.task_seconds(task, estimates), prefetch)
+    routing = in_issuing_order(routing, lambda task: timeline.task_seconds(task, estimates), is_roomy)
     memory_plan = plan_memory(routing, _hosts(graph, options.donated), options.reuse_memory)
     issued = tuple(task.split for task in routing.tasks if isinstance(task, Computation))
     waits = find_waits(routing.tasks, memory_plan)

@@ -85,7 +85,7 @@ class MachineModel(CostModel):
             return seconds, evaluate(product(node.inputs[tokens < 4].shape[:-2]), sizes) * (1 + tokens // 128)
         if op in ("sort", "argsort", "top_k"):
             return self._sorting(node, sizes)
-        if op in ("cumsum", "cumulative_prod") and node.attrs["axis"] == node.ndim - 1:
+        if op in ("cumsum", "cumulative_prod") and node.attrs["axis"] == -1:
             rows = evaluate(product(node.shape[:-1]), sizes)  # each term waits for the last, unless rows share a vector
             return evaluate(product(node.shape), sizes) * (32 if rows < 8 else 12) / rates.loops, rows
         return _loop_flops(node, flops, sizes) / rates.loops, self.threads
@@ -116,7 +116,7 @@ class MachineModel(CostModel):
             kept = max(1, evaluate(node.shape[-1], sizes))
             comparisons = 0.3 * length + kept * math.log2(2 * kept) * (1 + math.log(max(1, length / kept)))
         elif length <= SHORT_ROW:
-            return rows * length * length * (22 if node.op == "argsort" else 16) / self.rates.loops, self.threads
+            return rows * length * length * (28 if node.op == "argsort" else 16) / self.rates.loops, self.threads
         else:
             comparisons = length * math.log2(length)
         return rows * comparisons / self.rates.comparisons, max(rows, length >> 17)
@@ -148,7 +148,7 @@ def _loop_flops(node: Tensor, flops: int, sizes: Sizes) -> float:
         width = 1 if x.dtype.kind == "float" and _REDUCTIONS[op] == 3 else _width(x)  # floats are summed in float64
         return float(terms * _REDUCTIONS[op] * width + count * _ROW_FLOPS * bool(is_along_rows))
     if op in ("cumsum", "cumulative_prod"):
-        return float(count * 8)
+        return float(count * 14)
     if op == "take" and node.attrs["axis"] == node.inputs[0].ndim - 1:
         return float(count * _GATHER_FLOPS)
     width = _width(node)

@@ -1,11 +1,13 @@
 """Qwen2: Llama with biases on Q, K and V, and on request Mistral's window in the upper layers."""
 
+from typing import ClassVar
+
 from ggjit.models.architectures.mistral import Mistral
 
 
 class Qwen2(Mistral):
     PERMUTED = False
-    BIASED = ("attn_q", "attn_k", "attn_v")
+    BIASED: ClassVar[tuple[str, ...]] = ("attn_q", "attn_k", "attn_v")
 
     def window(self, layer: int) -> int | None:
         config = self.checkpoint.settings

@@ -8,7 +8,7 @@ from ggjit.models.architectures.qwen2 import Qwen2
 
 
 class Qwen3(Qwen2):
-    BIASED = ()
+    BIASED: ClassVar[tuple[str, ...]] = ()
     WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {
         **Qwen2.WEIGHT_NAMES,
         "attn_q_norm": "self_attn.q_norm",

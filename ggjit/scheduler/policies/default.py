@@ -11,7 +11,7 @@ from ggjit.scheduler.splitting import Arrangement, arrange, fewest_cuts, staying
 from ggjit.scheduler.task_graph import Places, TaskGraph
 
 _WORTH_OVERLAPPING = 0.99  # of the serial makespan, as each further split and copy has costs that no estimate knows
-_SMALL_GRAPH, _LARGE_GRAPH = 64, 2000
+_SMALL_GRAPH, _LARGE_GRAPH = 64, 1000
 _TRIES_A_NODE, _MOST_WORK = 60, 20_000  # the work is tries times nodes
 _STARTS = 3
 _MOST_HARM = 1.5  # as a share of the makespan, times the number of nodes
