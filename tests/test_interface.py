@@ -16,7 +16,7 @@ import typer
 
 import ggjit as gg
 from ggjit.cli.app import app
-from ggjit.testing import SimulatedDevice, check_device, compare_devices
+from ggjit.testing import SimulatedDevice, check_device, compare_devices, compare_policies
 from tests.models.tiny import TinyLlama
 
 CONSTRUCTED = ("Backend", "Buffer", "Dim", "Graph", "SimulatedDevice")
@@ -62,6 +62,8 @@ def objects():
         weights, model = gg.load_weights(path), gg.models.load(path, devices=["reference"])
     with gg.register_backend("bare", list) as backend, gg.register_kernel("exp", abs, backend="gpu") as kernel:
         found = gg.find_kernels(y, gpu)
+    problems = []
+    comparison = compare_policies(y, [gpu], [lambda problem: problems.append(problem) or {0: "gpu"}])
     return {
         "Tensor": y,
         "constant": gg.constant(1),
@@ -74,6 +76,9 @@ def objects():
         "Graph": plan.graph,
         "Plan": plan,
         "variant": plan.variant({}),
+        "interval": plan.timeline[0],
+        "problem": problems[0],
+        "comparison": comparison,
         "split": plan.splits[0],
         "copy": plan.splits[0].copies[0],
         "step": plan.steps[0],

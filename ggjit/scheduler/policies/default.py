@@ -24,8 +24,9 @@ def default(graph: TaskGraph) -> Arrangement:
     serial = timed(graph, places, fewest_cuts(graph, places, order))
     if not any(graph.lane):
         return serial
-    found = [arrange(graph, places, order)]
-    if _has_branches(graph, places, serial.makespan):
+    has_branches = _has_branches(graph, places, serial.makespan)
+    found = [serial if has_branches and len(places) > _LARGE_GRAPH else arrange(graph, places, order)]
+    if has_branches:
         found = sorted([*found, *_candidates(graph, places)], key=lambda each: each.makespan)
         if len(places) <= _SMALL_GRAPH:
             found = [_improved(graph, start, _TRIES_A_NODE * len(places) // _STARTS) for start in _distinct(found)]
@@ -48,13 +49,10 @@ def _has_branches(graph: TaskGraph, places: Places, makespan: float) -> bool:
 
 def _candidates(graph: TaskGraph, serial: Places) -> Iterator[Arrangement]:
     yield arrange(graph, *heft(graph, sees_queues=True))
-    if any(len(seconds) > 1 for seconds in graph.seconds):
-        yield arrange(graph, *heft(graph))
-        if len(serial) <= _LARGE_GRAPH:
-            yield arrange(graph, *heft(graph, sees_host=False))
-            yield arrange(graph, *heft(graph, fixed=serial, sees_queues=True))
-    else:
-        yield arrange(graph, *heft(graph))
+    yield arrange(graph, *heft(graph))
+    if len(serial) <= _LARGE_GRAPH and any(len(seconds) > 1 for seconds in graph.seconds):
+        yield arrange(graph, *heft(graph, sees_host=False))
+        yield arrange(graph, *heft(graph, fixed=serial, sees_queues=True))
 
 
 def _distinct(found: list[Arrangement]) -> list[Arrangement]:

@@ -8,6 +8,7 @@ on the tensors followed, makes it linear.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -28,8 +29,7 @@ _AWAY_FROM_HOME = 10**24  # a write where its state is not, which is only for wh
 
 
 # With these caps, the result is within 3% of the optimum on small graphs.
-_SMALL_GRAPH = 64
-_WIDTH_WHEN_SMALL, _WIDTH = 256, 24
+_WIDTHS = {64: 256, 4000: 24, math.inf: 8}  # by the most nodes
 _MOST_FOLLOWED = 16
 
 
@@ -75,7 +75,7 @@ class _PlacementSearch:
         priorities = sorted({device.priority for device in self._devices}, reverse=True)
         self._handicaps = [priorities.index(device.priority) * _PRIORITY_TICKS for device in self._devices]
         self._launches = [_ticks(d.latency + problem.estimates.task_seconds(d)) + 1 for d in self._devices]
-        self._width = _WIDTH_WHEN_SMALL if len(problem.choices) <= _SMALL_GRAPH else _WIDTH
+        self._width = next(width for most, width in _WIDTHS.items() if len(problem.choices) <= most)
 
         self._beam: _Beam = {(-1, 0, ()): (0, None)}
         self._results = {result.base for result in problem.graph.handed_over}
