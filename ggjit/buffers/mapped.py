@@ -15,7 +15,9 @@ import numpy as np
 from ggjit.buffers.buffer import BufferType
 from ggjit.buffers.host import HOST, HostBuffer, HostBufferType
 from ggjit.errors import ArgumentError, BoundsError, FormatError, NotFoundError, OutOfMemoryError
-from ggjit.graph.dtypes import Array
+from ggjit.graph.dims import product, upper
+from ggjit.graph.dtypes import Array, DType
+from ggjit.graph.layout import Layout
 from ggjit.graph.leaves import Source
 
 _CLOCK_TICK = 0.01  # seconds; Linux dates a write by a clock that moves at least this often
@@ -89,6 +91,13 @@ class _Region(Source):
 
     def release(self) -> None:
         self.file.release(self._offset, self._nbytes)
+
+    def part(self, dtype: DType, layout: Layout) -> Source | None:
+        """Adjacent elements are a region too, so a plan that reads them in place still watches the file."""
+        if not layout.is_dense:
+            return None
+        size = dtype.nbytes(upper(product(layout.shape)))
+        return _Region(self.file, self._offset + dtype.nbytes(int(layout.offset)), size)
 
 
 def buffer_over(source: Source) -> HostBuffer:

@@ -17,6 +17,7 @@ from ggjit.models.outline import outline
 from ggjit.reports.profiling import Profile
 from ggjit.reports.variants import VariantReport
 from ggjit.runtime.plan import Plan
+from ggjit.scheduler.options import Balance
 
 AnyModelName = Annotated[
     str,
@@ -112,7 +113,7 @@ class Request(NamedTuple):
     def schedule(self, policy: str | None, balance: str | None) -> VariantReport:
         if balance not in (None, "layers", "tensor"):
             raise ArgumentError(f"--balance takes layers or tensor, not {balance!r}")
-        chosen: Any = "tensor" if balance == "tensor" else bool(balance) or is_balanced(self.devices)
+        chosen: Balance = "tensor" if balance == "tensor" else bool(balance) or is_balanced(self.devices)
         graph: gg.Graph | gg.Tensor
         if self.is_onnx:
             graph, sizes = _onnx_graph(self.name, self.dims), {}

@@ -1,34 +1,17 @@
 """Gives an architecture its sizes and weights by their GGUF names, whichever format holds them."""
 
 import reprlib
-from collections.abc import Callable
 
 import ggjit as gg
-from ggjit.caching import cached_property
+from ggjit.buffers.parts import QuantizedLater
 from ggjit.errors import ArgumentError
 from ggjit.graph import leaves
-from ggjit.graph.dtypes import Array, DType, as_dtype
+from ggjit.graph.dtypes import DType, as_dtype
 from ggjit.graph.leaves import Constant
 from ggjit.models import architectures
 from ggjit.models.source import ModelFiles
 
 ENCODABLE = ("q8_0", "q5_1", "q5_0", "q4_1", "q4_0")  # the dtypes that `gg.quantize` can make
-
-
-class _Deferred(leaves.Source):
-    """Bytes that are made when a device wants them, and dropped once it has its copy, so they never add up."""
-
-    def __init__(self, make: Callable[[], gg.Tensor]) -> None:
-        self._make = make
-
-    @cached_property
-    def memory(self) -> Array:  # type: ignore[override]
-        made = self._make()
-        assert isinstance(made, Constant)
-        return made.source.memory
-
-    def release(self) -> None:
-        vars(self).pop("memory", None)
 
 
 class Checkpoint:
@@ -74,12 +57,12 @@ class Checkpoint:
         """A weight that is quantised on request, if its rows are whole blocks."""
         transposed = self.architecture.TRANSPOSED and not self.is_gguf and name.startswith("blk.")
         weight, target = self._take(name, (columns, rows) if transposed else (rows, columns)), self._target
+        matrix = weight.T if transposed else weight
         if target and not weight.dtype.is_quantized and columns % target.block_size == 0:
             if isinstance(weight, leaves.Placeholder):
-                return gg.placeholder(weight.shape[:: -1 if transposed else 1], target).named(self._stored_name(name))
-            blocks = _Deferred(lambda: gg.quantize(weight.numpy().T if transposed else weight, target))
-            return Constant(blocks, weight.shape[:: -1 if transposed else 1], target).named(self._stored_name(name))
-        return weight.T if transposed else weight
+                return gg.placeholder(matrix.shape, target).named(self._stored_name(name))
+            return Constant(QuantizedLater(matrix, target), matrix.shape, target).named(self._stored_name(name))
+        return matrix
 
     def linear(self, name: str, x: gg.Tensor, size: int) -> gg.Tensor:
         """Applies `<name>.weight`, and `<name>.bias` if there is one, to give `size` features."""

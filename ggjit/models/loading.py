@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 
 import ggjit as gg
-from ggjit.errors import as_flag
 from ggjit.formats.location import Location, open_model
 from ggjit.models.arguments import check_integer
 from ggjit.models.batch import Batch
@@ -15,6 +14,7 @@ from ggjit.models.tokenizer import Tokenizer
 from ggjit.models.tokenizer_bytes import ByteLevelTokenizer
 from ggjit.models.tokenizer_json import JsonTokenizer
 from ggjit.models.tokenizer_pieces import SentencePieceTokenizer
+from ggjit.scheduler.options import Balance, as_balance
 
 DEFAULT_CONTEXT = 4096
 
@@ -28,17 +28,19 @@ def load(
     quantize: str | None = None,
     devices: Sequence[str | gg.Device] | None = None,
     threads: int | None = None,
-    balance: bool = False,
+    balance: Balance = False,
     revision: str | None = None,
 ) -> Model:
     """Loads a GGUF file or a transformers checkpoint, and compiles one plan for prompts and decoding.
 
     `context` is the number of tokens that the cache holds: by default as many as the model was trained
     on, up to 4,096. `quantize` names a dtype for the matrices that are stored as floats. `devices`,
-    `threads` and `balance` go to `compile`; a balanced model pipelines a long prompt over its devices.
+    `threads` and `balance` go to `compile`. With `balance=True` a long prompt is pipelined over the devices,
+    and with "tensor" they all work on each token.
     `revision` names a branch, a tag or a commit of a hub repository.
     """
-    balance = as_flag("load", "balance", balance)
+    balance = as_balance("load", balance)
+    is_pipelined = balance is True
 
     def read(location: Location) -> Model:
         source = ModelFiles(location)
@@ -47,11 +49,11 @@ def load(
         length = context_of(checkpoint, context)
 
         def compile_plan(cache_dtype: str) -> gg.Plan:
-            logits = checkpoint.architecture(checkpoint, Batch(length, balance, cache_dtype)).logits()
+            logits = checkpoint.architecture(checkpoint, Batch(length, is_pipelined, cache_dtype)).logits()
             checkpoint.check_all_used()
             return gg.compile(logits, devices=devices, threads=threads, balance=balance)
 
-        return Model(compile_plan, tokenizer, length, balance)
+        return Model(compile_plan, tokenizer, length, is_pipelined)
 
     return open_model(path_or_repo, revision, read)
 

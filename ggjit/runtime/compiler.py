@@ -22,7 +22,7 @@ from ggjit.runtime.plan import Plan
 from ggjit.runtime.signature import InputSignature
 from ggjit.scheduler import scheduling
 from ggjit.scheduler.devices import Devices
-from ggjit.scheduler.options import Callback, CompileOptions
+from ggjit.scheduler.options import Balance, Callback, CompileOptions
 from ggjit.scheduler.policies import Policy
 
 Result = TypeVar("Result")
@@ -37,7 +37,7 @@ def compile(
     threads: int | None = None,
     precision: str = "default",
     strict: bool = False,
-    balance: bool = False,
+    balance: Balance = False,
     callback: Callback | None = None,
     policy: Policy = "default",
 ) -> Plan:
@@ -46,6 +46,7 @@ def compile(
     `devices` are the only ones to use. With `precision="exact"`, activations are never rounded. With
     `strict=True`, a node that only a much slower device supports is an error, not a warning. With
     `balance=True`, the layers are shared out by the devices' speed and memory, for `plan.submit` to overlap.
+    With `balance="tensor"`, each large product and attention is split over the devices, which speeds up one call.
     `policy` is "default", "priority", "heft", "exhaustive", or a function that places the nodes.
 
     `callback(node, read)` is called after each node is computed, and `read()` gives its value. If it raises,
@@ -62,7 +63,7 @@ def schedule(
     *,
     devices: Devices = None,
     policy: Policy = "default",
-    balance: bool = False,
+    balance: Balance = False,
     sizes: Mapping[str, int] | Mapping[Dim, int] | None = None,
     threads: int | None = None,
     precision: str = "default",

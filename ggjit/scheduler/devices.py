@@ -39,12 +39,14 @@ class DeviceSet:
     def __init__(self, asked: Devices, nodes: Sequence[Tensor]) -> None:
         self.general = _resolved(asked)
         """The devices that may take any node, by priority."""
-        self._pins: dict[Pin, Device] = {}
+        self._pins: dict[Pin, Device] = {device: device for device in self.general}
         for node in nodes:
             if node.pin is not None and node.pin not in self._pins and not node.is_view and node.op != "input":
                 self._pins[node.pin] = self._find(node, open_ended=asked is None)
         self.all = list(dict.fromkeys([*self.general, *self._pins.values()]))
         self.fast = fastest(self.general)
+        self.peers = [device for device in self.fast if device.type != "accelerator"]
+        """The devices among which `balance` shares out the work."""
         ranked = sorted(self.all, key=lambda device: (device.type != "accelerator", device.speed))
         self.owners = {pool(device): device for device in ranked}
         """The main device on each pool."""

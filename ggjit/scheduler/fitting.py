@@ -36,8 +36,8 @@ class Fitted(NamedTuple):
 def fit(
     graph: StagedGraph, devices: DeviceSet, choices: Choices, options: CompileOptions, optimize: Optimizer
 ) -> Fitted:
-    """Finds a variant that fits. With `balance`, it leaves room for a call in flight on each device, if it can."""
-    balanced = [device for device in devices.fast if device.type != "accelerator"] if options.balance else []
+    """Finds a variant that fits. With `balance=True`, it leaves room for a call in flight on each device, if it can."""
+    balanced = devices.peers if options.balance is True else []
     if len(balanced) > 1:
         try:
             return _fit(graph, devices, choices, options, optimize, balanced, in_flight=len(balanced))

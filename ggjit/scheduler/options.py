@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from ggjit.errors import ArgumentError, as_flag
 from ggjit.graph.dims import is_integer
@@ -14,6 +15,16 @@ from ggjit.scheduler.devices import Devices
 from ggjit.scheduler.policies import Policy, check_policy
 
 Callback = Callable[[Tensor, Callable[[], Array]], object]
+Balance = bool | Literal["tensor"]
+
+
+def as_balance(caller: str, value: object) -> Balance:
+    if isinstance(value, str) and value == "tensor":
+        return "tensor"
+    try:
+        return as_flag(caller, "balance", value)
+    except ArgumentError:
+        raise ArgumentError(f"{caller}: balance must be True, False or 'tensor', not {reprlib.repr(value)}") from None
 
 
 @dataclass(frozen=True)
@@ -22,7 +33,7 @@ class CompileOptions:
     threads: int | None = None
     precision: str = "default"
     strict: bool = False
-    balance: bool = False
+    balance: Balance = False
     callback: Callback | None = None
     policy: Policy = "default"
 
@@ -40,7 +51,7 @@ class CompileOptions:
 
     def __post_init__(self) -> None:
         as_flag("compile", "strict", self.strict)
-        as_flag("compile", "balance", self.balance)
+        object.__setattr__(self, "balance", as_balance("compile", self.balance))
         check_policy(self.policy)
         if self.balance is True and callable(self.policy):
             raise ArgumentError("balance=True chooses the devices itself, so it cannot go with a policy of your own")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ggjit.backends.device import Device
 from ggjit.graph import rewrites
@@ -18,6 +19,11 @@ from ggjit.graph.tensor import Tensor
 from ggjit.graph.versions import as_built
 from ggjit.kernels.registry import is_claimed
 from ggjit.scheduler.devices import DeviceSet, fastest
+from ggjit.scheduler.slices import with_slices_cut_out
+from ggjit.scheduler.tensor_parallel import split_tensors
+
+if TYPE_CHECKING:
+    from ggjit.scheduler.options import CompileOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,21 +50,29 @@ class RewrittenGraph:
         return {dim.name: dim.max for dim in self.original.dims}
 
 
-def rewrite_for(graph: Graph, devices: DeviceSet, simplify: bool, donated: Container[str] = ()) -> RewrittenGraph:
-    last_versions: dict[State, Tensor] = {node.state: node for node in graph.nodes if isinstance(node, Write)}
+def rewrite_for(graph: Graph, devices: DeviceSet, options: CompileOptions) -> RewrittenGraph:
+    last_versions = _last_versions(graph.nodes)
     count = len(graph.results)
     roots = as_built([*graph.results, *last_versions.values()], graph.nodes)
     roots[:count] = map(plain, roots[:count])
-    roots = _decomposed(rewrites.simplify(roots, is_claimed) if simplify else _with_one_input_a_name(roots), devices)
+    roots = _with_one_input_a_name(roots) if options.callback is not None else rewrites.simplify(roots, is_claimed)
+    roots = _decomposed(roots, devices)
+    if options.balance == "tensor":
+        roots = split_tensors(roots, count, devices)
+    roots = with_slices_cut_out(roots, devices)
     taken: set[Tensor] = set()
     for position, result in enumerate(roots[:count]):
         if result.base in taken or not _can_be_handed_over(result):
             roots[position] = copy(result)
         taken.add(roots[position].base)
     roots = rewrites.protect_old_versions(roots) if last_versions else roots
-    roots, nodes = arranged(roots, donated)
+    roots, nodes = arranged(roots, options.donated.values())
     operands = {node: operands_of(node) for node in computed(nodes)}
-    return RewrittenGraph(graph, nodes, roots[:count], dict(zip(last_versions, roots[count:], strict=True)), operands)
+    return RewrittenGraph(graph, nodes, roots[:count], _last_versions(roots[count:]), operands)
+
+
+def _last_versions(nodes: Sequence[Tensor]) -> dict[State, Tensor]:
+    return {node.state: node for node in nodes if isinstance(node, Write)}
 
 
 def operands_of(node: Tensor) -> tuple[Tensor, ...]:

@@ -58,9 +58,7 @@ class Schedule(NamedTuple):
 
 def schedule(graph: Graph, options: CompileOptions, optimize: Optimizer) -> Schedule:
     devices = DeviceSet(options.devices, graph.nodes)
-    rewritten = in_stages(
-        graph, lambda whole: rewrite_for(whole, devices, options.callback is None, options.donated.values())
-    )
+    rewritten = in_stages(graph, lambda whole: rewrite_for(whole, devices, options))
     choices = find_choices(rewritten, devices, only_sensible=not callable(options.policy))
     report_slow_nodes(choices, devices, options.strict)
     fitted = fit(rewritten, devices, choices, options, optimize)

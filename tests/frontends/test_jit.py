@@ -191,7 +191,7 @@ def test_each_call_follows_the_pin_that_it_is_made_under():
 def test_a_wrong_option_is_refused_where_it_is_written():
     with pytest.raises(gg.ArgumentError, match="compile, which has no thread"):
         gg.jit(thread=1)
-    with pytest.raises(gg.ArgumentError, match="balance must be True or False, not 'banana'"):
+    with pytest.raises(gg.ArgumentError, match="balance must be True, False or 'tensor', not 'banana'"):
         gg.jit(balance="banana")
 
 
