@@ -86,6 +86,19 @@ def test_a_rank_gives_its_own_reason_for_refusing_a_node():
     assert gg.device("mpi:1").supports_op(wide).reason == gg.device("cpu").supports_op(wide).reason
 
 
+def test_a_llama_is_split_by_tensors_over_two_ranks(tmp_path):
+    llama, tokens = TinyLlama(hidden_size=128, intermediate_size=256, head_dim=64), [1, 40, 77, 5, 200, 13]
+    model = ggjit.models.load(llama.save_gguf(tmp_path), context=64, devices=TWO, balance="tensor")
+    got = np.concatenate([model.logits(tokens[:5], all=True), model.logits(tokens[5:], all=True)])
+    assert error(got, llama.logits(tokens).astype(np.float32)) < 1e-5
+    total = sum(array.nbytes for array in llama.weights.values())
+    for name in TWO:
+        steps = [step for step in model.plan.steps if step.device.name == name]
+        held = {x.base.source: x.base.max_bytes for step in steps for x in step.inputs if x.base.op == "constant"}
+        assert 0.45 < sum(held.values()) / total < 0.55
+        assert [node.shape[0] for step in steps for node in step.nodes if node.op == "attention"] == [2, 2]
+
+
 @pytest.mark.parametrize("devices", [TWO, ["mpi:1", "cpu"], ["mpi:2", SimulatedDevice("gpu", speed=1), "mpi:1"]])
 def test_a_balanced_plan_is_right_at_any_size_and_with_calls_in_flight(devices):
     y, oracle = layers(6)

@@ -105,6 +105,13 @@ def test_a_weight_that_fits_on_no_device_fits_on_two():
     assert error(split(y, devices)(x=x), x @ w.T) < 1e-10
 
 
+def test_a_piece_that_its_device_refuses_goes_to_another():
+    mlp, devices = Mlp(), [SimulatedDevice("a"), SimulatedDevice("b", ops=["linear"])]
+    plan = split(mlp.output, devices)
+    mlp.check(plan)
+    assert shares(plan, devices, mlp.bytes) == pytest.approx([0.5, 0.5], abs=0.03)
+
+
 def test_the_cpu_takes_a_share_too():
     mlp, devices = Mlp(dtype="q8_0", layers=1), [SimulatedDevice("a", speed=1), gg.device("cpu")]
     plan = split(mlp.output, devices)
@@ -244,6 +251,16 @@ def test_a_cache_that_an_unsplit_plan_holds_stays_whole():
     plan = split(twins.ours.output, devices)
     assert key_heads_by_device(plan) == [4]
     twins.check(plan, 4, 6)
+
+
+def test_weights_in_a_state_that_is_assigned_stay_whole():
+    w, x, state = normal(0, 256, 128), normal(1, 4, 128), gg.state((256, 128))
+    state.set(w)
+    y = gg.linear(gg.linear(gg.input("x", x.shape), state), down := normal(2, 128, 256))
+    plan = split(y, simulated(4, 4), updates=gg.assign(state, state * 2))
+    for scale in (1, 2):
+        assert error(plan(x=x), scale * x @ w.T @ down.T) < 1e-10
+    np.testing.assert_array_equal(state.numpy(), 4 * w)
 
 
 def test_submitted_calls_fill_a_split_cache_in_order():

@@ -22,7 +22,7 @@ from ggjit.graph.ops.views import copy, reshape
 from ggjit.graph.rewrites import rewrite
 from ggjit.graph.scopes import current_scope, on
 from ggjit.graph.shapes import replaced
-from ggjit.graph.state import State, Write
+from ggjit.graph.state import State, Write, current_effects
 from ggjit.graph.tensor import Tensor
 from ggjit.scheduler.devices import DeviceSet
 from ggjit.scheduler.tensor_parallel.division import Demand, Division, Place
@@ -62,6 +62,7 @@ class _Assembler:
         return self._pieces[old, demand]
 
     def add_all(self, divisions: Mapping[Tensor, Division]) -> None:
+        current_effects.set(None)  # the new writes are not those of a function that is being traced
         for old, division in divisions.items():
             current_scope.set(old.scope)
             if division.kind == "whole":

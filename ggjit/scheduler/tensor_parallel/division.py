@@ -80,7 +80,7 @@ class _Divider:
         cuts, shares = self._cuts, self._shares
         asked = sorted((each for each in demands if isinstance(each, Piece)), key=lambda piece: piece.start)
         if isinstance(node, State | Write):
-            pieces = self._pieces_of_state(cast(State, node.home), asked)
+            pieces = self._pieces_of_state(node.state if isinstance(node, Write) else node, asked)
             needs = {piece: [] for piece in pieces} if isinstance(node, State) else self._along(node, pieces)
         elif cut := cuts.of_sums.get(node):
             needs = _needs(node, shares.pieces(node.inputs[0], cut), inner_links(node))
