@@ -8,7 +8,7 @@ ON_LAVAPIPE = VK_DRIVER_FILES="$(CURDIR)/.venv/lavapipe/share/vulkan/icd.d/lvp_i
 WINDOWS := .venv/windows
 WINE = WINEPREFIX="$(CURDIR)/$(WINDOWS)/wine" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml=" wine
 
-.PHONY: demo help test test-all test-full test-webgpu test-emulated test-windows lint bench check-cuda chromium wine
+.PHONY: demo help test test-all test-full test-webgpu test-emulated test-windows lint bench check-cuda browsers wine
 
 ## Builds, places, computes, checks and draws a small graph.
 demo: .venv/.installed-viz
@@ -25,7 +25,7 @@ test: .venv/.installed-dev
 test-all: test test-full test-emulated
 
 ## The tests that need a model, PyTorch, a browser or a driver, or take long. It needs micromamba, npm and apt-get.
-test-full: .venv/.installed-dev .venv/.installed-oracles chromium $(WEBGPU_TOOLS)
+test-full: .venv/.installed-dev .venv/.installed-oracles browsers $(WEBGPU_TOOLS)
 	$(ON_LAVAPIPE) $(PYTEST) -m full
 
 ## The WebGPU backend's tests, on a software driver. It needs micromamba and npm.
@@ -64,9 +64,9 @@ $(WINDOWS)/.installed: pyproject.toml | $(WINDOWS)/python/python.exe
 		--only-binary :all: --target $(WINDOWS)/python/Lib/site-packages --requirements pyproject.toml --extra dev pip
 	touch $@
 
-chromium:
-	@command -v chromium >/dev/null || \
-	{ apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium fonts-liberation; }
+browsers:
+	@command -v chromium >/dev/null && command -v firefox-esr firefox >/dev/null || \
+	{ apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium firefox-esr fonts-liberation; }
 
 # Mesa's software Vulkan driver, from conda-forge: Debian's ends a shader's loop after 65,535 turns.
 .venv/lavapipe/loader: | $(BIN)/python

@@ -180,7 +180,7 @@ from ggjit.kernels.extension import register_kernel
 from ggjit.runtime.compiler import compile, schedule
 from ggjit.runtime.on_demand import OnDemand
 from ggjit.runtime.plan import Plan
-from ggjit.viz import draw, to_networkx
+from ggjit.viz import compare_plans, draw, to_networkx
 
 __version__ = "0.1.0"
 __array_api_version__ = API_VERSIONS[-1]
@@ -253,6 +253,7 @@ __all__ = [
     "can_cast",
     "ceil",
     "clip",
+    "compare_plans",
     "compile",
     "complex64",
     "complex128",

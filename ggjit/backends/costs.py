@@ -61,6 +61,10 @@ class CostModel:
             [evaluate(x.flops, sizes) / CPU_FLOPS + moved_bytes(x, sizes) / CPU_BYTES_PER_SECOND for x in firsts]
         )
 
+    def limits(self, nodes: Sequence[Tensor], stored: Collection[Tensor], sizes: Sizes) -> tuple[float, float]:
+        """The most flops and the most bytes a second that a step of this kind could reach."""
+        return CPU_FLOPS, CPU_BYTES_PER_SECOND
+
     def library_seconds(self, seconds: float, parts: int) -> float:
         """The time of a routine of NumPy's that takes `seconds` on a nominal core, for work in so many parts."""
         return seconds

@@ -36,10 +36,17 @@ class Trace:
     logs: Mapping[Split, Log]
     copies: Sequence[tuple[Copy, int, int]] = ()
     """Each copy between devices, with its start and end."""
+    memory: dict[str, int] | None = None
+    """That of the whole plan."""
 
     def __post_init__(self) -> None:
         """Of the inputs, only indices say how much work was done. The caller may go on to change them."""
         self.arrays = {name: array.copy() for name, array in self.arrays.items() if array.dtype.kind == "i"}
+
+    @cached_property
+    def shown(self) -> Any:
+        """The variant, with its estimates and its copies' bytes at the sizes of the call."""
+        return self.variant.at({**self.variant.sizes, **self.sizes})
 
     @cached_property
     def spans(self) -> dict[Split, list[Span]]:

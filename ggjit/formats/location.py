@@ -88,6 +88,12 @@ def open_model(path_or_repo: str | os.PathLike[str], revision: str | None, read:
     raise failures[0]
 
 
+def model_title(path_or_repo: str | os.PathLike[str]) -> str:
+    """A model's name, without the folders that lead to it."""
+    path = Path(os.path.abspath(os.fsdecode(path_or_repo)))
+    return (path.parent if path.name in ("config.json", *_CHECKPOINT_NAMES) else path).name
+
+
 def _on_disk(label: str) -> Location | None:
     path = Path(os.path.expanduser(label)).absolute()
     if os.path.isdir(path):

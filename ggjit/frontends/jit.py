@@ -69,7 +69,7 @@ def _compiler(given: dict[str, Any]) -> Compiler:
 
     def compile_graph(graph: Graph, donated: dict[int, str]) -> Plan:
         if updates:
-            graph = Graph(graph.outputs, inputs=graph.inputs.values(), updates=[*graph.updates, *updates])
+            graph = graph.with_updates(updates)
         return build_plan(graph, replace(options, donated=donated))
 
     return compile_graph
@@ -113,8 +113,12 @@ class _Traces:
             return self.find(arguments, sharing)
         return traced, numbers
 
+    def _titled(self, graph: Graph, donated: dict[int, str]) -> Plan:
+        graph.title = getattr(self._function, "__name__", None)
+        return self._compile(graph, donated)
+
     def _new(self, history: _History, arguments: Arguments, sharing: Sharing) -> TracedCall:
-        trace = functools.partial(TracedCall, self._function, arguments, sharing=sharing, compile=self._compile)
+        trace = functools.partial(TracedCall, self._function, arguments, sharing=sharing, compile=self._titled)
         if history.can_vary and history.traces:
             history.varying |= history.traces[0].changed_numbers(arguments)
         new = None

@@ -11,6 +11,7 @@ from ggjit.graph.dims import Shape, counts_needed
 from ggjit.graph.dtypes import DType
 from ggjit.graph.layout import Layout
 from ggjit.graph.node import Node, TensorType
+from ggjit.graph.origins import current_origin
 from ggjit.graph.scopes import Pin, current_pin, current_scope
 from ggjit.graph.shapes import require_addressable
 from ggjit.graph.tensor import Alias, Tensor
@@ -23,7 +24,8 @@ def new_node(op: str, inputs: Iterable[Tensor], types: Sequence[TensorType], att
     for shape, _ in types:
         require_addressable(op, shape)
     after = counts_needed(inputs := tuple(inputs), types, attrs)
-    node = Node(op, inputs, tuple(types), MappingProxyType(attrs), current_scope.get(), current_pin.get(), after)
+    scope, pin = current_scope.get(), current_pin.get()
+    node = Node(op, inputs, tuple(types), MappingProxyType(attrs), scope, pin, after, (), current_origin())
     definition = node.definition
     if not (definition.elementwise or definition.view or definition.function or definition.takes_complex):
         for operand in node.inputs:
@@ -79,7 +81,8 @@ def standing_for(new: Handle, old: Tensor) -> Handle:
 
 def _copied_node(tensor: Tensor, inputs: Iterable[Tensor], after: Iterable[Tensor], pin: Pin) -> Node:
     originals = tuple([result.original for result in tensor.results])
-    return Node(tensor.op, tuple(inputs), tensor.node.types, tensor.attrs, tensor.scope, pin, tuple(after), originals)
+    old = tensor.node
+    return Node(old.op, tuple(inputs), old.types, old.attrs, old.scope, pin, tuple(after), originals, old.origin)
 
 
 def _handle_like(old: Handle, node: Node, alias: Alias | None) -> Handle:

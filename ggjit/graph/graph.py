@@ -73,6 +73,9 @@ class Graph:
     even if nothing reads them.
     """
 
+    title: str | None = None
+    """The name of the model or the function that it came from, for pictures."""
+
     def __init__(
         self, outputs: Outputs = (), *, inputs: Iterable[Tensor] = (), updates: Tensor | Iterable[Tensor] = ()
     ) -> None:
@@ -96,6 +99,11 @@ class Graph:
     @property
     def outputs(self) -> Any:
         return self.shaped_like_outputs(self.results)
+
+    def with_updates(self, more: Iterable[Tensor]) -> Graph:
+        graph = Graph(self.outputs, inputs=self.inputs.values(), updates=[*self.updates, *more])
+        graph.title = self.title
+        return graph
 
     def shaped_like_outputs(self, values: Sequence[Any]) -> Any:
         """Arranges one value for each of `results` in the form of the graph's outputs."""

@@ -9,6 +9,7 @@ from typing import Any, Final, NamedTuple
 from ggjit.graph.dims import Shape, Size
 from ggjit.graph.dtypes import DType
 from ggjit.graph.op import OPS
+from ggjit.graph.origins import Origin
 from ggjit.graph.scopes import Pin
 from ggjit.graph.tensor import Tensor
 from ggjit.locks import Lock
@@ -36,6 +37,7 @@ class Node:
         "handles",
         "inputs",
         "op",
+        "origin",
         "originals",
         "pin",
         "scope",
@@ -52,6 +54,7 @@ class Node:
         pin: Pin,
         after: tuple[Tensor, ...] = (),
         originals: tuple[Tensor, ...] = (),
+        origin: Origin | None = None,
     ) -> None:
         self.op: Final = op
         self.definition: Final = OPS[op]
@@ -65,6 +68,8 @@ class Node:
         """Tensors that must be computed before this node, although it does not read them."""
         self.originals: Final = originals
         """If a rewrite copied this node from another, the user's tensors that its results stand for."""
+        self.origin: Final = origin
+        """The line of the user's program that built it."""
         self.handles: Final[list[weakref.ref[Tensor] | None]] = [None] * len(types)
         """Each tensor enters itself here when it is made."""
         self._flops: Size | None = None

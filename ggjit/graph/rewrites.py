@@ -24,6 +24,7 @@ from ggjit.graph.ops.creation import arange
 from ggjit.graph.ops.indexing import concat, take
 from ggjit.graph.ops.normalization import rms_norm
 from ggjit.graph.ops.views import copy, reshape
+from ggjit.graph.origins import inherited_origin
 from ggjit.graph.patterns import ChainPattern, Uses
 from ggjit.graph.scopes import current_pin, current_scope, on
 from ggjit.graph.state import Write
@@ -66,6 +67,7 @@ def _rewrite_nodes(
                     break
             current_scope.set(old.scope)  # for the nodes that the rule builds
             current_pin.set(old.pin)
+            inherited_origin.set(old.node.origin)
             replacement = rule(old, node)
             if not isinstance(replacement, Tensor):
                 new.update(zip(old.results, replacement, strict=True))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 import ggjit as gg
-from ggjit.formats.location import Location, open_model
+from ggjit.formats.location import Location, model_title, open_model
 from ggjit.models.arguments import check_integer
 from ggjit.models.batch import Batch
 from ggjit.models.checkpoint import Checkpoint
@@ -51,7 +51,9 @@ def load(
         def compile_plan(cache_dtype: str) -> gg.Plan:
             logits = checkpoint.architecture(checkpoint, Batch(length, is_pipelined, cache_dtype)).logits()
             checkpoint.check_all_used()
-            return gg.compile(logits, devices=devices, threads=threads, balance=balance)
+            graph = gg.Graph(logits)
+            graph.title = model_title(path_or_repo)
+            return gg.compile(graph, devices=devices, threads=threads, balance=balance)
 
         return Model(compile_plan, tokenizer, length, is_pipelined)
 

@@ -2,33 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
 from ggjit.backends.split import Copy, Split, Step
 from ggjit.graph.tensor import Tensor
+from ggjit.reports.memory import Place, places_of
 from ggjit.scheduler.memory import piece_size
+from ggjit.scheduler.timeline import Interval
 from ggjit.scheduler.variant import Variant
 
 Record = dict[str, Any]
 
 
 def describe(variant: Variant, memory: Mapping[str, int]) -> Record:
-    steps: list[Record] = []
-    splits: list[Record] = []
-    for number, split in enumerate(variant.splits):
-        splits.append(_describe_split(split, first=len(steps)))
-        steps.extend({**_describe_step(variant, step), "split": number} for step in split.steps)
+    firsts = itertools.accumulate((len(split.steps) for split in variant.splits), initial=0)
+    return {
+        "sizes": dict(variant.sizes),
+        "steps": describe_steps(variant),
+        "splits": [_describe_split(split, first) for split, first in zip(variant.splits, firsts, strict=False)],
+        "memory": dict(memory),
+        "places": [_describe_place(place) for place in places_of(variant, memory)],
+        "makespan": variant.makespan,
+        "timeline": describe_timeline(variant, variant.timeline),
+    }
+
+
+def describe_steps(variant: Variant) -> list[Record]:
+    splits = enumerate(variant.splits)
+    return [{**_describe_step(variant, step), "split": number} for number, split in splits for step in split.steps]
+
+
+def describe_timeline(variant: Variant, timeline: Iterable[Interval]) -> list[Record]:
     numbers: dict[object, int] = {step: number for number, step in enumerate(variant.steps)}
     numbers |= {copy: number for number, copy in enumerate(copy for split in variant.splits for copy in split.copies)}
-    timeline = [
+    return [
         {"lane": x.lane, "start": x.start, "end": x.end, "critical": x.critical}
         | {"step" if x.step else "copy": numbers[x.step or x.copy]}
-        for x in variant.timeline
+        for x in timeline
     ]
-    whole = {"sizes": dict(variant.sizes), "steps": steps, "splits": splits, "memory": dict(memory)}
-    return whole | {"makespan": variant.makespan, "timeline": timeline}
+
+
+def _describe_place(place: Place) -> Record:
+    tenants = [{**tenant._asdict(), "tensor": describe_node(tenant.tensor)} for tenant in place.tenants]
+    return {**place._asdict(), "tenants": tenants}
 
 
 def describe_node(node: Tensor) -> Record:

@@ -16,7 +16,12 @@ def printable(text: str) -> str:
     """Users' text with control characters escaped, so that a terminal shows it and does not obey it."""
     if text.isprintable():
         return text
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    return "".join(character if _is_harmless(character) else repr(character)[1:-1] for character in text)
+
+
+def _is_harmless(character: str) -> bool:
+    """Python counts as unprintable the spaces and the two joiners that many languages are written with."""
+    return character.isprintable() or character in "\u200c\u200d" or unicodedata.category(character) == "Zs"
 
 
 def shortened(text: str, most: int) -> str:
@@ -61,13 +66,13 @@ def results_text(node: Tensor) -> str:
 
 
 def node_text(node: Tensor) -> str:
-    return f"{node.op_label} {node.name!r}" if node.name else node.op_label
+    return f"{node.op_label} '{node.name}'" if node.name else node.op_label
 
 
 def table(rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> list[str]:
     """Lines in columns; those numbered in `right` are aligned to the right. A row of one cell spans them all."""
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*(row for row in cells if len(row) > 1), strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*(row for row in cells if len(row) > 1), strict=True)] or [0]
 
     def padded(column: int, cell: str) -> str:
         padding = " " * (widths[column] - _width(cell))
@@ -77,7 +82,11 @@ def table(rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> list[st
 
 
 def _width(text: str) -> int:
-    return len(text) + (0 if text.isascii() else sum(unicodedata.east_asian_width(c) in "WF" for c in text))
+    if text.isascii():
+        return len(text)
+    return sum(
+        (unicodedata.category(c) not in ("Mn", "Cf")) * (1 + (unicodedata.east_asian_width(c) in "WF")) for c in text
+    )
 
 
 def write_file(caller: str, path: str | os.PathLike[str], content: bytes) -> None:

@@ -89,9 +89,7 @@ def schedule(
 def _as_graph(graph: Graph | Outputs, updates: Tensor | Iterable[Tensor]) -> Graph:
     if not isinstance(graph, Graph):
         return Graph(graph, updates=updates)
-    if more := as_tensors("updates", updates):
-        return Graph(graph.outputs, inputs=graph.inputs.values(), updates=[*graph.updates, *more])
-    return graph
+    return graph.with_updates(more) if (more := as_tensors("updates", updates)) else graph
 
 
 def _unpinned(work: Callable[[], Result]) -> Result:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -114,8 +115,15 @@ class BoundCopy(BoundTask):
             self.backend.cpy_tensor_async(tensor, source, target, size)
 
 
-Around = Callable[[BoundTask], None]
-"""A hook that is called in place of each task's `issue`, and must issue the task."""
+class StageIssuer(ABC):
+    """Takes over the running of tasks, with their order and their waits."""
+
+    @abstractmethod
+    def complete(self, tasks: Sequence[BoundTask]) -> None: ...
+
+
+Around = Callable[[BoundTask], None] | StageIssuer
+"""A function is called in place of each task's `issue`, and must issue the task."""
 
 
 @dataclass(slots=True)
@@ -203,6 +211,8 @@ class Runner:
                 for bound in stage.tasks:
                     bound.guarded(partial(bound.resize, sizes))
                 stage.sizes = sizes
+            if isinstance(around, StageIssuer):
+                return around.complete(stage.tasks)
             for bound in stage.tasks:
                 backend = bound.backend
                 for earlier in bound.waits:

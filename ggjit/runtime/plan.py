@@ -26,6 +26,7 @@ from ggjit.runtime import watching
 from ggjit.runtime.allocation import allocate_lasting
 from ggjit.runtime.execution import Around, BoundSplit, ExecutionContext, Runner
 from ggjit.runtime.signature import CallShapes, InputSignature
+from ggjit.runtime.stopwatch import Stopwatch
 from ggjit.scheduler.options import CompileOptions
 from ggjit.scheduler.scheduling import Schedule
 from ggjit.scheduler.timeline import Interval
@@ -133,8 +134,9 @@ class Plan:
             raise ArgumentError(f"profile: the inputs must be a dict of arrays by name, not a {type(inputs).__name__}")
         arrays, live = self._signature.read(self._signature.in_order(inputs))
         named, route = dict(zip(self._names, arrays, strict=True)), self._route(live)
-        self._call(arrays, live, stopwatch := watching.Stopwatch())
-        return Profile(Trace(route.variant, route.runner.latest_sizes, named, stopwatch.spans, stopwatch.copies))
+        self._call(arrays, live, stopwatch := Stopwatch())
+        sizes = route.runner.latest_sizes
+        return Profile(Trace(route.variant, sizes, named, stopwatch.spans, stopwatch.copies, self.memory))
 
     def __call__(self, /, *unnamed: Never, **inputs: Any) -> Any:
         """New NumPy arrays, in the form of the graph's outputs."""

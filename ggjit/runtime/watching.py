@@ -1,14 +1,10 @@
-"""Ways to follow a call task by task: for the user's callback, for tests, and for the profiler."""
+"""Ways to follow a call task by task: for the user's callback, and for tests."""
 
 from __future__ import annotations
 
-import time
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from ggjit.backends.split import Copy, Split
-from ggjit.backends.timing import Log
 from ggjit.errors import ArgumentError
 from ggjit.graph.dtypes import Array
 from ggjit.graph.tensor import Tensor
@@ -43,20 +39,3 @@ def _show_result(callback: Callback, bound: BoundSplit, node: Tensor) -> None:
         callback(node.original, read)
     finally:
         is_current = False
-
-
-class Stopwatch:
-    """Has backends time their splits. Copies are timed from the host, which waits for each."""
-
-    def __init__(self) -> None:
-        self.spans: dict[Split, Log] = defaultdict(list)
-        self.copies: list[tuple[Copy, int, int]] = []
-
-    def __call__(self, bound: BoundTask) -> None:
-        if isinstance(bound, BoundSplit):
-            bound.guarded(partial(bound.backend.graph_plan_compute_timed, bound.graph_plan, self.spans[bound.work]))
-        elif isinstance(bound.work, Copy):
-            bound.guarded(bound.backend.synchronize)
-            start = time.perf_counter_ns()
-            bound.complete()
-            self.copies.append((bound.work, start, time.perf_counter_ns()))

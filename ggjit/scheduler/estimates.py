@@ -49,6 +49,12 @@ class Estimates:
             seconds = self._on_cpu[step] = self.model.seconds(nodes, (*step.outputs, nodes[-1]), self.sizes)
         return seconds / device.speed
 
+    def limits(self, step: Step) -> tuple[float, float]:
+        """The flops and the bytes a second that its device could reach. A much slower one has the CPU's limits."""
+        flops, size = self.model.limits(step.nodes, (*step.outputs, step.nodes[-1]), self.sizes)
+        speed = step.device.speed if step.device.type != "cpu" else 1
+        return flops * speed, size * speed
+
     def task_seconds(self, device: Device) -> float:
         """What it costs the host to give a device one more split or copy."""
         return self.model.task_seconds * device.asynchronous

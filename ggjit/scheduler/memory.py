@@ -43,6 +43,8 @@ class MemoryPlan(NamedTuple):
     """The cells that lie in an output's array and not in an arena, each with that output's base."""
     in_inputs: dict[Tensor, str]
     """The bases of the outputs whose array is that of a donated input, each with that input's name."""
+    first_use: dict[MemoryCell, int]
+    """The number of the step from which each cell is live."""
 
     def offset(self, cell: MemoryCell) -> int:
         """Where a cell starts in its arena."""
@@ -74,7 +76,7 @@ def plan_memory(routing: Routing, hosts: Mapping[Tensor, str | None], reuse: boo
         offsets, size = plan_arena(blocks, buffer_type.alignment, piece_size(buffer_type))
         arenas[buffer_type] = Arena(blocks, by_tensor, offsets, size)
         block_of.update(numbers)
-    return MemoryPlan(list(lifetimes.first), arenas, block_of, lodged, in_inputs)
+    return MemoryPlan(list(lifetimes.first), arenas, block_of, lodged, in_inputs, lifetimes.first)
 
 
 def _lodgings(

@@ -18,9 +18,10 @@ from ggjit.scheduler.memory import MemoryPlan
 from ggjit.scheduler.routing import MemoryCell
 
 
-class _Allocation(NamedTuple):
+class Allocation(NamedTuple):
     """One arena, output, state or constant."""
 
+    role: str
     buffer_type: BufferType
     pool: BufferType
     size: int
@@ -36,8 +37,8 @@ class MemoryNeeds:
     """Variants share one arena of each buffer type, and each call that is in flight has its own arenas."""
 
     def __init__(self, plans: Sequence[MemoryPlan]) -> None:
-        self._lasting: dict[Hashable, _Allocation] = {}
-        self._per_call: dict[Hashable, _Allocation] = {}
+        self._lasting: dict[Hashable, Allocation] = {}
+        self._per_call: dict[Hashable, Allocation] = {}
         self.arena_sizes: dict[BufferType, int] = {}
         for plan in plans:
             for buffer_type, arena in plan.arenas.items():
@@ -51,34 +52,38 @@ class MemoryNeeds:
     def _count(self, cell: MemoryCell) -> None:
         tensor, buffer_type = cell.tensor, cell.buffer_type
         if cell.kind == "arena":
-            self._per_call[buffer_type] = _Allocation(buffer_type, _pool(cell), self.arena_sizes[buffer_type])
+            self._per_call[buffer_type] = Allocation("arena", buffer_type, _pool(cell), self.arena_sizes[buffer_type])
         elif isinstance(tensor, State):
             is_new = tensor.storage is None or buffer_type.is_host
-            self._lasting[cell.tensor] = _Allocation(buffer_type, _pool(cell), buffer_type.alloc_size(tensor), is_new)
+            self._lasting[cell.tensor] = Allocation(
+                "states", buffer_type, _pool(cell), buffer_type.alloc_size(tensor), is_new
+            )
         elif isinstance(tensor, Constant) and cell.kind == "weights":
             key, size = weights.key(tensor, buffer_type), buffer_type.alloc_size(tensor)
             is_new = _pool(cell) is HOST or not weights.is_held(key)
-            self._lasting[key] = _Allocation(buffer_type, _pool(cell), aligned(size, buffer_type.alignment), is_new)
+            self._lasting[key] = Allocation(
+                "weights", buffer_type, _pool(cell), aligned(size, buffer_type.alignment), is_new
+            )
         elif isinstance(tensor, Constant):
             held_in = type_over(tensor.source)
-            self._lasting[tensor.source] = _Allocation(held_in, HOST, tensor.max_bytes, held_in is not MAPPED)
+            self._lasting[tensor.source] = Allocation("weights", held_in, HOST, tensor.max_bytes, held_in is not MAPPED)
         elif tensor.op != "input":
-            self._per_call[tensor] = _Allocation(HOST, HOST, tensor.max_bytes)
+            self._per_call[tensor] = Allocation("outputs", HOST, HOST, tensor.max_bytes)
 
-    def _items(self, in_flight: int) -> list[_Allocation]:
+    def allocations(self, in_flight: int) -> list[Allocation]:
         return [*self._per_call.values()] * in_flight + [*self._lasting.values()]
 
     def by_name(self, in_flight: int) -> dict[str, int]:
         """The bytes by the name of the buffer type: arenas, outputs at the bounds, state and weights."""
         total = Counter({HOST.name: 0})
-        for item in self._items(in_flight):
+        for item in self.allocations(in_flight):
             total[item.buffer_type.name] += item.size
         return dict(total)
 
     def by_pool(self, in_flight: int) -> Counter[BufferType]:
         """The bytes that a plan would newly take from each memory pool."""
         total: Counter[BufferType] = Counter()
-        for item in self._items(in_flight):
+        for item in self.allocations(in_flight):
             total[item.pool] += item.size * item.is_new
         return total
 

@@ -6,14 +6,14 @@ Drawn as nodes, their long edges hide the flow and slow the layout.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ggjit.backends.split import Copy
+from ggjit.backends.split import Copy, Step
 from ggjit.graph.tensor import Tensor
-from ggjit.reports.repeats import scope_of
+from ggjit.reports.repeats import likeness, scope_of
 from ggjit.reports.wording import printable, shortened, size_text, time_text, type_text
 from ggjit.viz.subject import Subject
 
@@ -40,15 +40,20 @@ class Card:
     nodes: tuple[Tensor, ...] = ()
     rows: list[CardRow] = field(default_factory=list)
     scope: tuple[str, ...] = ()
-    links: list[CardLink] = field(default_factory=list)
-    """From the cards whose results it reads."""
+    links: list[Card] = field(default_factory=list)
+    """The cards whose results it reads."""
+    seconds: float | None = None
+    copy: Copy | None = None
+    route: tuple[str, str] | None = None
+    """The memories that a copy goes from and to."""
 
     # Of a step:
     step: int | None = None
     split: int | None = None
     device: str | None = None
     kernel: str = ""
-    seconds: float | None = None
+    note: str = ""
+    """How it differs in the plan that this one is compared with."""
 
     @property
     def heading(self) -> tuple[str, str] | None:
@@ -58,19 +63,16 @@ class Card:
         return label(f"{self.device} · {self.kernel}"), "" if self.seconds is None else time_text(self.seconds)
 
 
-class CardLink(NamedTuple):
-    source: Card
-    copy: Copy | None
+def _copy_card(subject: Subject, copy: Copy, source: Card) -> Card:
+    seconds, route = subject.copy_times.get(copy), (subject.place(copy.source), subject.place(copy.target))
+    time = "" if seconds is None else f" in {time_text(seconds)}"
+    row = CardRow(f"copy {size_text(copy.bytes)}{time}", "", label(f"{copy.source} → {copy.target}"))
+    return Card("copy", (copy.tensor,), [row], source.scope, [source], seconds, copy, route)
 
 
-def copy_card(copy: Copy) -> Card:
-    row = CardRow(f"copy {size_text(copy.bytes)}", "", label(f"{copy.source} → {copy.target}"))
-    return Card("copy", (copy.tensor,), [row])
-
-
-def cards_of(subject: Subject) -> list[Card]:
-    """The inputs, then what is computed, in order, then the outputs."""
-    computed = list(_step_cards(subject) if subject.variant else _node_cards(subject))
+def cards_of(subject: Subject, notes: Mapping[Step, str]) -> list[Card]:
+    """The inputs, then what is computed, in order, then the outputs. Each is followed by the copies of its results."""
+    computed = list(_step_cards(subject, notes) if subject.variant else _node_cards(subject))
     owners = {node: card for card in computed for node in card.nodes}
     shared = _widely_shared(subject, computed, owners)
     results = {subject.origin(result) for _, result in subject.outputs}
@@ -80,6 +82,13 @@ def cards_of(subject: Subject) -> list[Card]:
         if (node.op == "input" and node not in shared) or (node.is_leaf and node in results)
     ]
     owners |= {card.nodes[0]: card for card in inputs}
+
+    copies: dict[Card, dict[Copy, Card]] = defaultdict(dict)
+
+    def linked(source: Card, copy: Copy | None) -> Card:
+        if copy and copy not in copies[source]:
+            copies[source][copy] = _copy_card(subject, copy, source)
+        return copies[source][copy] if copy else source
 
     marked: set[Copy | None] = set()  # a copy is written only where it is first read
     for card in computed:
@@ -92,15 +101,29 @@ def cards_of(subject: Subject) -> list[Card]:
                     card.rows.append(_operand_row(operand, None if copy in marked else copy))
                     marked.add(copy)
                 elif source is not card:
-                    card.links.append(CardLink(source, copy))
+                    card.links.append(linked(source, copy))
             if node in shared:
                 card.rows.append(CardRow("shown at each use", "", "", is_operand=True))
+        if card.note:
+            card.rows.append(CardRow(label(card.note), "", "", is_operand=True))
     outputs = []
     for name, result in subject.outputs:
         row = CardRow("output", label(name), label(type_text(result)))
-        link = CardLink(owners[subject.origin(result)], subject.copy_to("host", result))
+        link = linked(owners[subject.origin(result)], subject.copy_to("host", result))
         outputs.append(Card("output", (result,), [row], links=[link]))
-    return [*inputs, *computed, *outputs]
+    cards = [each for card in (*inputs, *computed, *outputs) for each in (card, *copies[card].values())]
+    _lift_lone_copies(cards)
+    return cards
+
+
+def _lift_lone_copies(cards: Sequence[Card]) -> None:
+    """A copy stands in its source's scope, so that each repeat has its own. One of a kind stands between scopes."""
+    kinds = {card: (card.route, likeness(card.nodes[0])) for card in cards if card.copy}
+    counts = Counter(kinds.values())
+    for reader in cards:
+        for card in (card for card in reader.links if card.copy and counts[kinds[card]] == 1):
+            while card.scope != reader.scope[: len(card.scope)]:
+                card.scope = card.scope[:-1]
 
 
 def _widely_shared(subject: Subject, cards: Sequence[Card], owners: Mapping[Tensor, Card]) -> set[Tensor]:
@@ -120,7 +143,7 @@ def _node_cards(subject: Subject) -> Iterator[Card]:
     return (Card("node", node.results, scope=scope_of([node])) for node in nodes)
 
 
-def _step_cards(subject: Subject) -> Iterator[Card]:
+def _step_cards(subject: Subject, notes: Mapping[Step, str]) -> Iterator[Card]:
     for number, (step, split) in enumerate(subject.steps):
         timed = subject.times.get(step)
         yield Card(
@@ -131,6 +154,7 @@ def _step_cards(subject: Subject) -> Iterator[Card]:
             split=split,
             device=step.device.name,
             kernel=step.kernel,
+            note=notes.get(step, ""),
             seconds=timed.seconds if timed else None,
         )
 

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ggjit.backends.split import Step
 from ggjit.reports.wording import counted, size_text, sizes_text, time_text
-from ggjit.viz.cards import Card, cards_of, copy_card, label
+from ggjit.viz.cards import Card, cards_of, label
 from ggjit.viz.groups import CardOrBox, ScopeBox, nest
 from ggjit.viz.subject import Subject
 
 _MOST_UNFOLDED = 40
-
-# Okabe and Ito's colours, which readers with any common kind of colour blindness can tell apart.
-_PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442")
 
 
 class Edge(NamedTuple):
@@ -30,12 +28,10 @@ class Share(NamedTuple):
 
 
 class Diagram:
-    def __init__(self, subject: Subject, fold: bool | None) -> None:
-        self.subject = subject
-        self.cards = cards_of(subject)
+    def __init__(self, subject: Subject, fold: bool | None, colours: dict[str, str], notes: Mapping[Step, str]) -> None:
+        self.subject, self.colours = subject, colours
+        self.cards = cards_of(subject, notes)
         self.root = nest(self.cards[:], len(self.cards) > _MOST_UNFOLDED if fold is None else fold)
-        devices = sorted({split.device.name for split in subject.splits}, key=lambda name: (name != "cpu", name))
-        self.colours = {name: _PALETTE[number % len(_PALETTE)] for number, name in enumerate(devices)}
         self.paths: dict[Card, tuple[ScopeBox, ...]] = {}
         """For each card that is drawn, the groups around it, from the root inward."""
         self._place(self.root, ())
@@ -49,20 +45,12 @@ class Diagram:
                 self.paths[item] = (*path, group)
 
     def _edges(self) -> Iterator[Edge]:
-        """Links into and out of a repeat join the cards that stand for its own. A copy gets a card on the way."""
+        """Links into and out of a repeat join the cards that stand for its own. Those between repeats are left out."""
         drawn_as, folds = self._representatives()
-        copies: dict[tuple[Card, str], Card] = {}
-        for card in self.cards[:]:
-            for source, copy in card.links:
-                if any(folds[source].get(group, own) is not own for group, own in folds[card].items()):
-                    continue  # from one repeat to another
-                start, target = drawn_as[source], drawn_as[card]
-                if copy is not None:
-                    if (start, copy.target) not in copies:
-                        copies[start, copy.target] = self._between(copy_card(copy), start, target)
-                    yield Edge(start, copies[start, copy.target])
-                    start = copies[start, copy.target]
-                yield Edge(start, target)
+        for card in self.cards:
+            for source in card.links:
+                if all(folds[source].get(group, own) is own for group, own in folds[card].items()):
+                    yield Edge(drawn_as[source], drawn_as[card])
 
     def _representatives(self) -> tuple[dict[Card, Card], dict[Card, dict[ScopeBox, ScopeBox]]]:
         """Maps each card to the card that is drawn for it, and to the repeat of each folded scope that holds it."""
@@ -79,17 +67,11 @@ class Diagram:
                     drawn_as[card], folds[card][group] = firsts[drawn]
         return drawn_as, folds
 
-    def _between(self, card: Card, source: Card, target: Card) -> Card:
-        self.paths[card] = path = shared_path(self.paths[source], self.paths[target])
-        path[-1].items.append(card)
-        self.cards.append(card)
-        return card
-
     def visible(self, card: Card) -> CardOrBox:
         """The card, or the closed scope that hides it."""
         return next((group for group in self.paths[card] if not group.is_open), card)
 
-    def shares(self, cards: Sequence[Card]) -> list[Share]:
+    def _shares(self, cards: Sequence[Card]) -> list[Share]:
         """What some cards amount to, device by device."""
         counts = Counter(card.device for card in cards if card.kind in ("step", "node"))
         shares = []
@@ -100,15 +82,30 @@ class Diagram:
             shares.append(Share(device, text))
         return shares
 
+    def contents(self, group: ScopeBox) -> list[Share]:
+        """The lines of a closed scope, or of the legend, whose summary counts the copies."""
+        copies = [card.copy.bytes for card in group.all_cards if card.copy and group is not self.root]
+        hidden = [Share(None, f"{_copies_text(len(copies))} ({size_text(sum(copies))})")] if copies else []
+        return self._shares(group.all_cards) + hidden
+
     @property
     def summary(self) -> str:
         """What the legend says of a whole plan."""
         if not (variant := self.subject.variant):
             return ""
+        subject, sizes = self.subject, label(sizes_text(variant.sizes))
         parts = [counted(len(variant.splits), "split")] if len(variant.splits) > 1 else []
-        if copied := sum(copy.bytes for split in variant.splits for copy in split.copies):
-            parts.append(f"{size_text(copied)} copied{label(sizes_text(variant.sizes))}")
-        return " · ".join([*parts, f"{size_text(sum(self.subject.memory.values()))} of memory"])
+        if copies := [copy.bytes for split in variant.splits for copy in split.copies]:
+            time = f", {time_text(sum(subject.copy_times.values()))}" if subject.profile else ""
+            parts.append(f"{_copies_text(len(copies))} ({size_text(sum(copies))}{time})")
+        if subject.profile:
+            parts.append(f"{time_text(subject.profile.seconds)} in all")
+        parts.append(f"{time_text(variant.makespan)} predicted{sizes}")
+        return " · ".join([*parts, f"{size_text(sum(subject.memory.values()))} of memory"])
+
+
+def _copies_text(count: int) -> str:
+    return "1 copy" if count == 1 else f"{count:,} copies"
 
 
 def shared_path(a: tuple[ScopeBox, ...], b: tuple[ScopeBox, ...]) -> tuple[ScopeBox, ...]:

@@ -9,7 +9,7 @@ import networkx
 
 from ggjit.graph.graph import ordered
 from ggjit.graph.tensor import Tensor
-from ggjit.reports.description import Record, describe, describe_node
+from ggjit.reports.description import Record, describe_node, describe_steps
 from ggjit.reports.wording import printable
 from ggjit.viz.subject import Drawable, Subject
 
@@ -27,7 +27,7 @@ def export(drawable: Drawable, flat: bool) -> Any:
         graph.add_edges_from(((numbers[x], number) for x in node.after if x not in set(node.inputs)), operands=())
 
     if subject.variant:
-        _add_placement(graph, subject, describe(subject.variant, subject.memory)["steps"], numbers)
+        _add_placement(graph, subject, describe_steps(subject.variant), numbers)
     if flat:
         for attributes in (graph.graph, *graph.nodes.values(), *graph.edges.values()):
             _flatten(attributes)

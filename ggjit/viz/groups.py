@@ -97,12 +97,12 @@ def _likeness(item: CardOrBox) -> Hashable:
     if isinstance(item, Card):
         return item
     positions = {card: position for position, card in enumerate(item.cards)}
-    first_split = item.cards[0].split or 0
+    first_split = min(_splits(item.cards), default=0)
     return tuple(
         (
-            (card.device, card.kernel, (card.split or 0) - first_split),
+            (card.device, card.kernel, card.note, card.route, None if card.split is None else card.split - first_split),
             tuple(map(likeness, card.nodes)),
-            tuple(positions.get(link.source) for link in card.links),
+            tuple(map(positions.get, card.links)),
         )
         for card in item.cards
     )

@@ -116,7 +116,7 @@ def test_the_trace_has_a_track_of_separate_slices_for_each_thread(plan, tmp_path
     for slices in tracks.values():
         assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-6 for a, b in itertools.pairwise(slices))
     assert {each["name"] for slices in tracks.values() for each in slices} == {
-        "linear " + repr('a"b\\</script>'),
+        "linear 'a\"b\\</script>'",
         "softmax",
     }
 

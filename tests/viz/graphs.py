@@ -20,6 +20,15 @@ def layers(count, odd_one=None):
     return x
 
 
+def to_and_fro(count):
+    """Each layer is a softmax and then a product."""
+    x = gg.input("x", (gg.Dim("n", max=512), 16))
+    for layer in range(count):
+        with gg.scope(f"layer.{layer}"):
+            x = gg.linear(gg.softmax(x), np.eye(16) * layer).named(f"y{layer}")
+    return x
+
+
 def awkward():
     """`AWKWARD` stands wherever a user can put text."""
     x = gg.input(AWKWARD, (gg.Dim(AWKWARD, max=4),))

@@ -1,4 +1,4 @@
-"""The interactive page, in headless Chromium. Each test also finds no request and no console error."""
+"""The interactive page, in headless Chromium and Firefox. Each test also finds no request and no console error."""
 
 import itertools
 import re
@@ -9,7 +9,7 @@ import pytest
 
 import ggjit as gg
 from ggjit.testing import SimulatedDevice
-from tests.viz.graphs import AWKWARD, awkward, layers
+from tests.viz.graphs import AWKWARD, awkward, layers, to_and_fro
 
 pytestmark = pytest.mark.full
 
@@ -19,14 +19,23 @@ OFFLINE = [
 ]
 
 
-@pytest.fixture(scope="module")
-def browser():
+def executable(*names):
+    found = next(filter(None, map(shutil.which, names)), None)
+    assert found, f"these tests need {names[0]} on PATH"
+    return found
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
     from playwright.sync_api import sync_playwright
 
-    executable = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert executable, "these tests need Chromium on PATH"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable, args=OFFLINE)
+        if request.param == "chromium":
+            path = executable("chromium", "chromium-browser", "google-chrome")
+            yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
+        else:  # this channel drives a stock Firefox, by WebDriver BiDi; that of Playwright 1.66 cannot
+            path, offline = executable("firefox", "firefox-esr"), {"network.dns.disabled": True}
+            yield playwright.firefox.launch(executable_path=path, channel="moz-firefox", firefox_user_prefs=offline)
 
 
 @pytest.fixture
@@ -44,7 +53,7 @@ def view(browser, tmp_path):
 
     yield open_page
     page.close()
-    assert (requests, complaints) == ([path.as_uri()], [])
+    assert (set(requests) - {path.as_uri(), "data:,"}, complaints) == (set(), [])
 
 
 def details(page):
@@ -152,7 +161,7 @@ def test_dragging_pans_without_clicking_and_the_wheel_zooms(view):
 
 
 def test_a_block_of_the_arena_leads_to_the_step_that_writes_it(view):
-    page = view(gg.compile(layers(32)))
+    page = view(gg.compile(layers(32)), view="memory")
     block = page.locator(".block").last
     first = re.search(r"steps (\d+) to", block.text_content())[1]
     block.click()
@@ -175,12 +184,101 @@ def test_an_empty_plan_has_a_page(view):
 
 
 def test_outlines_and_copies_follow_the_repeat_that_is_shown(view):
-    x = gg.input("x", (8, 16))
-    for layer in range(32):
-        with gg.scope(f"layer.{layer}"):
-            x = gg.linear(gg.softmax(x), np.eye(16) * layer)
-    page = view(gg.compile(x, devices=[SimulatedDevice("gpu", ops={"linear"}), "cpu"]))
-    assert page.locator("#legend .share").all_inner_texts() == ["cpu · 32 steps", "gpu · 32 steps"]
-    assert "cpu → gpu" in page.locator(".card.copy .muted").all_inner_texts()
+    page = view(gg.compile(to_and_fro(24), devices=[SimulatedDevice("gpu", ops={"linear"}), "cpu"]))
+    assert page.locator("#legend .share").all_inner_texts() == ["cpu · 24 steps", "gpu · 24 steps"]
+    assert "48 copies" in page.inner_text("#legend") and page.inner_text(".count") == "× 24"
+    assert page.locator(".card.copy .muted").all_inner_texts() == ["cpu → gpu", "gpu → cpu"]
+    page.locator(".card.copy").last.click()
     page.get_by_title("Next repeat").click()
     assert page.locator(".outline").all_inner_texts() == ["split 2", "split 3"]
+    assert page.locator("#details h3").last.inner_text() == "linear y1"
+
+
+def test_a_bar_of_the_timeline_selects_its_step_and_the_panel_goes_from_python_to_assembly(view):
+    page = view(gg.compile(layers(48)).profile({"x": np.ones((8, 16))}), title="<Tiny & co>")
+    assert page.title() == "<Tiny & co> · ggjit" and page.locator(".bar").count() == 2 * 48
+    page.locator(".bar").nth(48 + 30).click()
+    assert "w30" in page.inner_text(".card.selected") and page.locator(".bar.selected").count() == 2
+    shown = details(page)
+    assert "gg.linear(h," in shown["built by"] and "graphs.py:" in shown["built by"] and "GB/s" in shown["bandwidth"]
+    assert "for " in page.locator("#details pre").first.inner_text()
+    page.get_by_text("Assembly").click()
+    page.wait_for_function("document.querySelectorAll('#details pre')[1].textContent.includes('kernel:')")
+
+
+def test_memory_lists_the_tensors_that_are_live_at_a_step(view):
+    x = gg.input("x", (64, 64))
+    y = gg.rms_norm(gg.softmax(gg.linear(x, np.eye(64)).named("product")).named("chances").T)
+    page = view(gg.compile(y, devices=["cpu"]), view="memory")
+    for words, other in [("product", "chances"), ("chances", "product")]:
+        page.locator(".block", has_text=words).click()
+        listed = page.inner_text(".live-tensors")
+        assert words in page.inner_text(".card.selected") and words in listed and other not in listed
+
+
+def test_a_number_in_a_search_goes_with_its_word_and_names_are_found_as_typed(view):
+    names = ["می\u200cخواهم", "全角\u3000空白", 'it\'s "so"']
+    x = gg.input("x", (3, 33, 3))
+    for layer in range(130):
+        with gg.scope(f"layer.{layer}"):
+            x = gg.attention(x, x, x).named(names[layer] if layer < 3 else "")
+    page = view(gg.compile(x))
+    for query in ["layer 3 attention", "layer.3", "step 12", *names]:
+        page.fill("#search", query)
+        assert page.inner_text("#found") == "1 found", query
+        page.press("#search", "Enter")
+        assert query not in names or query in page.locator("#details h3").last.inner_text()
+
+
+def test_the_next_match_starts_at_the_top_of_the_panel(view):
+    page = view(gg.compile(layers(3)))
+    page.fill("#search", "linear")
+    page.press("#search", "Enter")
+    assert page.locator("#details").evaluate("panel => (panel.scrollTop = 300, panel.scrollTop)") > 0
+    page.press("#search", "Enter")
+    assert page.locator("#details").evaluate("panel => panel.scrollTop") == 0
+
+
+def test_the_keyboard_does_all_that_the_mouse_does(view):
+    page = view(gg.compile(layers(48)))
+
+    def after(*keys, read="document.activeElement.title || document.activeElement.className"):
+        for key in keys:
+            page.keyboard.press(key)
+        return page.evaluate(read)
+
+    camera = "document.getElementById('world').style.transform"
+    assert len({after(*keys, read=camera) for keys in (["g"], ["ArrowDown"], ["+"])}) == 3
+    assert after("Tab", "Tab") == "Close" and after("Enter").startswith("closed") and after(" ") == "Close"
+    assert after("Tab", "Tab", "Enter", "Enter") == "Next repeat" and page.inner_text(".title small") == "layer.2"
+    assert "selected" in after("Tab", "Enter") and "step 2 " in page.inner_text("#details")
+    for keys, step in [(["]"], 3), (["t", "ArrowRight"], 4), (["m", "ArrowLeft", "ArrowLeft"], 2), (["End"], 47)]:
+        assert f"step {step} " in after(*keys, read="document.getElementById('details').innerText")
+    assert after("d", "Escape", read="document.activeElement.id") == "viewport"
+
+
+def test_a_narrow_window_keeps_the_graph_and_the_details_and_a_pinch_zooms(view):
+    page = view(gg.compile(layers(48)))
+    page.set_viewport_size({"width": 390, "height": 750})
+    page.keyboard.press("]")
+    graph, panel = (page.locator(name).bounding_box() for name in ("#viewport", "#details"))
+    assert min(graph["width"], panel["width"]) >= 370 and min(graph["height"], panel["height"]) >= 200
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    before = page.locator(".card.selected").bounding_box()["width"]
+    page.locator("#viewport").evaluate(
+        """viewport => {
+          viewport.setPointerCapture = () => {};  // only real fingers can be captured
+          for (const [type, pointerId, clientX] of [["down", 7, 150], ["down", 8, 200], ["move", 8, 250]])
+            viewport.dispatchEvent(new PointerEvent(`pointer${type}`, { pointerId, clientX, buttons: 1 }));
+        }"""
+    )
+    assert page.locator(".card.selected").bounding_box()["width"] == pytest.approx(2 * before, rel=0.01)
+
+
+def test_two_plans_each_have_a_page_under_their_differences(view):
+    graph, gpu = layers(2), SimulatedDevice("gpu", ops={"linear"})
+    page = view([gg.compile(graph), gg.compile(graph, devices=[gpu, "cpu"])])
+    assert "layer.#/linear: cpu → gpu ×2" in page.inner_text("#differences")
+    read = "frame => frame.contentDocument.querySelector('#world').innerText"
+    a, b = (page.locator("iframe").nth(number).evaluate(read) for number in (0, 1))
+    assert (a.count("moved to gpu"), b.count("moved from cpu")) == (2, 2)

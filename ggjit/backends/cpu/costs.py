@@ -62,6 +62,15 @@ class MachineModel(CostModel):
         alone = on(1)
         return _STEP_SECONDS + (alone if alone < 2 * _SHARING_SECONDS else min(alone, _SHARING_SECONDS + on(threads)))
 
+    def limits(self, nodes: Sequence[Tensor], stored: Collection[Tensor], sizes: Sizes) -> tuple[float, float]:
+        rates, moved = self.rates, traffic(nodes, stored, sizes)
+        weights = [node.inputs[1].dtype for node in nodes if node.op in PRODUCTS]
+        is_narrow = any(dtype.is_quantized for dtype in weights) and not self.is_exact
+        most = rates.q4_products if is_narrow else rates.float_products / _width(nodes[-1])
+        most = max([most, *(rates.half_products for dtype in weights if dtype.block_bytes == 2)])
+        lasting = self.lasting_bytes * any(isinstance(x.home, Constant | State) for x in moved)
+        return most * self.threads, self._bandwidth(max(sum(moved.values()), lasting), self.threads)
+
     def _bandwidth(self, touched: int, threads: int) -> float:
         rates = self.rates
         if touched <= SHARED_CACHE:

@@ -26,4 +26,7 @@ def load_onnx(path_or_proto: str | os.PathLike[str] | ModelProto, dims: Mapping[
     from ggjit.formats.onnx.reading import open_model
     from ggjit.formats.onnx.translation import translate
 
-    return translate(open_model(path_or_proto), {} if dims is None else dims)
+    graph = translate(open_model(path_or_proto), {} if dims is None else dims)
+    if isinstance(path_or_proto, str | os.PathLike):
+        graph.title = os.path.basename(path_or_proto)
+    return graph

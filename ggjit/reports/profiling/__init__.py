@@ -10,7 +10,9 @@ from ggjit.caching import cached_property
 from ggjit.reports.profiling.chrome import chrome_trace
 from ggjit.reports.profiling.steps import StepTime, step_times
 from ggjit.reports.profiling.tables import time_table
+from ggjit.reports.profiling.timeline import measured_timeline
 from ggjit.reports.wording import write_file
+from ggjit.scheduler.timeline import Interval
 
 
 class Profile:
@@ -29,6 +31,11 @@ class Profile:
         """The time from the start of the first step or copy to the end of the last."""
         start, end = self.trace.extent
         return (end - start) * 1e-9
+
+    @cached_property
+    def timeline(self) -> tuple[Interval, ...]:
+        """When each step and copy ran. Their estimates and bytes are at the sizes of the call."""
+        return tuple(sorted(measured_timeline(self.trace, self.steps), key=lambda interval: interval.start))
 
     def table(self, by: str = "op") -> str:
         """Time, GFLOP/s, GB/s and barrier wait, added up by "op", "kernel", "step" or "scope"."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ggjit.backends.timing import Trace
+from ggjit.reports.profiling.steps import spans_by_step
 from ggjit.reports.repeats import scope_of
 from ggjit.reports.wording import node_text, printable, results_text
 
@@ -39,14 +40,12 @@ def chrome_trace(trace: Trace) -> dict[str, Any]:
 
 def _compute(trace: Trace) -> Iterator[_TraceEvent]:
     numbers = {step: number for number, step in enumerate(trace.variant.steps)}
-    for position, (split, spans) in enumerate(trace.spans.items()):
+    for position, (split, spans) in enumerate(spans_by_step(trace).items()):
         for span in spans:
-            name = f"split {position}"
-            details: dict[str, object] = {"split": position}
-            if step := span.step:
-                name = ", ".join(map(node_text, step.nodes))
-                details |= {"step": numbers[step], "kernel": step.kernel, "launch": span.name}
-                details |= {"scope": "/".join(scope_of(step.nodes)), "result": results_text(step.nodes[-1])}
+            step = span.step or split.steps[0]
+            name = ", ".join(map(node_text, step.nodes))
+            details = {"split": position, "step": numbers[step], "kernel": step.kernel, "launch": span.name}
+            details |= {"scope": "/".join(scope_of(step.nodes)), "result": results_text(step.nodes[-1])}
             yield _TraceEvent(split.device.name, f"thread {span.thread}", name, span.start, span.end, details)
 
 

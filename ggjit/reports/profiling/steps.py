@@ -27,16 +27,21 @@ class StepTime:
 
 
 def step_times(trace: Trace) -> Iterator[StepTime]:
-    for split, spans in trace.spans.items():
-        yield from _split_times(split, [part for span in spans for part in _by_step(span, split)], trace)
+    for split, spans in spans_by_step(trace).items():
+        yield from _split_times(split, spans, trace)
 
 
-def _by_step(span: Span, split: Split) -> Iterator[Span]:
-    """A span of a whole split is shared out over its steps, by their estimates."""
+def spans_by_step(trace: Trace) -> dict[Split, list[Span]]:
+    pairs = zip(trace.spans.items(), trace.shown.splits, strict=True)
+    return {split: [x for span in spans for x in _by_step(span, split, shown)] for (split, spans), shown in pairs}
+
+
+def _by_step(span: Span, split: Split, shown: Split) -> Iterator[Span]:
+    """A span of a whole split is shared out over its steps, by their estimates at the sizes of the call."""
     if span.step is not None:
         yield span
         return
-    ends = list(itertools.accumulate(step.estimate or 1e-12 for step in split.steps))
+    ends = list(itertools.accumulate(step.estimate or 1e-12 for step in shown.steps))
     times = [span.start + round((span.end - span.start) * end / ends[-1]) for end in (0, *ends) if ends]
     for step, (start, end) in zip(split.steps, itertools.pairwise(times), strict=True):
         yield Span(step.kernel, start, end, step)
@@ -53,6 +58,6 @@ def _split_times(split: Split, spans: Sequence[Span], trace: Trace) -> Iterator[
         busy[span.step] += span.end - span.start
         clock = span.end
     for step in split.steps:
-        seconds, work = sum(launches[step].values()), work_of(step, trace)
+        seconds, work = sum(launches[step].values()), work_of(step, trace.sizes, trace.arrays)
         wait = max(0.0, seconds - busy[step] * 1e-9 / threads) if threads > 1 else 0.0
         yield StepTime(step, work.op, seconds, wait, work.flops, work.bytes, dict(launches[step]))

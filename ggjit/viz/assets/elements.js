@@ -5,8 +5,7 @@ const items = data.items;
 const colours = new Map(data.colours);
 items.forEach((item, id) => (item.id = id));
 
-const secondsOf = (item) => data.steps[item.step]?.time?.seconds;
-const slowestFirst = items.filter(secondsOf).sort((a, b) => secondsOf(b) - secondsOf(a));
+const slowestFirst = items.filter(({ seconds }) => seconds).sort((a, b) => b.seconds - a.seconds);
 
 const byId = (id) => document.getElementById(id);
 
@@ -28,6 +27,33 @@ function button(text, hint, onclick) {
   return Object.assign(element("button", "", text), { title: hint, onclick });
 }
 
+// Makes a box act as a button. `key` says which new element is the same one after a redraw.
+function pressable(made, key, onclick) {
+  Object.assign(made, { tabIndex: 0, role: "button", onclick });
+  made.dataset.key = key;
+  onKeys(made, { Enter: onclick, " ": onclick });
+  return made;
+}
+
+function onKeys(target, handlers) {
+  target.addEventListener("keydown", (event) => {
+    if (!Object.hasOwn(handlers, event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    event.stopPropagation();
+    handlers[event.key]();
+  });
+}
+
+const zoomKeys = (zoomBy) => ({ "+": () => zoomBy(1.5), "=": () => zoomBy(1.5), "-": () => zoomBy(1 / 1.5) });
+
+// If a change removes the element that has the focus, its successor gets it, or else `fallback`.
+function keepingFocus(fallback, change) {
+  const before = document.activeElement;
+  change();
+  if (before.isConnected) return;
+  (document.querySelector(`[data-key="${before.dataset.key}"]`) ?? fallback).focus({ preventScroll: true });
+}
+
 function coloured(made, device) {
   if (colours.has(device)) made.style.setProperty("--device", colours.get(device));
   return made;
@@ -35,11 +61,11 @@ function coloured(made, device) {
 
 const shareElement = ([device, text]) => coloured(element("div", "share", text), device);
 
-function scaled(value, step, units) {
+function scaled(value, step, units, digits = 3) {
   let power = 0;
   for (; value >= 999.5 && power < units.length - 1; power++) value /= step;
-  return `${Number(value.toPrecision(3))} ${units[power]}`;
+  return `${Number(value.toPrecision(digits))} ${units[power]}`;
 }
 
 const sizeText = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
-const timeText = (seconds) => scaled(seconds * 1e9, 1000, ["ns", "µs", "ms", "s"]);
+const timeText = (seconds, digits) => scaled(seconds * 1e9, 1000, ["ns", "µs", "ms", "s"], digits);

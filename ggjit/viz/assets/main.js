@@ -1,8 +1,9 @@
 // Joins the controls to the scene.
 
 const marks = { selected: null, found: new Set() };
-const stepCards = cards.filter((card) => card.kind === "step");
-const markStep = drawArenas((step) => goTo(stepCards[step]));
+const hasCharts = data.steps.length > 0;
+const markBars = hasCharts ? drawTimelines(goTo) : () => {};
+const markStep = hasCharts ? drawMemory((step) => goTo(stepCards[step])) : () => {};
 let scene;
 let slowRank = null; // of the step that Slowest last went to
 
@@ -11,6 +12,7 @@ const actions = {
     marks.selected = card;
     showDetails(card, () => actions.select(null));
     markStep(card?.step ?? null);
+    markBars(card);
     redraw();
   },
   // The scope's corner stays where it is on the screen.
@@ -46,23 +48,27 @@ function setAllOpen(open) {
   fit(scene.size);
 }
 
-const searchTexts = cards.map((card) =>
-  [
-    card.scope,
-    card.heading?.[0],
-    ...card.rows.flatMap((row) => row.slice(0, 3)),
-    ...card.nodes.map(({ name }) => name),
-  ]
-    .join(" ")
-    .toLowerCase(),
-);
-
 function search() {
-  const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  const matches = (_, index) => words.every((word) => searchTexts[index].includes(word));
-  marks.found = new Set(words.length ? cards.filter(matches) : []);
-  byId("found").textContent = words.length ? `${marks.found.size} found` : "";
+  const query = byId("search").value;
+  marks.found = new Set(findCards(query));
+  byId("found").textContent = query.trim() ? `${marks.found.size} found` : "";
   redraw();
+}
+
+// Shows "timeline", "memory", or with null neither.
+function showChart(name) {
+  for (const each of ["timeline", "memory"]) {
+    byId(each).hidden = each !== name;
+    byId(`show-${each}`).ariaExpanded = each === name;
+  }
+  byId("time-zoom").hidden = name !== "timeline";
+  const notes = { timeline: "A red line marks the critical path.", memory: "Sizes are with every Dim at its bound." };
+  byId("chart-note").textContent = notes[name] ?? "";
+}
+
+function goToStep(by) {
+  const current = marks.selected?.step ?? (by > 0 ? -1 : stepCards.length);
+  if (stepCards[current + by]) goTo(stepCards[current + by]);
 }
 
 function goToFound(by) {
@@ -87,14 +93,23 @@ byId("open-all").onclick = () => setAllOpen(true);
 byId("close-all").onclick = () => setAllOpen(false);
 byId("open-all").hidden = byId("close-all").hidden = scopes.length === 1;
 byId("fit").onclick = () => fit(scene.size);
-document.onkeydown = (event) => {
-  if (event.key === "Escape") actions.select(null);
-  if (event.key === "/" && event.target !== byId("search")) {
-    event.preventDefault();
-    byId("search").select();
-  }
+for (const name of ["timeline", "memory"]) byId(`show-${name}`).onclick = () => showChart(byId(name).hidden ? name : null);
+
+const shortcuts = {
+  "/": () => byId("search").select(),
+  "[": () => goToStep(-1),
+  "]": () => goToStep(1),
+  0: () => fit(scene.size),
+  g: () => viewport.focus(),
+  d: () => byId("details").focus(),
+  t: () => (showChart("timeline"), byId("timeline").focus()),
+  m: () => (showChart("memory"), document.querySelector(".curve")?.focus()),
 };
+onKeys(document, { ...shortcuts, Escape: () => actions.select(null) });
+byId("search").addEventListener("keydown", (event) => event.key === "Escape" || event.stopPropagation());
 
 byId("legend").append(...root.shares.map(shareElement), element("span", "muted", data.summary));
+byId("charts").hidden = !hasCharts;
+showChart(data.view !== "graph" ? data.view : matchMedia("(max-width: 800px)").matches ? null : "timeline");
 actions.select(null);
 fit(scene.size, SCALES.legible);

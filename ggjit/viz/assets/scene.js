@@ -42,7 +42,7 @@ function drawScene(marks, actions) {
   const [scene, wires] = [document.createDocumentFragment(), svgElement("svg", {})];
   for (const path of layers.wires) wires.append(path);
   for (const each of [...layers.frames, wires, ...layers.boxes]) scene.append(each);
-  byId("world").replaceChildren(scene);
+  keepingFocus(byId("viewport"), () => byId("world").replaceChildren(scene));
   return { size: layout.size, rectangles };
 }
 
@@ -69,9 +69,9 @@ function cardBox(slot, marks, actions) {
   const box = element("div", `card ${card.kind}`, heading, ...rows);
   box.classList.toggle("selected", card === marks.selected);
   box.classList.toggle("found", marks.found.has(card));
-  if (secondsOf(card)) box.style.setProperty("--time", `${(100 * secondsOf(card)) / secondsOf(slowestFirst[0])}%`);
-  box.onclick = () => actions.select(card);
-  return coloured(box, card.device);
+  box.classList.toggle("changed", Boolean(card.note));
+  if (card.seconds) box.style.setProperty("--time", `${(100 * card.seconds) / slowestFirst[0].seconds}%`);
+  return coloured(pressable(box, slot.id, () => actions.select(card)), card.device);
 }
 
 const stackClass = (scope) => (scope.instances.length > 1 ? "stack" : "");
@@ -85,22 +85,18 @@ function closedBox(scope, marks, actions) {
     "found",
     marks.found.size > 0 && hiddenIn(scope).some((card) => marks.found.has(card)),
   );
-  box.onclick = () => actions.toggle(scope);
-  return box;
+  return pressable(box, scope.id, () => actions.toggle(scope));
 }
 
 function openTitle(scope, actions) {
-  const title = element(
-    "div",
-    "title",
-    button(`▾ ${scope.title}`, "Close", () => actions.toggle(scope)),
-  );
+  const control = (key, text, hint, onclick) => pressable(button(text, hint), key, onclick);
+  const title = element("div", "title", control(scope.id, `▾ ${scope.title}`, "Close", () => actions.toggle(scope)));
   if (scope.instances.length > 1) {
     title.append(
       countBadge(scope),
-      button("‹", "Previous repeat", () => actions.turn(scope, -1)),
+      control(`${scope.id}-previous`, "‹", "Previous repeat", () => actions.turn(scope, -1)),
       element("small", "muted", scope.instances[scope.page].name),
-      button("›", "Next repeat", () => actions.turn(scope, 1)),
+      control(`${scope.id}-next`, "›", "Next repeat", () => actions.turn(scope, 1)),
     );
   }
   return title;
@@ -108,7 +104,7 @@ function openTitle(scope, actions) {
 
 function outline(members, rectangles) {
   const first = members[0];
-  const card = first.kind === "scope" ? hiddenIn(first)[0] : shownIn(first);
+  const card = first.kind === "scope" ? hiddenIn(first).find(({ split }) => split !== null) : shownIn(first);
   const boxes = members.map((item) => rectangles.get(item));
   const [left, top] = [0, 1].map((axis) => Math.min(...boxes.map((box) => box[axis])) - OUTLINE_MARGIN);
   const [right, bottom] = [0, 1].map(

@@ -4,6 +4,7 @@
 const root = items[data.root];
 const scopes = items.filter((item) => item.kind === "scope");
 const cards = items.filter((item) => item.kind !== "scope");
+const stepCards = cards.filter((card) => card.kind === "step");
 
 for (const scope of scopes) {
   scope.page = 0;

@@ -1,0 +1,58 @@
+"""Remembers the line of the user's program that built each node."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import os
+from contextvars import ContextVar
+from types import CodeType
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+Origin: TypeAlias = tuple[CodeType, int]
+"""Some code, and the offset of an instruction in it. Finding its line is slow, so that waits until someone looks."""
+
+inherited_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
+"""A rewrite sets this, so that the nodes which it builds lead back to the one that they replace."""
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARIES = (_PACKAGE, os.path.dirname(np.__file__) + os.sep)
+_MODELS = f"{_PACKAGE}models{os.sep}"  # they are written as a user's would be, and their lines say more than `load`
+_COMPILER = f"{_PACKAGE}runtime{os.sep}compiler.py"  # a node that it adds has no line
+
+
+class _LibraryFiles(dict[str, bool]):
+    def __missing__(self, file: str) -> bool:
+        self[file] = is_library = file.startswith(_LIBRARIES) and not file.startswith(_MODELS)
+        return is_library
+
+
+_is_library = _LibraryFiles()
+
+
+def current_origin() -> Origin | None:
+    """For `new_node`: the innermost call on the stack that is not in ggjit or NumPy."""
+    if origin := inherited_origin.get():
+        return origin
+    frame = inspect.currentframe()
+    while frame is not None and (code := frame.f_code).co_filename != _COMPILER:
+        if not _is_library[code.co_filename]:
+            return code, frame.f_lasti
+        frame = frame.f_back
+    return None
+
+
+class SourceLine(NamedTuple):
+    file: str
+    number: int
+    function: str
+    text: str
+    """Empty if the source cannot be found."""
+
+
+def source_line(origin: Origin) -> SourceLine:
+    code, offset = origin
+    number = next((line for start, end, line in code.co_lines() if start <= offset < end and line), code.co_firstlineno)
+    return SourceLine(code.co_filename, number, code.co_name, linecache.getline(code.co_filename, number).strip())
