@@ -1,22 +1,49 @@
 """Attention for one token. Vectors lie along the head's dimension, and each key is read once for the group.
 
 Hidden keys are passed over rather than weighted by zero, so whatever they hold has no effect.
+
+Few heads would leave threads idle, so the keys can be divided into *shares*. A share's result is kept until all are merged:
+
+    | the weighted mean of its values | its highest score | the sum of its weights |
 """
 
 from __future__ import annotations
 
 from math import inf
+from typing import NamedTuple
 
 from ggjit.graph.dims import upper
 from ggjit.graph.dtypes import BOOL, FLOAT32, FLOAT64
 from ggjit.kernels.cpu.attention.unit import AttentionUnit, prefetch_row, reciprocal_or_zero
 from ggjit.kernels.cpu.loops.generator import function
-from ggjit.kernels.cpu.memory import Lanes
-from ggjit.kernels.jit.values import F32, F64, Value, totals
+from ggjit.kernels.cpu.memory import Lanes, View
+from ggjit.kernels.jit.values import F32, F64, Index, Value, totals
 from ggjit.loops.series import LOWEST
 
-_KEYS = 128  # they are summed in float32, and their blocks in float64
-_PREFETCH_KEYS = 16
+KEYS = 128  # they are summed in float32, and their blocks in float64
+SHARE_EXTRAS = 2
+_MOST_TOGETHER = 4  # keys that meet a vector of the queries while it is in a register
+
+
+class Shares(NamedTuple):
+    """How the keys that a token sees are divided."""
+
+    start: Value
+    stop: Value
+    length: Value
+    count: Value
+    """At least 1."""
+
+    @classmethod
+    def of(cls, unit: AttentionUnit, token: Value, most: Index) -> Shares:
+        start, stop = unit.visible(token)
+        keys = (stop - start).at_least(1)
+        length = (keys + (most * KEYS - 1)) / (most * KEYS) * KEYS
+        return cls(start, stop, length, (keys + length - 1) / length)
+
+    def span(self, share: Value) -> tuple[Value, Value]:
+        start = self.start + share * self.length
+        return start, self.stop.at_most(start + self.length)
 
 
 class Streamed:
@@ -27,10 +54,10 @@ class Streamed:
         self.queries = k.scratch(FLOAT32, self.group, self.dim)
         self.results = k.scratch(FLOAT64, self.group, self.value_dim)
         self.peaks, self.totals = k.scratch(FLOAT32, self.group), k.scratch(FLOAT64, self.group)
-        self.products = k.scratch(FLOAT32, self.group, _KEYS, k.lanes)
-        self.weights, self.allowed = k.scratch(FLOAT32, self.group, _KEYS), k.scratch(BOOL, self.group, _KEYS)
+        self.products = k.scratch(FLOAT32, self.group, KEYS, k.lanes)
+        self.weights, self.allowed = k.scratch(FLOAT32, self.group, KEYS), k.scratch(BOOL, self.group, KEYS)
 
-    def run(self, token: Value) -> None:
+    def attend(self, token: Value, start: Value, stop: Value) -> None:
         k, unit = self.k, self.unit
         for head in k.range(self.group):
             self.peaks[head], self.totals[head] = LOWEST, 0
@@ -38,17 +65,26 @@ class Streamed:
                 self.queries[head, lanes] = unit.queries[head, token, lanes] * unit.options.scale
             for lanes in k.vector_range(self.value_dim):
                 self.results[head, lanes] = 0
-        start, stop = unit.visible(token)
-        for first in k.range(start, stop, _KEYS):
-            count = (stop - first).at_most(_KEYS)
+        for first in k.range(start, stop, KEYS):
+            count = (stop - first).at_most(KEYS)
             self._multiply_keys(first, count)
             for head in k.range(self.group):
                 self._softmax(head, token, first, count)
             self._add_values(first, count)
-        for head in k.range(self.group):
-            scale = reciprocal_or_zero(self.totals[head].to(F32))
-            for lanes in k.vector_range(self.value_dim):
-                unit.out[head, token, lanes] = self.results[head, lanes].to(F32) * scale
+
+    def store(self, out: View, is_share: bool = False) -> None:
+        """`out` has a row for each head."""
+        for head in self.k.range(self.group):
+            scale = reciprocal_or_zero(total := self.totals[head].to(F32))
+            for lanes in self.k.vector_range(self.value_dim):
+                out[head, lanes] = self.results[head, lanes].to(F32) * scale
+            if is_share:
+                out[head, self.value_dim], out[head, self.value_dim + 1] = self.peaks[head], total
+
+    @property
+    def _registers(self) -> int:
+        """How many sums each head can keep in registers."""
+        return max(1, self.k.isa.float_tile.rows * self.k.isa.float_tile.vectors // self.group)
 
     def _vectors(self, size: int) -> list[Lanes]:
         return [self.k.first_lanes(left, size, self.k.lanes) for left in range(0, size, self.k.lanes)]
@@ -56,16 +92,18 @@ class Streamed:
     def _multiply_keys(self, first: Value, count: Value) -> None:
         """Leaves each score as a vector whose lanes are still to be added."""
         k, keys, values = self.k, self.unit.keys, self.unit.values
-        for row in k.range(count):
-            prefetch_row(keys.at(first + row + _PREFETCH_KEYS))
-            prefetch_row(values.at(first + row), level=2)
-            sums = [k.variable(F32, 0, k.lanes) for _ in range(self.group)]
+        together = min(_MOST_TOGETHER, 1 << self._registers.bit_length() - 1)
+        for top in k.range(0, count, together):
+            rows = [keys.at(first + (top + row).at_most(count - 1)) for row in range(together)]
+            sums = {(head, row): k.variable(F32, 0, k.lanes) for row in range(together) for head in range(self.group)}
+            for row in range(together):
+                prefetch_row(values.at(first + top + row))
             for lanes in self._vectors(self.dim):
-                key = keys[first + row, lanes]
-                for head, total in enumerate(sums):
-                    total.value = key.fma(self.queries[head, lanes], total.value)
-            for head, total in enumerate(sums):
-                self.products[head, row, Lanes(0, k.lanes)] = total.value
+                queries, loaded = [self.queries[head, lanes] for head in range(self.group)], [x[lanes] for x in rows]
+                for (head, row), total in sums.items():
+                    total.value = loaded[row].fma(queries[head], total.value)
+            for (head, row), total in sums.items():
+                self.products[head, top + row, Lanes(0, k.lanes)] = total.value
 
     def _softmax(self, head: Value, token: Value, first: Value, count: Value) -> None:
         k, unit = self.k, self.unit
@@ -90,14 +128,33 @@ class Streamed:
 
     def _add_values(self, first: Value, count: Value) -> None:
         k, vectors = self.k, self._vectors(self.value_dim)
-        at_once = max(1, k.isa.float_tile.rows * k.isa.float_tile.vectors // self.group)
-        for start in range(0, len(vectors), at_once):
-            places = [(head, lanes) for lanes in vectors[start : start + at_once] for head in range(self.group)]
+        starts = range(0, len(vectors), self._registers)
+        for turn, start in enumerate(starts):
+            places = [(head, lanes) for lanes in vectors[start:][: self._registers] for head in range(self.group)]
             sums = [k.variable(F32, 0, k.lanes) for _ in places]
             for row in k.range(count):
+                prefetch_row(self.unit.keys.at(first + KEYS + row), turn, len(starts))
                 for (head, lanes), total in zip(places, sums, strict=True):
                     added = self.unit.values[first + row, lanes].fma(self.weights[head, row], total.value)
                     hidden = self.unit.mask is not None
                     total.value = self.allowed[head, row].select(added, total.value) if hidden else added
             for place, total in zip(places, sums, strict=True):
                 self.results[place] += total.value.to(F64)
+
+
+def merge(out: View, shares: View, count: Value) -> None:
+    """Makes one head's result from those of its first so many shares."""
+    k, size = out.k, upper(out.shape[0])
+    weights, peak, total = k.scratch(FLOAT32, upper(shares.shape[0])), k.variable(F32, LOWEST), k.accumulator(F32)
+    peaks, totals = (shares.permuted((1, 0)).at(size + extra) for extra in range(SHARE_EXTRAS))
+    for share in k.range(count):
+        peak.value = peak.value.at_least(peaks[share])
+    for lanes in k.vector_range(count):
+        weights[lanes] = weight = totals[lanes] * function("quick_exp", peaks[lanes] - peak.value)
+        total.add(weight, lanes)
+    scale = reciprocal_or_zero(total.total())
+    for lanes in k.vector_range(size):
+        merged = k.variable(F32, 0, k.lanes)
+        for share in k.range(count):
+            merged.value = shares[share, lanes].fma(weights[share] * scale, merged.value)
+        out[lanes] = merged.value

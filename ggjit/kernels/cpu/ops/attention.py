@@ -2,50 +2,64 @@
 
 from __future__ import annotations
 
-from ggjit.graph.dims import exact_quotient, minimum, upper
+from collections.abc import Iterator
+
+from ggjit.graph.dims import Size, exact_quotient, lower, minimum, product, upper
+from ggjit.graph.dtypes import FLOAT32
 from ggjit.graph.ops.attention import optional_inputs
 from ggjit.kernels.cpu.attention.matrices import TiledInMatrices
-from ggjit.kernels.cpu.attention.streamed import Streamed
+from ggjit.kernels.cpu.attention.streamed import KEYS, SHARE_EXTRAS, Shares, Streamed, merge
 from ggjit.kernels.cpu.attention.tiled import Tiled
 from ggjit.kernels.cpu.attention.unit import AttentionUnit, Options
 from ggjit.kernels.cpu.attention.vectors import TiledInVectors
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import View
-from ggjit.kernels.jit.values import BIT
+from ggjit.kernels.jit.values import BIT, Value
 from ggjit.kernels.parts import no_float64
 from ggjit.kernels.registry import Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
+from ggjit.kernels.temporary import temporary
 
 _LARGEST_GROUP = 8  # each head of a group has its own registers in the streamed form
 _FEWEST_TILED = 4  # tokens; with fewer, most lanes of a tile would idle
 _LARGEST_DIM = 1024  # the tiled form's scratch grows with it
 _LARGEST_IN_MATRICES = 256
+_ENOUGH_UNITS = 24  # for the threads to finish together
+
+Results = tuple[View, ...]
+"""The output, and then the memory for shares if the keys may be divided."""
+Operands = tuple[View, View, View, View | None, View | None]
+"""Queries, keys, values, positions and mask."""
 
 
-def attend(
-    k: KernelBuilder,
-    out: View,
-    q: View,
-    keys: View,
-    values: View,
-    positions: View | None,
-    mask: View | None,
-    options: Options,
-    tiled: type[Tiled],
-) -> None:
+def _group(heads: Size, key_heads: Size) -> tuple[int, int]:
+    """How many query heads share their keys, and how many of those a unit takes."""
+    sharing = upper(exact_quotient(heads, key_heads) or 1)
+    return sharing, max(size for size in range(1, _LARGEST_GROUP + 1) if sharing % size == 0)
+
+
+def _is_streamed(tokens: Size) -> Size:
+    """1 or 0."""
+    return 1 - minimum(tokens // _FEWEST_TILED, 1)
+
+
+def _units(
+    k: KernelBuilder, results: Results, operands: Operands, options: Options, block: int, shares: Size, keys_each: Size
+) -> Iterator[tuple[AttentionUnit, Value, View | None]]:
+    """The loop over units of up to `block` queries. It gives each one's share too, and the memory for its shares."""
+    (out, *divided), (q, keys, values, positions, mask) = results, operands
     *batch, heads, tokens, value_dim = out.shape
     key_count, dim = keys.shape[-2:]
     q, keys, values = (x.broadcast_to((*batch, *x.shape[-3:])) for x in (q, keys, values))
     positions = positions and positions.broadcast_to(out.shape[:-1])
     mask = mask and mask.broadcast_to((*out.shape[:-1], key_count))
-    sharing = upper(exact_quotient(heads, keys.shape[-3]) or 1)
-    group = max(size for size in range(1, _LARGEST_GROUP + 1) if sharing % size == 0)
-    block = tiled.QUERIES // group
-    traffic = key_count * (dim + value_dim)
+    sharing, group = _group(heads, keys.shape[-3])
+    block, traffic = block // group, keys_each * (dim + value_dim)
     flops, read = 2 * group * minimum(tokens, block) * traffic, keys.dtype.block_bytes * traffic
+    sizes = *batch, heads // group, ceil_div(tokens, block), shares
 
-    for *index, part, piece in k.parallel(*batch, heads // group, ceil_div(tokens, block), flops=flops, bytes=read):
+    for *index, part, piece, share in k.parallel(*sizes, flops=flops, bytes=read):
         head = part * group
         shared, _ = divmod(head, sharing)
         unit = AttentionUnit(
@@ -59,6 +73,13 @@ def attend(
             mask and mask.at(*index).narrowed(head, group),
             *k.span(piece, block, tokens),
         )
+        yield unit, share, divided[0].at(*index).narrowed(head, group) if divided else None
+
+
+def attend(k: KernelBuilder, results: Results, operands: Operands, options: Options, tiled: type[Tiled]) -> None:
+    tokens, key_count = results[0].shape[-2], operands[1].shape[-2]
+    most = 1 + sum(_is_streamed(tokens) * (memory.shape[-2] - 1) for memory in results[1:])
+    for unit, share, memory in _units(k, results, operands, options, tiled.QUERIES, most, key_count // most):
         # The tiled form weights hidden values by zero, which spreads a NaN among them: then it is done again.
         undone = k.variable(BIT, 1)
         if upper(tokens) >= _FEWEST_TILED:
@@ -66,7 +87,25 @@ def attend(
                 undone.value = tiled(unit).run()
         with k.when(undone.value):
             for token in k.range(unit.first, unit.first + unit.tokens):
-                Streamed(unit).run(token)
+                streamed, shares = Streamed(unit), Shares.of(unit, token, k.size(most))
+                with k.when(share < shares.count):
+                    streamed.attend(token, *shares.span(share))
+                    with k.when(shares.count == 1):
+                        streamed.store(unit.out.permuted((1, 0, 2)).at(token))
+                    if memory is not None:
+                        with k.when(shares.count > 1):
+                            streamed.store(memory.permuted((1, 2, 0, 3)).at(token, share), is_share=True)
+
+
+def merge_shares(k: KernelBuilder, results: Results, operands: Operands, options: Options) -> None:
+    tokens, most = results[0].shape[-2], upper(results[1].shape[-2])
+    for unit, _, memory in _units(k, results, operands, options, _LARGEST_GROUP * _FEWEST_TILED, _is_streamed(tokens), 1):
+        assert memory is not None
+        for token in k.range(unit.tokens):
+            count = Shares.of(unit, token, most).count
+            with k.when(count > 1):
+                for head in k.range(unit.group):
+                    merge(unit.out.at(head, token), memory.at(head, token), count)
 
 
 def _tiled_form(match: Match) -> type[Tiled]:
@@ -92,4 +131,12 @@ def _fits(match: Match) -> Support:
 def attention(match: Match, selection: Selection) -> list[Launch]:
     node = match.root
     options = Options(*(node.attrs[name] for name in Options._fields))
-    return [Launch(attend, node, *node.inputs[:3], *optional_inputs(node), options, _tiled_form(match))]
+    operands, tiled = (*node.inputs[:3], *optional_inputs(node)), _tiled_form(match)
+    (*batch, heads, tokens, size), keys = node.shape, node.inputs[1]
+    units = upper(product(batch) * heads) // _group(heads, keys.shape[-3])[1]
+    count = min(-(-_ENOUGH_UNITS // max(1, units)), upper(keys.shape[-2]) // (2 * KEYS))
+    if count < 2 or lower(tokens) >= _FEWEST_TILED:
+        return [Launch(attend, (node,), operands, options, tiled)]
+    shares = temporary((*batch, heads, min(upper(tokens), _FEWEST_TILED - 1), count, size + SHARE_EXTRAS), FLOAT32)
+    results = node, shares
+    return [Launch(attend, results, operands, options, tiled), Launch(merge_shares, results, operands, options)]
