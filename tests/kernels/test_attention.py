@@ -91,3 +91,22 @@ def test_a_peak_in_any_block_of_keys_rescales_the_others(device):
     q, k, v = 2 * random.standard_normal((4, 9, DIM), "f"), *random.standard_normal((2, 2, count, DIM), "f")
     distance = (np.arange(9) + count - 9)[:, None] - np.arange(count)
     check(plan, q, k, v, (distance >= 0) & (distance < 7000))
+
+
+def test_keys_that_are_divided_among_threads_give_the_same_result_at_every_depth(device):
+    count, random = 3000, np.random.default_rng(1)
+    q, k, v = gg.input("q", (4, TOKENS, DIM)), *(gg.input(name, (2, count, DIM)) for name in "kv")
+    positions, mask = gg.input("positions", (TOKENS,), "int32"), gg.input("mask", (count,), "bool")
+    y = gg.attention(q, k, v, positions=positions, mask=mask)
+    plan, alone = (gg.compile(y, devices=[device], threads=threads) for threads in (3, 1))
+    k, v = random.standard_normal((2, 2, count, DIM), "f")
+    allowed = random.random(count) < 0.9
+    allowed[:300], allowed[1000:1900] = False, False  # whole shares
+    k[:, ~allowed], v[:, ~allowed] = np.nan, np.nan
+    for depths in ([0], [255, 256, 299], [300], [511, 512], [2999, 5, 1500], [2996, 2997, 2998, 2999]):
+        q, more = 3 * random.standard_normal((4, len(depths), DIM), "f"), {"positions": depths, "mask": allowed}
+        check(plan, q, k, v, allowed & (np.arange(count) <= np.c_[depths]), **more)
+        np.testing.assert_array_equal(plan(q=q, k=k, v=v, **more), alone(q=q, k=k, v=v, **more))
+    k[0, 2500] = np.nan
+    got = plan(q=q[:, :1], k=k, v=v, positions=[2999], mask=allowed | (np.arange(count) == 2500))
+    assert np.isnan(got[:2]).all() and np.isfinite(got[2:]).all()

@@ -14,15 +14,16 @@ from typing import NamedTuple
 
 from ggjit.graph.dims import upper
 from ggjit.graph.dtypes import BOOL, FLOAT32, FLOAT64
-from ggjit.kernels.cpu.attention.unit import AttentionUnit, prefetch_row, reciprocal_or_zero
+from ggjit.kernels.cpu.attention.unit import AttentionUnit, reciprocal_or_zero
 from ggjit.kernels.cpu.loops.generator import function
 from ggjit.kernels.cpu.memory import Lanes, View
+from ggjit.kernels.cpu.products.blocking import even_share
 from ggjit.kernels.jit.values import F32, F64, Index, Value, totals
 from ggjit.loops.series import LOWEST
 
-KEYS = 128  # they are summed in float32, and their blocks in float64
-SHARE_EXTRAS = 2
-_MOST_TOGETHER = 4  # keys that meet a vector of the queries while it is in a register
+KEYS = 64  # they are summed in float32, and their blocks in float64
+SHORTEST_SHARE, SHARE_EXTRAS = 256, 2
+_SCORES_AT_ONCE = 8  # of several keys, which share the loads of the queries; 12 spill from 16 registers
 
 
 class Shares(NamedTuple):
@@ -38,7 +39,7 @@ class Shares(NamedTuple):
     def of(cls, unit: AttentionUnit, token: Value, most: Index) -> Shares:
         start, stop = unit.visible(token)
         keys = (stop - start).at_least(1)
-        length = (keys + (most * KEYS - 1)) / (most * KEYS) * KEYS
+        length = ((keys + (most * KEYS - 1)) / (most * KEYS) * KEYS).at_least(SHORTEST_SHARE)
         return cls(start, stop, length, (keys + length - 1) / length)
 
     def span(self, share: Value) -> tuple[Value, Value]:
@@ -54,7 +55,7 @@ class Streamed:
         self.queries = k.scratch(FLOAT32, self.group, self.dim)
         self.results = k.scratch(FLOAT64, self.group, self.value_dim)
         self.peaks, self.totals = k.scratch(FLOAT32, self.group), k.scratch(FLOAT64, self.group)
-        self.products = k.scratch(FLOAT32, self.group, KEYS, k.lanes)
+        self.products = k.scratch(FLOAT32, KEYS, self.group, k.lanes)
         self.weights, self.allowed = k.scratch(FLOAT32, self.group, KEYS), k.scratch(BOOL, self.group, KEYS)
 
     def attend(self, token: Value, start: Value, stop: Value) -> None:
@@ -81,36 +82,45 @@ class Streamed:
             if is_share:
                 out[head, self.value_dim], out[head, self.value_dim + 1] = self.peaks[head], total
 
-    @property
-    def _registers(self) -> int:
-        """How many sums each head can keep in registers."""
-        return max(1, self.k.isa.float_tile.rows * self.k.isa.float_tile.vectors // self.group)
-
     def _vectors(self, size: int) -> list[Lanes]:
         return [self.k.first_lanes(left, size, self.k.lanes) for left in range(0, size, self.k.lanes)]
 
+    def _fetch(self, first: Value, step: Value, turn: int = 0, turns: int = 1) -> None:
+        """Asks for half a row of the next block's keys and values, or for one turn's part of that.
+
+        Each product has a step for each key, so the two keep the memory busy all along. On Zen 3 that is 15% faster than
+        fetching the values during one product and the next keys during the other.
+        """
+        row, half = divmod(step, 2)
+        lines = []
+        for rows in (self.unit.keys, self.unit.values):
+            size = rows.dtype.nbytes(upper(rows.shape[1])) // 2
+            lines += [rows.at(first + KEYS + row).pointer.offset(half * size + line) for line in range(0, size, 64)]
+        for line in lines[turn::turns]:
+            self.k.prefetch(line, level=2)
+
     def _multiply_keys(self, first: Value, count: Value) -> None:
         """Leaves each score as a vector whose lanes are still to be added."""
-        k, keys, values = self.k, self.unit.keys, self.unit.values
-        together = min(_MOST_TOGETHER, 1 << self._registers.bit_length() - 1)
+        k, heads = self.k, range(self.group)
+        together = max(keys for keys in (1, 2, 4) if keys * self.group <= _SCORES_AT_ONCE)
         for top in k.range(0, count, together):
-            rows = [keys.at(first + (top + row).at_most(count - 1)) for row in range(together)]
-            sums = {(head, row): k.variable(F32, 0, k.lanes) for row in range(together) for head in range(self.group)}
+            rows = [self.unit.keys.at(first + (top + row).at_most(count - 1)) for row in range(together)]
+            sums = {(head, row): k.variable(F32, 0, k.lanes) for head in heads for row in range(together)}
             for row in range(together):
-                prefetch_row(values.at(first + top + row))
+                self._fetch(first, top + row)
             for lanes in self._vectors(self.dim):
-                queries, loaded = [self.queries[head, lanes] for head in range(self.group)], [x[lanes] for x in rows]
+                queries, keys = [self.queries[head, lanes] for head in heads], [key[lanes] for key in rows]
                 for (head, row), total in sums.items():
-                    total.value = loaded[row].fma(queries[head], total.value)
+                    total.value = keys[row].fma(queries[head], total.value)
             for (head, row), total in sums.items():
-                self.products[head, top + row, Lanes(0, k.lanes)] = total.value
+                self.products[top + row, head, Lanes(0, k.lanes)] = total.value
 
     def _softmax(self, head: Value, token: Value, first: Value, count: Value) -> None:
         k, unit = self.k, self.unit
         peaks = k.variable(F32, self.peaks[head], k.lanes)
         for row in k.range(0, count, k.lanes):
             live, lanes = k.first_lanes(row, count, k.lanes), Lanes(row, k.lanes)
-            scores = totals([self.products[head, row + lane, Lanes(0, k.lanes)] for lane in range(k.lanes)])
+            scores = totals([self.products[row + lane, head, Lanes(0, k.lanes)] for lane in range(k.lanes)])
             if unit.mask is not None:
                 scores, self.allowed[head, lanes] = unit.masked(scores, unit.mask[head, token, live + first])
             self.weights[head, lanes] = scores = live.keep(scores, -inf)
@@ -128,12 +138,15 @@ class Streamed:
 
     def _add_values(self, first: Value, count: Value) -> None:
         k, vectors = self.k, self._vectors(self.value_dim)
-        starts = range(0, len(vectors), self._registers)
+        at_once = even_share(len(vectors), k.isa.float_tile.rows * k.isa.float_tile.vectors // self.group)
+        starts = range(0, len(vectors), at_once)
         for turn, start in enumerate(starts):
-            places = [(head, lanes) for lanes in vectors[start:][: self._registers] for head in range(self.group)]
+            places = [(head, lanes) for lanes in vectors[start : start + at_once] for head in range(self.group)]
+            if self.group > at_once:  # the operands that stay in registers are the fewer ones
+                places.sort(key=lambda place: place[0])
             sums = [k.variable(F32, 0, k.lanes) for _ in places]
             for row in k.range(count):
-                prefetch_row(self.unit.keys.at(first + KEYS + row), turn, len(starts))
+                self._fetch(first, KEYS + row, turn, len(starts))
                 for (head, lanes), total in zip(places, sums, strict=True):
                     added = self.unit.values[first + row, lanes].fma(self.weights[head, row], total.value)
                     hidden = self.unit.mask is not None

@@ -12,9 +12,8 @@ from ggjit.kernels.cpu.memory import View, from_memory, to_memory
 from ggjit.kernels.jit.values import BIT, I64, Index, Value
 
 
-def prefetch_row(row: View, turn: int = 0, turns: int = 1) -> None:
-    """Asks for a row's lines, or for one turn's part of them."""
-    for line in range(0, row.dtype.nbytes(upper(row.shape[0])), 64)[turn::turns]:
+def prefetch_row(row: View) -> None:
+    for line in range(0, row.dtype.nbytes(upper(row.shape[0])), 64):
         row.k.prefetch(row.pointer.offset(line))
 
 

@@ -8,7 +8,7 @@ from ggjit.graph.dims import Size, exact_quotient, lower, minimum, product, uppe
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.graph.ops.attention import optional_inputs
 from ggjit.kernels.cpu.attention.matrices import TiledInMatrices
-from ggjit.kernels.cpu.attention.streamed import KEYS, SHARE_EXTRAS, Shares, Streamed, merge
+from ggjit.kernels.cpu.attention.streamed import SHARE_EXTRAS, SHORTEST_SHARE, Shares, Streamed, merge
 from ggjit.kernels.cpu.attention.tiled import Tiled
 from ggjit.kernels.cpu.attention.unit import AttentionUnit, Options
 from ggjit.kernels.cpu.attention.vectors import TiledInVectors
@@ -134,7 +134,7 @@ def attention(match: Match, selection: Selection) -> list[Launch]:
     operands, tiled = (*node.inputs[:3], *optional_inputs(node)), _tiled_form(match)
     (*batch, heads, tokens, size), keys = node.shape, node.inputs[1]
     units = upper(product(batch) * heads) // _group(heads, keys.shape[-3])[1]
-    count = min(-(-_ENOUGH_UNITS // max(1, units)), upper(keys.shape[-2]) // (2 * KEYS))
+    count = min(-(-_ENOUGH_UNITS // max(1, units)), upper(keys.shape[-2]) // SHORTEST_SHARE)
     if count < 2 or lower(tokens) >= _FEWEST_TILED:
         return [Launch(attend, (node,), operands, options, tiled)]
     shares = temporary((*batch, heads, min(upper(tokens), _FEWEST_TILED - 1), count, size + SHARE_EXTRAS), FLOAT32)
