@@ -15,8 +15,8 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 Size: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Size, ...]"
 Sizes: TypeAlias = Mapping[str, int]
+Operands = ParamSpec("Operands")
+Result = TypeVar("Result")
 
+_MOST_REMEMBERED = 2048  # results of each operation
 _MOST_SAMPLES = 1 << 18  # bounds are exact when no more combinations of the Dims' values than this decide them
 _MOST_RELAXED = 8  # of the `//` and `max` in a size that has more combinations; each may double the work
 _LONGEST_SPELLING = 200  # characters of a `//` or `max`; one that is nested in itself could double at each level
@@ -96,6 +99,26 @@ def _comparison(symbol: str, holds: Callable[[int, int], bool]) -> Any:
     return compare
 
 
+def _remembered(function: Callable[Operands, Result]) -> Callable[Operands, Result]:
+    """A model's layers repeat the same algebra. With results kept, each size also works out its bounds only once."""
+    results: dict[Any, Result] = {}
+
+    @wraps(function)
+    def recall(*sizes: Operands.args, **_: Operands.kwargs) -> Result:
+        try:
+            return results[keys := key(sizes)]
+        except KeyError:
+            pass
+        result = function(*sizes, **_)
+        if not any(variable.count for size in sizes for variable in _variables_in(size)):  # those hold a graph
+            if len(results) >= _MOST_REMEMBERED:
+                results.clear()
+            results[keys] = result
+        return result
+
+    return recall
+
+
 def _terms(size: Size) -> _Terms:
     return size.polynomial if isinstance(size, Expr) else {(): size} if size else {}
 
@@ -113,6 +136,7 @@ def _normal(terms: _Terms) -> Size:
     return Expr(dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0]))))
 
 
+@_remembered
 def _add(a: Size, b: Size) -> Size:
     if isinstance(b, int) and b == 0:
         return a
@@ -121,6 +145,7 @@ def _add(a: Size, b: Size) -> Size:
     return _normal(total)
 
 
+@_remembered
 def _multiply(a: Size, b: Size) -> Size:
     if isinstance(a, int) and a == 1:
         return b
@@ -133,6 +158,7 @@ def _multiply(a: Size, b: Size) -> Size:
     return _normal(product)
 
 
+@_remembered
 def _floor_divide(a: Size, b: Size) -> Size:
     if (quotient := exact_quotient(a, b)) is not None:
         return quotient
@@ -224,6 +250,10 @@ class Expr:
                 found |= dict.fromkeys(_variables_in(operand))
             found[variable] = None
         return tuple(found)
+
+    @cached_property
+    def dims(self) -> tuple[Size, ...]:
+        return tuple(_normal({(variable,): 1}) for variable in self.variables if not variable.operands)
 
     @cached_property
     def probes(self) -> tuple[int, ...]:
@@ -427,6 +457,7 @@ def product(sizes: Iterable[Size]) -> Size:
     return total
 
 
+@_remembered
 def positive_part(size: Size) -> Size:
     """max(size, 0)"""
     low, high = bounds(size)
@@ -488,6 +519,7 @@ def steps_over(span: Size, step: int) -> Size:
     return (span + stride - 1) // stride
 
 
+@_remembered
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     """`dividend / divisor` by polynomial long division, or None if that leaves a remainder."""
     if same(divisor, 0):
@@ -528,7 +560,7 @@ def dims_in(values: Iterable[object]) -> list[Dim]:
             if known.key != value.key:
                 raise ShapeError(f"Dim {value.name!r} is declared twice, with bounds {known.bounds} and {value.bounds}")
         elif isinstance(value, Expr):
-            pending.extend(_normal({(v,): 1}) for v in value.variables if not v.operands)
+            pending.extend(value.dims)
     return sorted(found.values(), key=lambda dim: dim.name)
 
 

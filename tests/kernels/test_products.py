@@ -43,6 +43,17 @@ def test_a_fixed_number_of_rows_gets_all_the_tiles_that_it_needs(dtype, rows):
 
 
 @pytest.mark.parametrize("isa", FOR_INTEGERS)
+def test_the_largest_codes_do_not_saturate_with_few_rows_or_many(isa):
+    random = np.random.default_rng(0)
+    weights = gg.quantize(np.repeat(random.choice([-1, 1, 1], (24, 128)), 2, axis=1), "q8_0")
+    plan = gg.compile(gg.linear(gg.input("x", (gg.Dim("rows", max=40), 256)), weights), devices=[device_for(isa)])
+    pairs = np.repeat(random.uniform(0.97, 1, (40, 128)), 2, axis=1)
+    for x in (pairs, -pairs, pairs * random.choice([-1, 1], pairs.shape), random.laplace(size=pairs.shape)):
+        for rows in (14, 15, 19, 40):
+            assert error(plan(x=x[:rows]), (x[:rows] @ weights.numpy().T).astype("f")) < 1e-4
+
+
+@pytest.mark.parametrize("isa", FOR_INTEGERS)
 @pytest.mark.parametrize("dtype", ["q8_0", "q4_0"])
 def test_outliers_whose_weights_are_zero_do_not_erase_their_neighbours(isa, dtype):
     deads = any_product.DEAD if isa in NATIVE else any_product.DEAD[2:3]

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from ggjit.kernels.jit.values import F32, I8, I16, I32, Type, Value, bit_width
+from ggjit.kernels.quant.outliers import NOISE_RATIO
 
 if TYPE_CHECKING:
     from ggjit.kernels.cpu.isa.generic import Isa
@@ -28,6 +29,8 @@ class Dot(ABC):
     activation: ClassVar[Type] = I8
     order: ClassVar[Sequence[int]] = range(32)
     """The order in which 32 activations are stored."""
+    noise_ratio: ClassVar[float] = NOISE_RATIO
+    """For the rule that finds outliers."""
 
     @property
     def bias(self) -> int:
@@ -124,8 +127,28 @@ def _half_lane_sums(values: Value, codes: int) -> Value:
 
 
 @dataclass(frozen=True)
+class LonePairDot(Dot):
+    """Codes of 8 bits leave room in 16 for one pair of products, and only if its activations add up to 128 at most.
+
+    A slice gets as many levels as that allows, which is 63 at worst.
+    """
+
+    noise_ratio = 2  # the least that the rule allows; with half the levels, the error is then 1.4e-3 at most
+
+    def top(self, values: Value, peak: Value, codes: int) -> Value:
+        shares = values * (1 / peak)
+        room = 127.4  # each of the two may be rounded up by a half
+        return super().top(values, peak, codes).at_most(room / abs(shares[0::2] + shares[1::2]).fold(Value.at_least))
+
+    def step(self, isa: Isa, partial: Value | None, weights: Value, activations: Value) -> Value:
+        pairs = isa.byte_pairs(weights, activations)
+        quads = isa.word_pairs(pairs, pairs.like(1))
+        return quads if partial is None else partial + quads
+
+
+@dataclass(frozen=True)
 class WordDot(Dot):
-    """Both sides as int16. On 8-bit codes this costs no more than byte products that avoid saturation."""
+    """Both sides as int16, so that nothing saturates."""
 
     activation = I16
     order = tuple(quad + lane for quad in range(0, 32, 4) for lane in (0, 2, 1, 3))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,13 +26,14 @@ class Routine:
     options: tuple[Any, ...]
     types: Sequence[Type]
 
-    @property
+    @cached_property
     def name(self) -> str:
-        return self.generator.__name__
+        """Its symbol. One kernel may call two routines of one generator."""
+        return f"{self.generator.__name__}_{zlib.crc32(self._text.encode()):08x}"
 
     @cached_property
     def _text(self) -> str:
-        return f"{self.generator.__module__}.{self.name} {self.options}"
+        return f"{self.generator.__module__}.{self.generator.__name__} {self.options}"
 
     def __repr__(self) -> str:
         return self._text

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ggjit.kernels.cpu.dots import Dot, PairDot, WordDot
+from ggjit.kernels.cpu.dots import Dot, LonePairDot, PairDot, WordDot
 from ggjit.kernels.cpu.isa.generic import Isa, Tile
 from ggjit.kernels.jit.values import F16, F32, I8, I16, I32, Value, vector
 
@@ -24,6 +24,9 @@ class Avx2(Isa):
 
     def dot(self, bits: int) -> Dot:
         return PairDot(bits) if bits <= 6 else WordDot()
+
+    def coarser_dot(self, dot: Dot) -> Dot | None:
+        return LonePairDot() if dot == WordDot() else None  # on Zen 3, a prompt gains 18%, and decoding would lose 9%
 
     def half_to_float(self, bits: Value) -> Value:
         return bits.bitcast(F16).to(F32)

@@ -71,6 +71,10 @@ class Isa:
         """The best way to multiply weight codes of so many bits."""
         return WordDot()
 
+    def coarser_dot(self, dot: Dot) -> Dot | None:
+        """A way that takes fewer instructions than `dot` on many rows, but more work to round the activations."""
+        return None
+
     def half_to_float(self, bits: Value) -> Value:
         return halves.half_to_float(bits)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ggjit.buffers.packed import PackedWeights
 from ggjit.graph.dims import Shape, dims_in, key, product, same, upper
 from ggjit.graph.dtypes import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
@@ -82,7 +84,9 @@ def _method(node: Tensor, panels: Panels, target: Target) -> Method:
     vectors, has_tiles = _vector_arithmetic(panels, target), target.isa.matrix_unit and not target.exact
     is_narrow = not isinstance(panels, FloatPanels) or (panels.dtype.block_bytes == 2 and node.dtype is not FLOAT16)
     if has_tiles and is_narrow and upper(node.inputs[0].shape[-1]) <= _LONGEST_IN_TILES:
-        return Method(vectors, BfloatArithmetic(matrices.BLOCK, 2, matrices.DEPTH))
+        return Method(vectors, BfloatArithmetic(matrices.BLOCK, 2, matrices.DEPTH), in_matrix_unit=True)
+    if isinstance(vectors, IntegerArithmetic) and (dot := target.isa.coarser_dot(vectors.dot)):
+        return Method(vectors, replace(vectors, dot=dot))
     return Method(vectors)
 
 

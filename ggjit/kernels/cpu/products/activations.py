@@ -9,6 +9,7 @@ from ggjit.graph.dims import Shape, Size, maximum, product
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.loops.generator import row_of
 from ggjit.kernels.cpu.memory import View
+from ggjit.kernels.cpu.products.arithmetic import IntegerArithmetic
 from ggjit.kernels.cpu.products.method import Method
 from ggjit.kernels.cpu.products.outliers import LaneReader, round_row
 from ggjit.kernels.cpu.products.records import RecordLayout
@@ -42,7 +43,7 @@ def encode_rows(
 def encode_row(k: KernelBuilder, layout: RecordLayout, start: Value, row: Value, read: LaneReader) -> None:
     """Stores one row's records in the memory that begins at `start`."""
     arithmetic, own = layout.arithmetic, layout.locate(k, start, row)
-    if layout.has_outliers:
+    if isinstance(arithmetic, IntegerArithmetic):
         round_row(k, own, arithmetic, read, layout.inner)
         return
     for lanes in k.vector_range(layout.inner, arithmetic.depth):

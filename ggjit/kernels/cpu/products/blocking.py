@@ -53,12 +53,15 @@ class Product(NamedTuple):
 
     @property
     def arithmetic(self) -> Arithmetic:
-        """That of the vector units."""
-        return self.method.vectors
+        """That of the vector units, for the most rows."""
+        return self.method.few if self.uses_matrices else self.method.needed(self.rows)[-1]
 
     @property
     def uses_matrices(self) -> bool:
-        return self.method.matrices in self.method.needed(self.rows)
+        return self.is_in_matrices(self.method.needed(self.rows)[-1])
+
+    def is_in_matrices(self, arithmetic: Arithmetic) -> bool:
+        return self.method.in_matrix_unit and arithmetic is self.method.many
 
     @property
     def slices(self) -> Size:
@@ -72,24 +75,23 @@ class Product(NamedTuple):
     def is_staged(self) -> bool:
         return self.arithmetic.gains_from_staging(self.panels)
 
-    @property
-    def _row_counts(self) -> Iterable[int]:
+    def _row_counts(self, arithmetic: Arithmetic) -> Iterable[int]:
         """The rows that a unit may have; of a changing number, enough to give every remainder."""
-        height = FEWEST_STAGED - 1 if self.uses_matrices else self.unit[0]
+        height = self.unit[0] if arithmetic is self.method.needed(self.rows)[-1] else FEWEST_STAGED - 1
         most = min(upper(self.rows), height)
         if isinstance(self.rows, int):
             return most, self.rows % height
         return *range(min(most, FEWEST_STAGED)), most
 
-    @property
-    def has_whole_tiles(self) -> bool:
-        return whole_tiles(self.arithmetic, self.panels, max(self._row_counts)) > 0
+    def has_whole_tiles(self, arithmetic: Arithmetic) -> bool:
+        return whole_tiles(arithmetic, self.panels, max(self._row_counts(arithmetic))) > 0
 
-    @property
-    def streamed_rows(self) -> tuple[int, ...]:
+    def streamed_rows(self, arithmetic: Arithmetic) -> tuple[int, ...]:
         """Streamed rows go four, two and one at a time, where that can happen: each count costs its own code."""
-        tile, needed = self.arithmetic.rows, []
-        left = {rows - tile * whole_tiles(self.arithmetic, self.panels, rows) for rows in self._row_counts}
+        if arithmetic is self.method.many:  # it streams only what its tiles leave
+            return (1,)
+        tile, needed = arithmetic.rows, []
+        left = {rows - tile * whole_tiles(arithmetic, self.panels, rows) for rows in self._row_counts(arithmetic)}
         for rows in (rows for rows in (4, 2, 1) if rows <= tile):
             needed += [rows] if max(left) >= rows else []
             left = {count % rows for count in left}
@@ -108,7 +110,7 @@ class Product(NamedTuple):
 
     def stretch(self, arithmetic: Arithmetic) -> int:
         """The slices that are multiplied between two visits to the results."""
-        most = MATRIX_STRETCH if arithmetic is self.method.matrices else longest_stretch(arithmetic, self.panels)
+        most = MATRIX_STRETCH if self.is_in_matrices(arithmetic) else longest_stretch(arithmetic, self.panels)
         return even_share(upper(self.slices), most)
 
     @property

@@ -1,4 +1,4 @@
-"""Chooses the arithmetic of a product, which with a matrix unit depends on how many rows a call has."""
+"""Chooses the arithmetic of a product, which may depend on how many rows a call has."""
 
 from __future__ import annotations
 
@@ -16,19 +16,21 @@ FEWEST_STAGED = 15
 class Method(NamedTuple):
     """Products with equal methods can share their activations."""
 
-    vectors: Arithmetic
-    matrices: Arithmetic | None = None
-    """The arithmetic of a matrix unit, if one takes over from `FEWEST_STAGED` rows."""
+    few: Arithmetic
+    many: Arithmetic | None = None
+    """Another arithmetic that takes over from `FEWEST_STAGED` rows, where time goes on arithmetic and not on reading."""
+    in_matrix_unit: bool = False
+    """Whether a matrix unit does that one."""
 
     def needed(self, rows: Size) -> list[Arithmetic]:
         """The arithmetics that some number of rows within the bounds would use."""
-        if self.matrices is None or upper(rows) < FEWEST_STAGED:
-            return [self.vectors]
-        return [self.matrices] if lower(rows) >= FEWEST_STAGED else [self.vectors, self.matrices]
+        if self.many is None or upper(rows) < FEWEST_STAGED:
+            return [self.few]
+        return [self.many] if lower(rows) >= FEWEST_STAGED else [self.few, self.many]
 
     def cases(self, k: KernelBuilder, rows: Size) -> Iterator[Arithmetic]:
         """Yields each of those, within a branch that is taken when the live number of rows uses it."""
         for arithmetic in self.needed(rows):
             is_few = k.index(k.size(rows)) < FEWEST_STAGED
-            with k.when(self.matrices is None or (is_few if arithmetic is self.vectors else ~is_few)):
+            with k.when(self.many is None or (is_few if arithmetic is self.few else ~is_few)):
                 yield arithmetic

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from ggjit.graph.dims import Size
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.memory import Lanes
-from ggjit.kernels.cpu.products.arithmetic import Arithmetic, magnitudes
+from ggjit.kernels.cpu.products.arithmetic import IntegerArithmetic, magnitudes
 from ggjit.kernels.cpu.products.records import ENTRY_BYTES, Records
 from ggjit.kernels.jit.values import F32, F64, I32, I64, Value
 from ggjit.kernels.quant.blocks import PART
-from ggjit.kernels.quant.outliers import NOISE_RATIO, enough
+from ggjit.kernels.quant.outliers import enough
 
 LaneReader = Callable[[Lanes], Value]
 
@@ -20,7 +20,7 @@ _OCTAVE = 1 << 23  # subtracting this from a float's bits halves it
 _STRETCH = 4 * PART  # most rows pass on their first few parts, so the sum is checked this often
 
 
-def round_row(k: KernelBuilder, row: Records, arithmetic: Arithmetic, read: LaneReader, inner: Size) -> None:
+def round_row(k: KernelBuilder, row: Records, arithmetic: IntegerArithmetic, read: LaneReader, inner: Size) -> None:
     """Rounds every part. While the row fails the rule, it lowers a limit and rounds again the parts that pass that."""
     size, wanted = k.size(inner), k.index(k.size(enough(inner)))
     peaks = row.lists.offset(wanted * ENTRY_BYTES)
@@ -44,7 +44,7 @@ def round_row(k: KernelBuilder, row: Records, arithmetic: Arithmetic, read: Lane
             top.value = top.value.at_least(peak.value)
             wide = peak.value.bitcast(F32).to(F64)
             noise.value += wide * wide
-        inverse_cap = (wanted.to(F64) * (NOISE_RATIO / 2) / noise.value).intrinsic("sqrt").to(F32)
+        inverse_cap = (wanted.to(F64) * (arithmetic.dot.noise_ratio / 2) / noise.value).intrinsic("sqrt").to(F32)
         exit_if(~((inverse_cap > 0) & inverse_cap.is_finite()))  # the row is all but zero, or is not finite
         shares = k.variable(F32, 0, PART)
         for first in k.range(0, size, _STRETCH):
