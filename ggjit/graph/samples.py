@@ -21,7 +21,7 @@ def turning_points(low: int, high: int, period: int, clamped: Iterable[Callable[
     if 2 * period > high - low:
         return low + np.arange(high - low + 1).astype(dtype)
     steps: Array = np.arange(period).astype(dtype)
-    points = np.union1d(low + steps, high - steps)
+    points = _union(low + steps, high - steps)
     for inner in clamped:
         points = points[np.argsort(points % period, kind="stable")]
         values = inner(points)
@@ -29,5 +29,11 @@ def turning_points(low: int, high: int, period: int, clamped: Iterable[Callable[
         at = np.flatnonzero((is_negative[:-1] != is_negative[1:]) & (np.diff(points) % period == 0))
         slopes = (values[at + 1] - values[at]) // ((points[at + 1] - points[at]) // period)
         before = points[at] + -values[at] // slopes * period
-        points = np.union1d(points, np.concatenate([before, np.minimum(before + period, points[at + 1])]))
+        points = _union(points, before, np.minimum(before + period, points[at + 1]))
     return points
+
+
+def _union(*arrays: Array) -> Array:
+    """`np.unique` imports `numpy.ma`, which would add 15 ms to the start of a model."""
+    points = np.sort(np.concatenate(arrays))
+    return points[np.append(True, points[1:] != points[:-1])]

@@ -14,6 +14,7 @@ from ggjit.models.tokenizer import Tokenizer
 from ggjit.models.tokenizer_bytes import ByteLevelTokenizer
 from ggjit.models.tokenizer_json import JsonTokenizer
 from ggjit.models.tokenizer_pieces import SentencePieceTokenizer
+from ggjit.runtime.collector import with_fewer_collections
 from ggjit.scheduler.options import Balance, as_balance
 
 DEFAULT_CONTEXT = 4096
@@ -57,7 +58,7 @@ def load(
 
         return Model(compile_plan, tokenizer, length, is_pipelined)
 
-    return open_model(path_or_repo, revision, read)
+    return with_fewer_collections(lambda: open_model(path_or_repo, revision, read))
 
 
 def context_of(checkpoint: Checkpoint, asked: int | None) -> int:

@@ -16,11 +16,14 @@ adds 1 to the sum, so there are fewer than 2m.
 
 from __future__ import annotations
 
-from ggjit.graph.dims import Size
+from typing import Any
 
 NOISE_RATIO = 6  # half of what the bound of 2e-3 allows
 
 
-def enough(inner: Size) -> Size:
-    """Returns 2m for a row of `inner` values. A short row allows for a few more outliers than a sixteenth."""
+def enough(inner: Any) -> Any:
+    """Returns 2m for a row of `inner` values, which is a size or an IR value.
+
+    A short row allows for a few more outliers than a sixteenth.
+    """
     return inner // 8 + 8

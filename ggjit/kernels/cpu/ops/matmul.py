@@ -13,7 +13,7 @@ from ggjit.kernels.cpu import matrices
 from ggjit.kernels.cpu.kernel import ceil_div
 from ggjit.kernels.cpu.launch import Launch, Target
 from ggjit.kernels.cpu.ops.loops import decodable
-from ggjit.kernels.cpu.products.activations import encode_rows, records_shape
+from ggjit.kernels.cpu.products.activations import encode_rows, records_shape, rounding_routines
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic, BfloatArithmetic, FloatArithmetic, IntegerArithmetic
 from ggjit.kernels.cpu.products.blocking import Product
 from ggjit.kernels.cpu.products.code_panels import CodePanels
@@ -100,11 +100,13 @@ def _encoding(node: Tensor, method: Method, batch: Shape, target: Target, select
         return packed and user.inputs[0] is x and _method(user, _panels(user, target, True), target) == method
 
     def make() -> Launch:
-        out = temporary(records_shape(method, batch, product(x.shape[len(batch) : -1]), x.shape[-1]))
+        sizes = product(x.shape[len(batch) : -1]), x.shape[-1]
+        out = temporary(records_shape(method, batch, *sizes))
+        routines = selection.share((method, key(sizes)), lambda: rounding_routines(method, *sizes))
         if (taken := selection.prologue(x, shares_it, lambda prologue, group: True)) is None:
-            return Launch(encode_rows, out, method, x.shape, None, [x])
+            return Launch(encode_rows, out, method, x.shape, None, [x], routines)
         prologue, group = taken
-        return Launch(encode_rows, out, method, x.shape, prologue, group.tensors[1:], covers=group.nodes)
+        return Launch(encode_rows, out, method, x.shape, prologue, group.tensors[1:], routines, covers=group.nodes)
 
     return selection.share((id(x), len(batch), method), make)
 

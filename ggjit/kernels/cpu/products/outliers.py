@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from ggjit.graph.dims import Size
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.memory import Lanes
 from ggjit.kernels.cpu.products.arithmetic import IntegerArithmetic, magnitudes
@@ -20,15 +19,20 @@ _OCTAVE = 1 << 23  # subtracting this from a float's bits halves it
 _STRETCH = 4 * PART  # most rows pass on their first few parts, so the sum is checked this often
 
 
-def round_row(k: KernelBuilder, row: Records, arithmetic: IntegerArithmetic, read: LaneReader, inner: Size) -> None:
+def round_stored_row(k: KernelBuilder, arithmetic: IntegerArithmetic, size: Value, start: Value, *row: Value) -> None:
+    """`round_row` as a routine, for float32 values in memory."""
+    round_row(k, Records(*row), arithmetic, lambda lanes: start.offset(lanes.start, F32).load(F32, PART), size)
+
+
+def round_row(k: KernelBuilder, row: Records, arithmetic: IntegerArithmetic, read: LaneReader, size: Value) -> None:
     """Rounds every part. While the row fails the rule, it lowers a limit and rounds again the parts that pass that."""
-    size, wanted = k.size(inner), k.index(k.size(enough(inner)))
+    wanted = enough(size)
     peaks = row.lists.offset(wanted * ENTRY_BYTES)
     limit, previous = (k.variable(I32, _NO_LIMIT) for _ in range(2))
     row.counts.store(k.constant(I32, 0))
     with k.loop() as exit_if:
         top, noise, is_first = k.variable(I32, 0), k.variable(F64, 0), limit.value == _NO_LIMIT
-        for part in k.range(k.size(inner // PART)):
+        for part in k.range(size / PART):
             peak = k.variable(I32, peaks.offset(part, I32).load(I32))
             with k.when(is_first | (peak.value > limit.value)):
                 values = k.variable(F32, read(Lanes(part * PART, PART)))
