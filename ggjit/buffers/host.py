@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
+import os
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from ggjit.graph.arrays import raw_bytes
 from ggjit.graph.dtypes import Array
 
 _HUGE_PAGE = 2 << 20
+FILLING_THREADS = min(4, os.cpu_count() or 1)
+"""Packing a model is mostly the cost of first touching its pages, which a few threads share well."""
 
 
 def address_of(array: Array) -> int:

@@ -8,9 +8,11 @@ from typing import TypeAlias
 
 from ggjit.buffers.bindings import Slot, lay_out
 from ggjit.buffers.buffer import BufferType
+from ggjit.buffers.host import FILLING_THREADS, HostBuffer
 from ggjit.graph.layout import Layout
 from ggjit.graph.leaves import Constant, Source
 from ggjit.locks import Lock
+from ggjit.threads import for_each
 
 Key: TypeAlias = tuple[Source, str, Layout, BufferType]
 
@@ -38,8 +40,15 @@ def hold(wanted: Mapping[Key, Constant]) -> dict[Key, Slot]:
         missing = [each for each in wanted if each not in slots]
         for buffer_type in dict.fromkeys(each[-1] for each in missing):
             group = {each: wanted[each] for each in missing if each[-1] == buffer_type}
-            for (each, weights), slot in zip(group.items(), lay_out([*group.values()], buffer_type), strict=True):
-                slot.buffer.set_tensor(weights, weights.source.memory, slot.offset)
-                weights.source.release()
-                slots[each] = _copies[each] = slot
+            places = lay_out([*group.values()], buffer_type)
+            threads = FILLING_THREADS if isinstance(places[0].buffer, HostBuffer) else 1
+            for_each(zip(group.values(), places, strict=True), _fill, threads)
+            slots.update(made := dict(zip(group, places, strict=True)))
+            _copies.update(made)
         return slots
+
+
+def _fill(placed: tuple[Constant, Slot]) -> None:
+    weights, slot = placed
+    slot.buffer.set_tensor(weights, weights.source.memory, slot.offset)
+    weights.source.release()

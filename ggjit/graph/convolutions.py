@@ -18,6 +18,7 @@ from ggjit.graph.windows import CONVOLUTIONS
 _ARITHMETIC = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
 _SAFE_PEAKS = 2.0**-80, 2.0**40  # of a filter; beyond them, its weights or their products could leave float32's range
 _MOST_CANCELLATION = 256
+_TINY = 2.0**-50
 
 
 def without_pad(node: Tensor) -> Tensor:
@@ -30,6 +31,16 @@ def without_pad(node: Tensor) -> Tensor:
     padding = tuple((a + c, b + d) for (a, b), (c, d) in zip(node.attrs["padding"], widths[2:], strict=True))
     attrs = {**node.attrs, "padding": padding}
     return standing_for(new_tensor(node.op, (x, node.inputs[1]), node.shape, node.dtype, **attrs), node)
+
+
+def _all_are_tiny(weights: Array) -> bool:
+    return bool(weights.size and abs(weights.flat[0]) < _TINY and 0 < np.abs(weights).max() < _TINY)
+
+
+def _magnified(node: Tensor, weights: Array) -> Tensor:
+    """Scales tiny weights up and the result down: Intel's CPUs are very slow on subnormals, and GPUs may drop them."""
+    larger = standing_for(constant(weights / np.float32(_TINY), FLOAT32), node.inputs[1])
+    return standing_for(with_inputs(node, [node.inputs[0], larger]) * _TINY, node)
 
 
 class _FoldedConvolution(NamedTuple):
@@ -70,6 +81,8 @@ class BatchNorms:
         """Takes each node in order, as it was and on its new inputs."""
         if node.op in CONVOLUTIONS and node.inputs[1].dtype is node.dtype is FLOAT32:
             if (weights := self._values(node.inputs[1])) is not None:
+                if _all_are_tiny(weights):
+                    return _magnified(node, weights)
                 self._layers[old] = _FoldedConvolution(node, weights, np.zeros((len(weights), *[1] * (node.ndim - 2))))
         elif node.op in _ARITHMETIC and node.dtype is FLOAT32:
             for side in (0, 1) if node.op in ("add", "multiply") else (0,):

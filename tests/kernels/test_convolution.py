@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ggjit as gg
+from ggjit.buffers.packed import PackedWeights, pack
 from ggjit.testing.oracle import error
 from tests.kernels.isas import WIDTHS, device_for
 
@@ -216,3 +217,21 @@ def test_random_layers_match_pytorch(isa):
         y = gg.conv2d(gg.input("x", shape), gg.input("w", weights.shape) if "w" in given else weights, bias, *options)
         want = torch.nn.functional.conv2d(*(torch.tensor(each).double() for each in (x, weights, bias)), *options)
         assert error(gg.compile(y, devices=[device_for(isa)])(**given), want.float().numpy()) <= 1e-10
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups"),
+    [((32, 32, 3, 3), 1), ((32, 32, 1, 1), 1), ((32, 1, 3, 3), 32)],
+    ids=["3x3", "1x1", "depthwise"],
+)
+def test_no_subnormal_weight_is_packed_and_the_results_stay_right(shape, groups):
+    dead, x = filters(*shape), gg.input("x", (1, 32, 14, 14))
+    dead[3::5] *= np.float32(1e-40)
+    dead[:, 7::9] *= np.float32(1e-39)
+    for weights, size in ((dead, 1), (filters(*shape) * np.float32(1e-40), 1e36)):
+        plan = checked([gg.conv2d(x, weights, groups=groups)], {"x": normal(*x.shape) * np.float32(size)})
+        [(_, slot)] = pack([each for each in plan.steps[0].inputs if isinstance(each, PackedWeights)]).items()
+        packed = abs(slot.buffer.get().view(np.float32))
+        assert packed.any() and packed[packed > 0].min() >= np.finfo(np.float32).tiny
+    exact = gg.compile(gg.conv2d(x, dead, groups=groups), devices=["cpu"], precision="exact")
+    assert exact(x=np.full(x.shape, 1e30))[0, 3].all()

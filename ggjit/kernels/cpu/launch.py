@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ggjit.buffers.host import address_of
+from ggjit.buffers.host import FILLING_THREADS, address_of
 from ggjit.errors import Error
 from ggjit.graph.dims import dims_in, key, split_constant
 from ggjit.graph.dtypes import Array, DType
@@ -123,10 +122,8 @@ class Launch:
         if units * picoseconds < _WORTH_THREADS:
             kernel(*common, 0, units, None)
             return
-        # Packing a model is mostly the cost of first touching its pages, which a few threads share well.
-        count = min(4, os.cpu_count() or 1)
-        shares = pairwise(units * share // count for share in range(count + 1))
-        for_each(shares, lambda share: kernel(*common, *share, None), count)
+        shares = pairwise(units * share // FILLING_THREADS for share in range(FILLING_THREADS + 1))
+        for_each(shares, lambda share: kernel(*common, *share, None), FILLING_THREADS)
 
 
 _WORTH_THREADS = 300_000_000  # picoseconds

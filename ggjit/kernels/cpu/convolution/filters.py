@@ -21,8 +21,10 @@ from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import Lanes, View
-from ggjit.kernels.jit.values import F64, Value
+from ggjit.kernels.jit.values import F32, F64, Value
 from ggjit.kernels.temporary import temporary
+
+_TINY, _NEGLIGIBLE = 2.0**-100, 2.0**-50
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Filters:
     """That each filter reads."""
     taps: int
     transforms: Transforms | None = None
+    exact: bool = False
+    """Whether to keep even the weights that are negligible."""
 
     @property
     def name(self) -> str:
@@ -96,3 +100,18 @@ def pack_filters(k: KernelBuilder, out: View, filters: Filters, weights: View) -
                 taps: list[Value] = [source.flat(tap, 2).gather(picks, lanes).to(F64) for tap in range(9)]
                 for position, value in enumerate(on_both_axes(filters.transforms.filter, taps)):
                     target[position, channel, lanes + start] = value
+        if not filters.exact:
+            _drop_negligible(k, out.at(group, panel).laid_out(Layout.dense((filters.panel_bytes // 4,))))
+
+
+def _drop_negligible(k: KernelBuilder, weights: View) -> None:
+    """Zeroes weights that are tiny, and negligible beside their panel's largest, as weight decay leaves them.
+
+    On Intel's CPUs, a multiplication that reads or makes a subnormal number takes about 100 times as long.
+    """
+    peaks = k.variable(F32, 0, k.lanes)
+    for lanes in k.vector_range(weights.shape[0]):
+        peaks.value = peaks.value.at_least(abs(weights[lanes]))
+    least = (peaks.value.fold(Value.at_least) * _NEGLIGIBLE).at_most(_TINY)
+    for lanes in k.vector_range(weights.shape[0]):
+        weights[lanes] = (abs(weights[lanes]) < least).select(0, weights[lanes])

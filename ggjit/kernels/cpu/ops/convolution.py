@@ -116,7 +116,7 @@ class _ConvolutionMatch:
     def panels(self, transforms: Transforms | None = None) -> Filters:
         isa, taps = self._match.target.isa, transforms.inputs**2 if transforms else self.taps
         vectors = tile_for(isa, self.filter_count).vectors
-        return Filters(isa, vectors, self.groups, self.filter_count, self.channels, taps, transforms)
+        return Filters(isa, vectors, self.groups, self.filter_count, self.channels, taps, transforms, self._match.target.exact)
 
     def launches(self, generator: Callable[..., None], filters: Filters, *arguments: Any) -> list[Launch]:
         packed = (
@@ -173,7 +173,7 @@ def _suits_depthwise(layer: _ConvolutionMatch, match: Match) -> Support:
 @_register("depthwise", 70, _suits_depthwise)
 def depthwise(match: Match, selection: Selection) -> list[Launch]:
     layer = _ConvolutionMatch(match)
-    filters = Filters(match.target.isa, 1, 1, layer.groups, 1, layer.taps)
+    filters = Filters(match.target.isa, 1, 1, layer.groups, 1, layer.taps, exact=match.target.exact)
     return layer.launches(convolve_channels, filters, layer.input(), layer.down, layer.across)
 
 
