@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 PAUSE = 0.2
@@ -27,15 +27,25 @@ class Comparison:
 
 def compare(ours: Callable[[], float], peer: Callable[[], float], pairs: int = 7, warm_up: bool = True) -> Comparison:
     """Each side does the work and returns the seconds that it took. A pair that warms up is not counted."""
+    return compare_all(ours, [peer], pairs, warm_up)[0]
+
+
+def compare_all(
+    ours: Callable[[], float], peers: Sequence[Callable[[], float]], rounds: int, warm_up: bool = True
+) -> list[Comparison]:
+    """The same with several peers, which each take a turn after each of ours."""
 
     def after_a_pause(side: Callable[[], float]) -> float:
         time.sleep(PAUSE)
         return side()
 
-    times = [(after_a_pause(ours), after_a_pause(peer)) for _ in range(warm_up + pairs)][warm_up:]
-    ratios = [theirs / mine for mine, theirs in times]
-    medians = [statistics.median(side) for side in zip(*times, strict=True)]
-    return Comparison(medians[0], medians[1], statistics.median(ratios), min(ratios), max(ratios))
+    def against(theirs: Sequence[float]) -> Comparison:
+        ratios = [peer / own for own, peer in zip(mine, theirs, strict=True)]
+        return Comparison(*map(statistics.median, (mine, theirs, ratios)), min(ratios), max(ratios))
+
+    times = [[*map(after_a_pause, (ours, *peers))] for _ in range(warm_up + rounds)][warm_up:]
+    mine, *others = zip(*times, strict=True)
+    return [*map(against, others)]
 
 
 def timed(work: Callable[[], object], seconds: float = 0.3) -> Callable[[], float]:

@@ -1,11 +1,13 @@
-"""Compares ONNX models with ONNX Runtime, in float32. It needs the `oracles` extra.
+"""Compares ONNX models with ONNX Runtime, or with OpenVINO, in float32. It needs the `oracles` extra.
 
-python -m benchmarks.onnx_runtime [--only resnet50 ...] [--folder FOLDER] [--threads 2] [--pairs 7]
+python -m benchmarks.onnx_runtime [--only resnet50 ...] [--peer openvino] [--folder FOLDER] [--threads 2] [--pairs 7]
 """
 
 import argparse
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -34,17 +36,33 @@ def calls(name: str) -> Iterator[tuple[str, dict[str, np.ndarray], dict[str, int
         yield "{} × {} tokens".format(*shape), inputs, dict(zip(SENTENCE_DIMS, shape, strict=True))
 
 
+def onnx_runtime(path: Path, threads: int) -> Callable[[dict[str, np.ndarray]], np.ndarray]:
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)[0]
+
+
+def openvino(path: Path, threads: int) -> Callable[[dict[str, np.ndarray]], np.ndarray]:
+    sys.modules["openvino_telemetry"] = None  # so that it reports nothing to its makers
+    import openvino as ov
+
+    model = ov.Core().compile_model(path, "CPU", {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"})
+    return lambda inputs: model(inputs)[0]
+
+
+PEERS = {"onnxruntime": onnx_runtime, "openvino": openvino}
+
+
 def report(name: str, options: argparse.Namespace, gauge: Gauge) -> None:
     path, dims = (minilm(), SENTENCE_DIMS) if name == "minilm" else (exported(name, options.folder), {})
     graph = gg.load_onnx(path, dims)
     plan = gg.compile(graph, devices=["cpu"], threads=options.threads)
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = options.threads
-    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    run = PEERS[options.peer](path, options.threads)
     for label, inputs, sizes in calls(name):
-        [got], [want] = plan(**inputs).values(), session.run(None, inputs)
+        [got], want = plan(**inputs).values(), run(inputs)
         assert np.sum((got - want) ** 2, dtype=float) <= 1e-9 * np.sum(want**2, dtype=float), "the results differ"
-        ours, peer = timed(lambda x=inputs: plan(**x)), timed(lambda x=inputs: session.run(None, x))
+        ours, peer = timed(lambda x=inputs: plan(**x)), timed(lambda x=inputs: run(x))
         result = compare(ours, peer, options.pairs)
         flops = sum(evaluate(node.flops, sizes) for node in graph.nodes if node.op in _PRODUCTS)
         time.sleep(PAUSE)
@@ -58,12 +76,13 @@ def main() -> None:
     parser.add_argument(
         "--folder", type=Path, default=user_cache_path("ggjit-benchmarks"), help="where exports are kept"
     )
+    parser.add_argument("--peer", choices=PEERS, default="onnxruntime")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--pairs", type=int, default=7)
     options = parser.parse_args()
     gauge = Gauge(options.threads)
-    print(f"{gauge.read()}; ONNX Runtime {onnxruntime.__version__}")
-    print_headings("Model", "Call", "Ratio (range)", "ggjit", "ONNX Runtime", "Our share of the FMA rate")
+    print(f"{gauge.read()}; {options.peer} {version(options.peer)}")
+    print_headings("Model", "Call", "Ratio (range)", "ggjit", options.peer, "Our share of the FMA rate")
     for name in options.only:
         report(name, options, gauge)
 

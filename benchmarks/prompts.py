@@ -1,13 +1,15 @@
-"""Compares a prompt of 512 tokens with the engines that use matrix units, in tokens a second.
+"""Compares a prompt of 512 tokens with the fastest other engines, in tokens a second.
 
-    python -m benchmarks.prompts MODEL...
+    python -m benchmarks.prompts MODEL... [--ik-bench PROGRAM]
 
-A GGUF file is compared with OpenVINO GenAI, and a checkpoint's folder with eager PyTorch in bfloat16. It needs the
-`oracles` extra and the `openvino-genai` package.
+A GGUF file is compared with llama.cpp and OpenVINO GenAI, and with ik_llama.cpp if you give its `llama-bench`. A checkpoint's
+folder is compared with eager PyTorch in bfloat16. It needs the `oracles` and `peers` extras.
 """
 
 import argparse
 import itertools
+import json
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -16,7 +18,7 @@ from pydoc_data.topics import topics
 
 import numpy as np
 
-from benchmarks.method import compare, print_headings, print_row
+from benchmarks.method import compare_all, print_headings, print_row
 from ggjit.models import load
 
 PROMPT = 512
@@ -35,6 +37,29 @@ def openvino(path: Path, threads: int) -> NextToken:
         return result.tokens[0][0]
 
     return next_token
+
+
+def llama_cpp(path: Path, threads: int) -> NextToken:
+    from benchmarks.peer import Peer
+
+    peer = Peer(path, PROMPT, threads)
+
+    def next_token(ids: list[int]) -> int:
+        peer.reset()
+        return int(peer.logits(ids).argmax())
+
+    return next_token
+
+
+def bench_program(program: Path, path: Path, threads: int) -> Callable[[], float]:
+    """It times itself, on tokens of its own, after repacking the weights. So its output is not compared."""
+
+    def turn() -> float:
+        options = f"-p {PROMPT} -n 0 -t {threads} -r 1 -fa 1 -rtr 1 -o json".split()
+        printed = subprocess.run([program, "-m", path, *options], capture_output=True, text=True, check=True).stdout
+        return json.loads(printed[printed.index("[") :])[0]["avg_ns"] / 1e9
+
+    return turn
 
 
 def pytorch(path: Path, threads: int) -> NextToken:
@@ -63,19 +88,25 @@ def side(engine: Callable[[list[int]], object], ids: list[int], answers: list) -
     return turn
 
 
-def report(path: Path, threads: int, pairs: int) -> None:
+def report(path: Path, threads: int, pairs: int, ik_bench: Path | None) -> None:
     model = load(path, context=PROMPT, threads=threads)
-    name, peer = ("PyTorch", pytorch) if path.is_dir() else ("OpenVINO GenAI", openvino)
-    ids, logits, tokens = model.tokenizer.encode(" ".join(topics["execmodel"].split())), [], []
+    engines = {"PyTorch": pytorch} if path.is_dir() else {"llama.cpp": llama_cpp, "OpenVINO GenAI": openvino}
+    ids, logits = model.tokenizer.encode(" ".join(topics["execmodel"].split())), []
+    answers = {name: [] for name in engines}
+    peers = {name: side(engine(path, threads), ids, answers[name]) for name, engine in engines.items()}
+    if ik_bench and not path.is_dir():
+        peers["ik_llama.cpp"] = bench_program(ik_bench, path, threads)
 
     def ours(prompt: list[int]) -> np.ndarray:
         model.reset()
         return model.logits(prompt)
 
-    result = compare(side(ours, ids, logits), side(peer(path, threads), ids, tokens), pairs)
-    if (gap := np.median([row.max() - row[token] for row, token in zip(logits, tokens, strict=True)])) > 0.5:
-        raise SystemExit(f"{path.name}: the engines disagree: the peer's token is {gap:.3g} below our best logit")
-    print_row(path.name, name, result, *(f"{PROMPT / seconds:,.0f}" for seconds in (result.ours, result.peer)))
+    results = compare_all(side(ours, ids, logits), [*peers.values()], pairs)
+    for name, tokens in answers.items():
+        if (gap := np.median([row.max() - row[token] for row, token in zip(logits, tokens, strict=True)])) > 0.5:
+            raise SystemExit(f"{path.name}: the engines disagree: {name}'s token is {gap:.3g} below our best logit")
+    for name, result in zip(peers, results, strict=True):
+        print_row(path.name, name, result, *(f"{PROMPT / seconds:,.0f}" for seconds in (result.ours, result.peer)))
 
 
 def main() -> None:
@@ -83,10 +114,11 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--pairs", type=int, default=5, help="timed turns of each engine")
+    parser.add_argument("--ik-bench", type=Path, metavar="PROGRAM", help="ik_llama.cpp's llama-bench")
     arguments = parser.parse_args()
     print_headings("Model", "Peer", "Ratio (range)", "ggjit", "The peer")
     for path in arguments.models:
-        report(path, arguments.threads, arguments.pairs)
+        report(path, arguments.threads, arguments.pairs, arguments.ik_bench)
 
 
 if __name__ == "__main__":
