@@ -58,8 +58,8 @@ class Streamed:
         self.products = k.scratch(FLOAT32, KEYS, self.group, k.lanes)
         self.weights, self.allowed = k.scratch(FLOAT32, self.group, KEYS), k.scratch(BOOL, self.group, KEYS)
 
-    def attend(self, token: Value, start: Value, stop: Value) -> None:
-        k, unit = self.k, self.unit
+    def attend(self, token: Value, shares: Shares, share: Value) -> None:
+        k, unit, (start, stop) = self.k, self.unit, shares.span(share)
         for head in k.range(self.group):
             self.peaks[head], self.totals[head] = LOWEST, 0
             for lanes in k.vector_range(self.dim):
@@ -68,10 +68,11 @@ class Streamed:
                 self.results[head, lanes] = 0
         for first in k.range(start, stop, KEYS):
             count = (stop - first).at_most(KEYS)
-            self._multiply_keys(first, count)
+            following = (first + KEYS < shares.stop).select(first + KEYS, first)  # unused pages are slow to ask for
+            self._multiply_keys(first, count, following)
             for head in k.range(self.group):
                 self._softmax(head, token, first, count)
-            self._add_values(first, count)
+            self._add_values(first, count, following)
 
     def store(self, out: View, is_share: bool = False) -> None:
         """`out` has a row for each head."""
@@ -86,7 +87,7 @@ class Streamed:
         return [self.k.first_lanes(left, size, self.k.lanes) for left in range(0, size, self.k.lanes)]
 
     def _fetch(self, first: Value, step: Value, turn: int = 0, turns: int = 1) -> None:
-        """Asks for half a row of the next block's keys and values, or for one turn's part of that.
+        """Asks for half a row of the keys and values of the block at `first`, or for one turn's part of that.
 
         Each product has a step for each key, so the two keep the memory busy all along. On Zen 3 that is 15% faster than
         fetching the values during one product and the next keys during the other.
@@ -95,11 +96,11 @@ class Streamed:
         lines = []
         for rows in (self.unit.keys, self.unit.values):
             size = rows.dtype.nbytes(upper(rows.shape[1])) // 2
-            lines += [rows.at(first + KEYS + row).pointer.offset(half * size + line) for line in range(0, size, 64)]
+            lines += [rows.at(first + row).pointer.offset(half * size + line) for line in range(0, size, 64)]
         for line in lines[turn::turns]:
             self.k.prefetch(line, level=2)
 
-    def _multiply_keys(self, first: Value, count: Value) -> None:
+    def _multiply_keys(self, first: Value, count: Value, following: Value) -> None:
         """Leaves each score as a vector whose lanes are still to be added."""
         k, heads = self.k, range(self.group)
         together = max(keys for keys in (1, 2, 4) if keys * self.group <= _SCORES_AT_ONCE)
@@ -107,7 +108,7 @@ class Streamed:
             rows = [self.unit.keys.at(first + (top + row).at_most(count - 1)) for row in range(together)]
             sums = {(head, row): k.variable(F32, 0, k.lanes) for head in heads for row in range(together)}
             for row in range(together):
-                self._fetch(first, top + row)
+                self._fetch(following, top + row)
             for lanes in self._vectors(self.dim):
                 queries, keys = [self.queries[head, lanes] for head in heads], [key[lanes] for key in rows]
                 for (head, row), total in sums.items():
@@ -136,7 +137,7 @@ class Streamed:
         for lanes in k.vector_range(self.value_dim):
             self.results[head, lanes] *= factor
 
-    def _add_values(self, first: Value, count: Value) -> None:
+    def _add_values(self, first: Value, count: Value, following: Value) -> None:
         k, vectors = self.k, self._vectors(self.value_dim)
         at_once = even_share(len(vectors), k.isa.float_tile.rows * k.isa.float_tile.vectors // self.group)
         starts = range(0, len(vectors), at_once)
@@ -146,7 +147,7 @@ class Streamed:
                 places.sort(key=lambda place: place[0])
             sums = [k.variable(F32, 0, k.lanes) for _ in places]
             for row in k.range(count):
-                self._fetch(first, KEYS + row, turn, len(starts))
+                self._fetch(following, KEYS + row, turn, len(starts))
                 for (head, lanes), total in zip(places, sums, strict=True):
                     added = self.unit.values[first + row, lanes].fma(self.weights[head, row], total.value)
                     hidden = self.unit.mask is not None

@@ -89,7 +89,7 @@ def attend(k: KernelBuilder, results: Results, operands: Operands, options: Opti
             for token in k.range(unit.first, unit.first + unit.tokens):
                 streamed, shares = Streamed(unit), Shares.of(unit, token, k.size(most))
                 with k.when(share < shares.count):
-                    streamed.attend(token, *shares.span(share))
+                    streamed.attend(token, shares, share)
                     with k.when(shares.count == 1):
                         streamed.store(unit.out.permuted((1, 0, 2)).at(token))
                     if memory is not None:
@@ -99,7 +99,9 @@ def attend(k: KernelBuilder, results: Results, operands: Operands, options: Opti
 
 def merge_shares(k: KernelBuilder, results: Results, operands: Operands, options: Options) -> None:
     tokens, most = results[0].shape[-2], upper(results[1].shape[-2])
-    for unit, _, memory in _units(k, results, operands, options, _LARGEST_GROUP * _FEWEST_TILED, _is_streamed(tokens), 1):
+    for unit, _, memory in _units(
+        k, results, operands, options, _LARGEST_GROUP * _FEWEST_TILED, _is_streamed(tokens), 1
+    ):
         assert memory is not None
         for token in k.range(unit.tokens):
             count = Shares.of(unit, token, most).count

@@ -33,7 +33,13 @@ def unit_routines(job: Product) -> list[Routine]:
     def routine(arithmetic: Arithmetic) -> Routine:
         if job.is_in_matrices(arithmetic):
             return Routine(multiply_unit_in_tiles, (job.panels,), OPERAND_TYPES)
-        options = arithmetic, job.has_whole_tiles(arithmetic), job.streamed_rows(arithmetic), job.float64_sums, job.panels
+        options = (
+            arithmetic,
+            job.has_whole_tiles(arithmetic),
+            job.streamed_rows(arithmetic),
+            job.float64_sums,
+            job.panels,
+        )
         return Routine(multiply_unit, options, OPERAND_TYPES)
 
     return [*map(routine, job.method.needed(job.rows))]
