@@ -2,8 +2,8 @@
 
     python -m benchmarks.prompts MODEL... [--ik-bench PROGRAM]
 
-A GGUF file is compared with llama.cpp and OpenVINO GenAI, and with ik_llama.cpp if you give its `llama-bench`. A checkpoint's
-folder is compared with eager PyTorch in bfloat16. It needs the `oracles` and `peers` extras.
+A GGUF file is compared with llama.cpp and OpenVINO GenAI, and with ik_llama.cpp if you give its `llama-bench`.
+A checkpoint's folder is compared with eager PyTorch in bfloat16. It needs the `oracles` and `peers` extras.
 """
 
 import argparse

@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -30,8 +30,7 @@ if TYPE_CHECKING:
 Size: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Size, ...]"
 Sizes: TypeAlias = Mapping[str, int]
-Operands = ParamSpec("Operands")
-Result = TypeVar("Result")
+Operation = TypeVar("Operation", bound=Callable[..., Any])
 
 _MOST_REMEMBERED = 2048  # results of each operation
 _MOST_SAMPLES = 1 << 18  # bounds are exact when no more combinations of the Dims' values than this decide them
@@ -99,24 +98,22 @@ def _comparison(symbol: str, holds: Callable[[int, int], bool]) -> Any:
     return compare
 
 
-def _remembered(function: Callable[Operands, Result]) -> Callable[Operands, Result]:
+def _remembered(function: Operation) -> Operation:
     """A model's layers repeat the same algebra. With results kept, each size also works out its bounds only once."""
-    results: dict[Any, Result] = {}
+    results: dict[Any, Any] = {}
 
     @wraps(function)
-    def recall(*sizes: Operands.args, **_: Operands.kwargs) -> Result:
-        try:
-            return results[keys := key(sizes)]
-        except KeyError:
-            pass
-        result = function(*sizes, **_)
+    def recall(*sizes: Size) -> Any:
+        if (result := results.get(keys := key(sizes))) is not None:
+            return result
+        result = function(*sizes)
         if not any(variable.count for size in sizes for variable in _variables_in(size)):  # those hold a graph
             if len(results) >= _MOST_REMEMBERED:
                 results.clear()
             results[keys] = result
         return result
 
-    return recall
+    return cast(Operation, recall)
 
 
 def _terms(size: Size) -> _Terms:

@@ -36,4 +36,4 @@ def turning_points(low: int, high: int, period: int, clamped: Iterable[Callable[
 def _union(*arrays: Array) -> Array:
     """`np.unique` imports `numpy.ma`, which would add 15 ms to the start of a model."""
     points = np.sort(np.concatenate(arrays))
-    return points[np.append(True, points[1:] != points[:-1])]
+    return np.compress(np.append(True, points[1:] != points[:-1]), points)

@@ -2,7 +2,7 @@
 
 Hidden keys are passed over rather than weighted by zero, so whatever they hold has no effect.
 
-Few heads would leave threads idle, so the keys can be divided into *shares*. A share's result is kept until all are merged:
+Few heads would leave threads idle, so the keys can be divided into *shares*. Each leaves a result to merge:
 
     | the weighted mean of its values | its highest score | the sum of its weights |
 """
@@ -32,8 +32,8 @@ class Shares(NamedTuple):
     start: Value
     stop: Value
     length: Value
-    count: Value
-    """At least 1."""
+    used: Value
+    """How many shares there are, which is at least 1."""
 
     @classmethod
     def of(cls, unit: AttentionUnit, token: Value, most: Index) -> Shares:
@@ -89,8 +89,8 @@ class Streamed:
     def _fetch(self, first: Value, step: Value, turn: int = 0, turns: int = 1) -> None:
         """Asks for half a row of the keys and values of the block at `first`, or for one turn's part of that.
 
-        Each product has a step for each key, so the two keep the memory busy all along. On Zen 3 that is 15% faster than
-        fetching the values during one product and the next keys during the other.
+        Each product has a step for each key, so the two keep the memory busy all along. On Zen 3 that is 15% faster
+        than fetching the values during one product and the next keys during the other.
         """
         row, half = divmod(step, 2)
         lines = []

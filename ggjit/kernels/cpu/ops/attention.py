@@ -88,23 +88,22 @@ def attend(k: KernelBuilder, results: Results, operands: Operands, options: Opti
         with k.when(undone.value):
             for token in k.range(unit.first, unit.first + unit.tokens):
                 streamed, shares = Streamed(unit), Shares.of(unit, token, k.size(most))
-                with k.when(share < shares.count):
+                with k.when(share < shares.used):
                     streamed.attend(token, shares, share)
-                    with k.when(shares.count == 1):
+                    with k.when(shares.used == 1):
                         streamed.store(unit.out.permuted((1, 0, 2)).at(token))
                     if memory is not None:
-                        with k.when(shares.count > 1):
+                        with k.when(shares.used > 1):
                             streamed.store(memory.permuted((1, 2, 0, 3)).at(token, share), is_share=True)
 
 
 def merge_shares(k: KernelBuilder, results: Results, operands: Operands, options: Options) -> None:
     tokens, most = results[0].shape[-2], upper(results[1].shape[-2])
-    for unit, _, memory in _units(
-        k, results, operands, options, _LARGEST_GROUP * _FEWEST_TILED, _is_streamed(tokens), 1
-    ):
+    queries = _LARGEST_GROUP * _FEWEST_TILED  # so that a unit has all the tokens
+    for unit, _, memory in _units(k, results, operands, options, queries, _is_streamed(tokens), keys_each=1):
         assert memory is not None
         for token in k.range(unit.tokens):
-            count = Shares.of(unit, token, most).count
+            count = Shares.of(unit, token, most).used
             with k.when(count > 1):
                 for head in k.range(unit.group):
                     merge(unit.out.at(head, token), memory.at(head, token), count)

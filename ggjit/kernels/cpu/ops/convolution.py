@@ -115,10 +115,8 @@ class _ConvolutionMatch:
 
     def panels(self, transforms: Transforms | None = None) -> Filters:
         isa, taps = self._match.target.isa, transforms.inputs**2 if transforms else self.taps
-        vectors = tile_for(isa, self.filter_count).vectors
-        return Filters(
-            isa, vectors, self.groups, self.filter_count, self.channels, taps, transforms, self._match.target.exact
-        )
+        vectors, exact = tile_for(isa, self.filter_count).vectors, self._match.target.exact
+        return Filters(isa, vectors, self.groups, self.filter_count, self.channels, taps, transforms, exact)
 
     def launches(self, generator: Callable[..., None], filters: Filters, *arguments: Any) -> list[Launch]:
         packed = (

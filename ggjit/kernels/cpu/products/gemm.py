@@ -33,14 +33,8 @@ def unit_routines(job: Product) -> list[Routine]:
     def routine(arithmetic: Arithmetic) -> Routine:
         if job.is_in_matrices(arithmetic):
             return Routine(multiply_unit_in_tiles, (job.panels,), OPERAND_TYPES)
-        options = (
-            arithmetic,
-            job.has_whole_tiles(arithmetic),
-            job.streamed_rows(arithmetic),
-            job.float64_sums,
-            job.panels,
-        )
-        return Routine(multiply_unit, options, OPERAND_TYPES)
+        rows = job.has_whole_tiles(arithmetic), job.streamed_rows(arithmetic)
+        return Routine(multiply_unit, (arithmetic, *rows, job.float64_sums, job.panels), OPERAND_TYPES)
 
     return [*map(routine, job.method.needed(job.rows))]
 

@@ -18,7 +18,7 @@ class Method(NamedTuple):
 
     few: Arithmetic
     many: Arithmetic | None = None
-    """Another arithmetic that takes over from `FEWEST_STAGED` rows, where time goes on arithmetic and not on reading."""
+    """Another that takes over from `FEWEST_STAGED` rows, where time goes on arithmetic and not on reading."""
     in_matrix_unit: bool = False
     """Whether a matrix unit does that one."""
 
