@@ -62,10 +62,11 @@ def _of_rows(reduction: str, form: Form) -> Form:
     return applied(reduction, form).such_that(lambda n: n.attrs["keepdims"] and n.attrs["axis"] == (n.ndim - 1,))
 
 
-_ROOT_MEAN_SQUARE = applied("sqrt", _of_rows("mean", X * X) + number("eps"))
+_MEAN_SQUARE = _of_rows("mean", X * X) + number("eps")
+_ROOT_MEAN_SQUARE = applied("sqrt", _MEAN_SQUARE)
 
 
-@_replaces(X / _ROOT_MEAN_SQUARE | X * (1 / _ROOT_MEAN_SQUARE))
+@_replaces(X / _ROOT_MEAN_SQUARE | X * (1 / _ROOT_MEAN_SQUARE | applied("rsqrt", _MEAN_SQUARE)))
 def _rms_norm(x: Tensor, eps: float) -> Tensor:
     return rms_norm(x, eps=eps)
 

@@ -1,0 +1,61 @@
+"""Keeps the constants and the plans that were made from some of PyTorch's tensors, for as long as those are unchanged."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ggjit.frontends.pytorch.arrays import as_constant
+from ggjit.graph.tensor import Tensor
+
+_MOST_PLANS = 8
+
+
+def _stamps(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
+    """A tensor that was made in inference mode counts no versions."""
+    return [(x.data_ptr(), -1 if x.is_inference() else x._version) for x in tensors]  # noqa: SLF001  # it is documented
+
+
+class Weights:
+    """One state of a region's weights. Those whose changes cannot be seen, or that change often, are inputs instead."""
+
+    def __init__(self, tensors: Sequence[torch.Tensor], before: Weights | None) -> None:
+        self.stamps, self.calls = _stamps(tensors), 0
+        self.constants: dict[int, Tensor] = {}
+        for number, (tensor, stamp) in enumerate(zip(tensors, self.stamps, strict=True)):
+            if before is not None and stamp == before.stamps[number] and number in before.constants:
+                self.constants[number] = before.constants[number]
+            elif not tensor.is_inference() and not (before is not None and before._keeps_changing(number, stamp)):
+                self.constants[number] = as_constant(tensor)
+        self._was_brief = before is not None and before.calls == 1
+        self._inputs = [number for number in range(len(tensors)) if number not in self.constants]
+        self.quantised: dict[Any, Tensor] = {}
+        self.plans: deque[Any] = deque(maxlen=_MOST_PLANS)
+
+    def _keeps_changing(self, number: int, stamp: tuple[int, int]) -> bool:
+        return number not in self.constants or (self.calls == 1 and self._was_brief and stamp != self.stamps[number])
+
+    def describes(self, tensors: Sequence[torch.Tensor]) -> bool:
+        stamps = _stamps(tensors)
+        for number in self._inputs:
+            stamps[number] = self.stamps[number]
+        return stamps == self.stamps
+
+
+class WeightsByOwner:
+    """PyTorch shares one compiled graph among all the modules that it fits, and each has weights of its own."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, ...], tuple[Weights, list[Any]]] = {}
+
+    def current(self, tensors: Sequence[torch.Tensor]) -> Weights:
+        key, known = tuple(map(id, tensors)), self._known
+        weights, watchers = known.get(key) or (None, [weakref.ref(x, lambda _: known.pop(key, None)) for x in tensors])
+        if weights is None or not weights.describes(tensors):
+            known[key] = (weights := Weights(tensors, weights)), watchers
+        weights.calls += 1
+        return weights
