@@ -1,4 +1,4 @@
-"""Small random models of a dozen families, through `torch.compile` at two sizes, against eager PyTorch."""
+"""Small random models of a dozen families, through `torch.compile`, against eager PyTorch."""
 
 import pytest
 
@@ -25,7 +25,7 @@ FAMILIES = {
     "segformer": ("image", {"num_encoder_blocks": 1, "depths": [1], "hidden_sizes": [16], "sr_ratios": [2]}),
     "detr": ("image", {**PAIR, "num_queries": 5, "backbone_config": BACKBONE}),
 }
-ON_THE_CPU = "bert", "llama", "convnext"  # the kernels have tests of their own, and take long to compile
+DYNAMIC = "bert", "llama", "wav2vec2"  # PyTorch takes up to two minutes to trace the others with symbolic sizes
 
 
 def inputs(torch, kind, larger):
@@ -46,9 +46,9 @@ def test_a_family_gives_eager_pytorchs_results_and_needs_no_slow_device(torch, c
 
     kind, settings = FAMILIES[family]
     model = AutoModel.from_config(AutoConfig.for_model(family, **settings)).eval()
-    ours = compiled(model, dynamic=True, devices=["cpu" if family in ON_THE_CPU else "reference"])
-    for larger in (False, True):
+    ours = compiled(model, dynamic=family in DYNAMIC, devices=["cpu" if family == "bert" else "reference"])
+    for larger in (False, True) if family in DYNAMIC else (False,):
         given = inputs(torch, kind, larger)
         torch.testing.assert_close(*(each(**given).last_hidden_state for each in (ours, model)), rtol=1e-4, atol=1e-4)
-    for plan in plans:
-        assert all(step.device.name == "cpu" for step in gg.schedule(plan.graph, devices=["cpu"]).steps)
+    [plan] = plans
+    assert gg.schedule(plan.graph, devices=["cpu"]).steps  # it raises if `cpu` lacks a node

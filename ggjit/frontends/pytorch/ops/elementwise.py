@@ -64,7 +64,7 @@ def truncated_remainder(a: Tensor, b: Tensor) -> Tensor:
     return gg.where((a % b != 0) & ((a < 0) != (b < 0)), a % b - b, a % b)
 
 
-@converts("div", operands=TWO)
+@converts("div true_divide", operands=TWO)
 def divide(a: Tensor, b: Tensor, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode == "trunc":
         return gg.trunc(a / b) if a.dtype.kind == "float" else (a - truncated_remainder(a, b)) // b
