@@ -5,7 +5,7 @@
     y = plan(x=np.ones((3, 16)))
 
 It is a namespace of the Python Array API standard. The names in `__all__` here, and in `linalg`, `fft`, `random`,
-`models` and `testing`, are the public interface. All other modules are private.
+`lowering`, `vector`, `models` and `testing`, are the public interface. All other modules are private.
 """
 
 import importlib
@@ -177,6 +177,7 @@ from ggjit.graph.values import set_evaluator
 from ggjit.inspection import __array_namespace_info__ as __array_namespace_info__
 from ggjit.kernels.custom import custom_op
 from ggjit.kernels.extension import register_kernel
+from ggjit.kernels.quant.custom import register_format
 from ggjit.runtime.compiler import compile, schedule
 from ggjit.runtime.on_demand import OnDemand
 from ggjit.runtime.plan import Plan
@@ -369,6 +370,7 @@ __all__ = [
     "real",
     "reciprocal",
     "register_backend",
+    "register_format",
     "register_kernel",
     "relu",
     "remainder",
@@ -430,17 +432,19 @@ __all__ = [
     "zeros_like",
 ]
 
+_LATE = ("lowering", "models", "testing", "vector")
+
 
 def __getattr__(name: str) -> ModuleType:
-    """`gg.models` and `gg.testing` are imported when they are first used."""
-    if name in ("models", "testing"):
+    """Some modules are imported when they are first used."""
+    if name in _LATE:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
     """Completion offers no private module."""
-    return [*__all__, "__array_api_version__", "__array_namespace_info__", "__version__", "models", "testing"]
+    return [*__all__, "__array_api_version__", "__array_namespace_info__", "__version__", *_LATE]
 
 
 set_evaluator(OnDemand())

@@ -10,6 +10,7 @@ from ggjit.backends.device import Device
 from ggjit.graph.dims import Dim, dims_in
 from ggjit.graph.graph import computed
 from ggjit.graph.tensor import Tensor
+from ggjit.kernels.registry import GENERATING_BACKENDS, best_kernel
 from ggjit.loops.listing import Listing
 
 
@@ -62,6 +63,13 @@ class Step:
         return self.device.generated_code_for_step(self, language)
 
 
+def _kernel(node: Tensor, device: Device) -> str:
+    """The name of the kernel that a user's backend finds for a node, or else that of the device."""
+    backend = device.name.partition(":")[0]
+    kernel = None if backend in GENERATING_BACKENDS else best_kernel(node, backend, device)
+    return kernel.name if kernel else device.name
+
+
 class Split:
     """Consecutive nodes on one device. It starts with a step for each node, which `graph_optimize` may replace."""
 
@@ -78,7 +86,7 @@ class Split:
         """The pairs of tensors that were given to `add_alloc_dep`."""
         self.copies: tuple[Copy, ...] = ()
         """What is brought to its device for it, and then the results that are sent from it to the host."""
-        self.steps = [Step(x.results, device, device.name, "", x.inputs, x.results) for x in computed(nodes)]
+        self.steps = [Step(x.results, device, _kernel(x, device), "", x.inputs, x.results) for x in computed(nodes)]
 
     @property
     def dims(self) -> list[Dim]:

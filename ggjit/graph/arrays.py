@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,18 @@ import numpy as np
 
 from ggjit.cgroups import total_memory
 from ggjit.errors import DTypeError, OutOfMemoryError
-from ggjit.graph.dtypes import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, UINT64, Array, DType, dtype_of
+from ggjit.graph.dtypes import (
+    BFLOAT16,
+    COMPLEX64,
+    COMPLEX128,
+    FLOAT32,
+    FLOAT64,
+    UINT64,
+    Array,
+    CustomFormat,
+    DType,
+    dtype_of,
+)
 
 SINGLE = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
 """For each dtype of double precision, the one of single precision."""
@@ -121,7 +132,9 @@ def _require_fits(what: str, array: Array, dtype: DType) -> None:
 
 
 def encode(values: Array, dtype: DType) -> Array:
-    """The GGUF block bytes of float32 values, flat."""
+    """The block bytes of float32 values, flat."""
+    if isinstance(dtype, CustomFormat):
+        return _by_blocks(dtype, "encode", values.reshape(-1, dtype.block_size), dtype.block_bytes, "uint8")
     import gguf
 
     kind = gguf.GGMLQuantizationType[dtype.name.upper()]
@@ -136,12 +149,26 @@ def decode(raw: Array, dtype: DType) -> Array:
     """The values that some bytes hold, flat. Plain dtypes are not copied."""
     if not dtype.is_quantized:
         return raw.view(dtype.dtype)
-    import gguf
-
-    kind = gguf.GGMLQuantizationType[dtype.name.upper()]
     size = 4 * raw.size // dtype.block_bytes * dtype.block_size
     with allocating(f"decoding {dtype}", size), np.errstate(all="ignore"):  # a block's scale may be infinite
+        if isinstance(dtype, CustomFormat):
+            return _by_blocks(dtype, "decode", raw.reshape(-1, dtype.block_bytes), dtype.block_size, "float32")
+        import gguf
+
+        kind = gguf.GGMLQuantizationType[dtype.name.upper()]
         return gguf.quants.dequantize(raw, kind) if raw.size else np.empty(0, np.float32)
+
+
+def _by_blocks(dtype: CustomFormat, role: str, blocks: Array, length: int, wanted: str) -> Array:
+    """What a format's `encode` or `decode` function gives, checked and flat."""
+    function: Callable[[Array], Array] | None = getattr(dtype, role)
+    if function is None:
+        raise DTypeError(f"quantize: {dtype} was registered with no encode function")
+    rows = np.asarray(function(blocks)) if blocks.size else np.empty((0, length), wanted)
+    if rows.shape != (len(blocks), length) or not np.can_cast(rows.dtype, wanted, "same_kind"):
+        expected = f"{(len(blocks), length)} {wanted}"
+        raise DTypeError(f"the {role} function of {dtype} gives {rows.shape} {rows.dtype}, but must give {expected}")
+    return np.ascontiguousarray(rows, wanted).reshape(-1)
 
 
 def raw_bytes(array: Array) -> Array:

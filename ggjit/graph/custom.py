@@ -13,11 +13,11 @@ from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.building import new_tensors
 from ggjit.graph.dims import Expr, Size, product, upper
 from ggjit.graph.dispatch import dispatched
-from ggjit.graph.dtypes import FLOAT32, DType, plain_dtype
+from ggjit.graph.dtypes import FLOAT32, DType, plain_dtype, promote
 from ggjit.graph.functions import ArrayFunction
 from ggjit.graph.node import TensorType
 from ggjit.graph.op import CUSTOM_OPS, CustomName, Op
-from ggjit.graph.operands import TensorLike, plain
+from ggjit.graph.operands import TensorLike
 from ggjit.graph.shapes import as_shape
 from ggjit.graph.tensor import Tensor
 
@@ -38,10 +38,11 @@ def work(function: ArrayFunction, node: Tensor) -> Size:
 def define(name: str, rule: Callable[..., Any], function: ArrayFunction) -> Op:
     op = CustomName(name)
     wanted = _keywords(rule, function.attributes)
+    seen_as = computed_as if function.kind == "numba" else lambda dtype: dtype
 
     @dispatched
     def build(*operands: TensorLike, **given: Any) -> Any:
-        inputs, attrs = list(map(plain, operands)), _attributes(name, function, given)
+        inputs, attrs = list(map(function.operand, operands)), _attributes(name, function, given)
         keywords = {each: attrs[each] for each in wanted}
         try:
             inspect.signature(rule).bind(*inputs, **keywords)
@@ -53,8 +54,9 @@ def define(name: str, rule: Callable[..., Any], function: ArrayFunction) -> Op:
         several = isinstance(answer, list | tuple) and len(answer) > 0 and not _is_pair(answer)
         results = [_result(name, each) for each in (answer if several else [answer])]
         function.calls(name, [x.shape for x in inputs], [result.shape for result in results])
-        inputs = [x.astype(computed_as(x.dtype)) for x in inputs]
-        wide = new_tensors(op, inputs, [TensorType(shape, computed_as(dtype)) for shape, dtype in results], **attrs)
+        inputs = [x.astype(seen_as(x.dtype)) for x in inputs]
+        types = [TensorType(shape, seen_as(dtype)) for shape, dtype in results]
+        function.check((wide := new_tensors(op, inputs, types, **attrs))[0])
         outputs = tuple(x.astype(result.dtype) for x, result in zip(wide, results, strict=True))
         return outputs if several else outputs[0]
 
@@ -105,7 +107,7 @@ def _is_pair(answer: Any) -> bool:
 
 def _result(op: str, answer: Any) -> TensorType:
     if isinstance(answer, Tensor):
-        return TensorType(answer.shape, answer.dtype)
+        return TensorType(answer.shape, promote(answer.dtype))
     if not _is_pair(answer) or isinstance(answer[1], int | Expr):
         raise ShapeError(
             f"{op}: its shape rule gave {answer!r}; an output is a (shape, dtype) pair, or a tensor to be like"

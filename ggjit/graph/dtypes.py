@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggjit.caching import cached_property
-from ggjit.errors import DTypeError
+from ggjit.discovery import Registration, load_plugins
+from ggjit.errors import ArgumentError, DTypeError
 
 Array: TypeAlias = NDArray[Any]
 DTypeLike: TypeAlias = "DType | str | type | np.dtype[Any]"
@@ -63,6 +65,23 @@ class DType:
         return as_dtype, (self.name,)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class CustomFormat(DType):
+    """A block format from `register_format`. Its functions take and give a row for each block."""
+
+    digest: str = ""
+    """A hash of all that generated code knows of it."""
+    decode: Callable[[Array], Array] | None = None
+    encode: Callable[[Array], Array] | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        """It is part of the keys to the code cache."""
+        return f"{self.name}#{self.digest}"
+
+
 BOOL = DType("bool", "bool", 1)
 SIGNED = INT8, INT16, INT32, INT64 = tuple(DType(f"int{8 * size}", "int", size) for size in (1, 2, 4, 8))
 UNSIGNED = UINT8, UINT16, UINT32, UINT64 = tuple(DType(f"uint{8 * size}", "int", size) for size in (1, 2, 4, 8))
@@ -109,23 +128,45 @@ def _find(spec: Any) -> DType | None:
     return _BY_NAME.get(str(spec).removeprefix("torch.")) if type(spec).__module__ == "torch" else None
 
 
+def _find_with_plugins(spec: Any) -> DType | None:
+    if (dtype := _find(spec)) or not isinstance(spec, str):
+        return dtype
+    load_plugins()
+    return _find(spec)
+
+
+def add_format(dtype: CustomFormat) -> Registration:
+    if _BY_NAME.setdefault(dtype.name, dtype) is not dtype:
+        raise ArgumentError(f"register_format: there is already a dtype named {dtype.name!r}")
+    return Registration(lambda: _BY_NAME.__delitem__(dtype.name))
+
+
 def as_dtype(spec: DTypeLike) -> DType:
-    dtype = _find(spec)
+    dtype = _find_with_plugins(spec)
     if dtype is None:
         raise DTypeError(f"unknown dtype {spec!r}; the dtypes are {', '.join(_BY_NAME)}")
     return dtype
 
 
+def gguf_format(name: str) -> DType | None:
+    """The block format of this name, if the gguf package can decode it."""
+    import gguf
+
+    kind = gguf.GGMLQuantizationType.__members__.get(name.upper())
+    if kind is None or not hasattr(gguf.quants, kind.name):
+        return None
+    block_size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    return DType(name.lower(), "quantized", block_bytes, block_size)
+
+
 def stored_dtype(spec: DTypeLike) -> DType:
     """A dtype, or another block format that the gguf package can decode."""
-    if isinstance(spec, str) and _find(spec) is None:
-        import gguf
+    return _find_with_plugins(spec) or (gguf_format(spec) if isinstance(spec, str) else None) or as_dtype(spec)
 
-        kind = gguf.GGMLQuantizationType.__members__.get(spec.upper())
-        if kind is not None and hasattr(gguf.quants, kind.name):
-            block_size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-            return DType(spec.lower(), "quantized", block_bytes, block_size)
-    return as_dtype(spec)
+
+def is_only_stored(dtype: DType) -> bool:
+    """Whether it is a block format that no tensor has, as it becomes float32."""
+    return dtype.is_quantized and dtype not in QUANTIZED and not isinstance(dtype, CustomFormat)
 
 
 def plain_dtype(op: str, spec: DTypeLike) -> DType:

@@ -11,7 +11,8 @@ import numpy as np
 from ggjit.discovery import describe
 from ggjit.errors import ArgumentError, BoundsError, DeviceError, Error, GraphError, OutOfMemoryError, ShapeError
 from ggjit.graph.dims import Shape, Sizes, resolve, same
-from ggjit.graph.dtypes import Array
+from ggjit.graph.dtypes import BFLOAT16, FLOAT16, Array
+from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.shapes import broadcast
 from ggjit.graph.tensor import Tensor
 
@@ -34,6 +35,10 @@ class Calls(NamedTuple):
 
 
 class ArrayFunction:
+    """Its subclasses are the other kinds of function that can define an op or a kernel."""
+
+    kind = "numba"
+
     def __init__(self, what: str, function: Callable[..., None], rows: Rows, flops: int = 50) -> None:
         self.function, self.flops = function, flops
         self.python = getattr(function, "py_func", function)
@@ -53,6 +58,18 @@ class ArrayFunction:
         if not (counts or isinstance(rows, bool)):
             raise ArgumentError(f"{what}: rows must be True, False or a count of axes for each input, not {rows!r}")
         self._rows = rows
+
+    def operand(self, value: TensorLike) -> Tensor:
+        """An argument of the op that it defines, as the shape rule gets it."""
+        return plain(value)
+
+    def refusal(self, tensor: Tensor) -> str:
+        """Why it cannot take a tensor; empty if it can."""
+        dtype = tensor.dtype
+        return f"numba has no {dtype}" if dtype.is_quantized or dtype in (FLOAT16, BFLOAT16) else ""
+
+    def check(self, node: Tensor) -> None:
+        """Raises if it can already tell that it will fail on a new node of its op."""
 
     def calls(self, op: str, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> Calls:
         if len(inputs) + len(outputs) != len(self.arrays):

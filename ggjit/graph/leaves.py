@@ -12,12 +12,12 @@ from ggjit.graph.building import new_node, new_tensor
 from ggjit.graph.dims import Expr, Shape, product, upper
 from ggjit.graph.dtypes import (
     FLOAT32,
-    QUANTIZED,
     Array,
     DType,
     DTypeLike,
     as_dtype,
     dtype_or_default,
+    is_only_stored,
     stored_dtype,
 )
 from ggjit.graph.node import TensorType
@@ -112,7 +112,7 @@ def placeholder(shape: ShapeLike, dtype: DTypeLike | None = "float32") -> Tensor
     """A constant with no values, which takes no memory. A graph that has one can be scheduled, but not compiled."""
     target, sizes = FLOAT32 if dtype is None else stored_dtype(dtype), static_shape("placeholder", shape)
     _require_whole_blocks("placeholder", sizes, target)
-    return Placeholder(sizes, FLOAT32 if target.is_quantized and target not in QUANTIZED else target)
+    return Placeholder(sizes, FLOAT32 if is_only_stored(target) else target)
 
 
 def quantize(array: Any, dtype: DTypeLike) -> Tensor:
@@ -163,7 +163,7 @@ def from_source(source: Source, dtype: DTypeLike, shape: ShapeLike, name: str | 
     expected = target.nbytes(upper(product(sizes)))
     if source.memory.size != expected:
         raise ShapeError(f"from_blocks: {target} {sizes} takes {expected} bytes, not {source.memory.size}")
-    if target.is_quantized and target not in QUANTIZED:
+    if is_only_stored(target):
         values = decode(source.memory, target)
         source.release()
         source, target = Source(raw_bytes(values)), FLOAT32

@@ -1,15 +1,21 @@
-"""Remembers the line of the user's program that built each node."""
+"""Finds the line of the user's program that built a node, or that made a mistake."""
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import linecache
 import os
+import traceback
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import CodeType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+
+from ggjit.discovery import describe
+from ggjit.errors import GraphError
 
 Origin: TypeAlias = tuple[CodeType, int]
 """Some code, and the offset of an instruction in it. Finding its line is slow, so that waits until someone looks."""
@@ -18,14 +24,15 @@ inherited_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
 """A rewrite sets this, so that the nodes which it builds lead back to the one that they replace."""
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LIBRARIES = (_PACKAGE, os.path.dirname(np.__file__) + os.sep)
+_LIBRARIES = (_PACKAGE, os.path.dirname(np.__file__) + os.sep, contextlib.__file__)
+_LLVMLITE = f"{os.sep}llvmlite{os.sep}"
 _MODELS = f"{_PACKAGE}models{os.sep}"  # they are written as a user's would be, and their lines say more than `load`
 _COMPILER = f"{_PACKAGE}runtime{os.sep}compiler.py"  # a node that it adds has no line
 
 
 class _LibraryFiles(dict[str, bool]):
     def __missing__(self, file: str) -> bool:
-        self[file] = is_library = file.startswith(_LIBRARIES) and not file.startswith(_MODELS)
+        self[file] = is_library = (file.startswith(_LIBRARIES) or _LLVMLITE in file) and not file.startswith(_MODELS)
         return is_library
 
 
@@ -33,7 +40,7 @@ _is_library = _LibraryFiles()
 
 
 def current_origin() -> Origin | None:
-    """For `new_node`: the innermost call on the stack that is not in ggjit or NumPy."""
+    """The innermost call on the stack that is not in ggjit or a library that it builds on."""
     if origin := inherited_origin.get():
         return origin
     frame = inspect.currentframe()
@@ -56,3 +63,23 @@ def source_line(origin: Origin) -> SourceLine:
     code, offset = origin
     number = next((line for start, end, line in code.co_lines() if start <= offset < end and line), code.co_firstlineno)
     return SourceLine(code.co_filename, number, code.co_name, linecache.getline(code.co_filename, number).strip())
+
+
+def place_text(origin: Origin | None) -> str:
+    return "{}:{}".format(*source_line(origin)) if origin else "an unknown line"
+
+
+def definition_of(function: Callable[..., object]) -> Origin:
+    return function.__code__, 0
+
+
+@contextlib.contextmanager
+def blaming(subject: str, otherwise: Origin | None = None) -> Iterator[None]:
+    """Turns an exception into a `GraphError` that names the innermost line of the user's on its way."""
+    try:
+        yield
+    except Exception as error:
+        calls = traceback.extract_tb(error.__traceback__)
+        own = [f"{call.filename}:{call.lineno}: " for call in calls if not _is_library[call.filename]]
+        place = own[-1] if own else f"{place_text(otherwise)}: " if otherwise else ""
+        raise GraphError(f"{subject}: {place}{describe(error)}") from error

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ggjit.graph.op import CustomName
 from ggjit.graph.tensor import Tensor
 
 
@@ -81,11 +80,15 @@ class ChainPattern:
         return None
 
 
+@dataclass(frozen=True)
 class AnyCustomOp:
-    """One node of any op that a user has defined."""
+    """One node of any op that a user has defined by a function of one kind."""
+
+    kind: str
 
     ROOT = "any custom op"
     roots = (ROOT,)
 
     def match(self, root: Tensor, uses: Uses) -> tuple[Tensor, ...] | None:
-        return (root,) if isinstance(root.op, CustomName) else None
+        function = root.definition.function
+        return (root,) if function and function.kind == self.kind else None

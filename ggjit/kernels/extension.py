@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 from ggjit.discovery import Registration, describe, is_plugin_starting
-from ggjit.errors import ArgumentError, Error, require_type
+from ggjit.errors import ArgumentError, Error, as_flag, require_type
 from ggjit.graph.dims import same
 from ggjit.graph.functions import ArrayFunction, Rows
 from ggjit.graph.lookup import OpLike, find_op
@@ -58,6 +58,23 @@ def _ops(ops: OpLike | Sequence[OpLike], backend: str) -> tuple[str, ...]:
     return tuple(op.name for op in definitions)
 
 
+def function_of(
+    what: str, python: Function, rows: Rows, isa: str | Sequence[str] | None, lowering: bool = False, flops: int = 50
+) -> ArrayFunction:
+    """A user's function, as the kind that the options ask for."""
+    if (rows is not False) + (isa is not None) + lowering > 1:
+        raise ArgumentError(f"{what}: rows is for numba, isa for a generator and lowering for a lowering; give one")
+    if isa is not None:
+        from ggjit.kernels.cpu.users.launches import VectorGenerator
+
+        return VectorGenerator(what, python, isa, flops)
+    if lowering:
+        from ggjit.loops.custom import CustomLowering
+
+        return CustomLowering(what, python, rows, flops)
+    return ArrayFunction(what, python, rows, flops)
+
+
 def _ask(what: str, check: Callable[[Any], Any] | None, subject: Any) -> Support:
     """A check that raises has failed, like a probe for a missing driver."""
     try:
@@ -101,6 +118,8 @@ def register_kernel(
     supports: Callable[[Tensor], object] | None = None,
     attrs: Collection[str] = (),
     rows: Rows = False,
+    isa: str | Sequence[str] | None = None,
+    rounds: bool = False,
 ) -> KernelRegistration: ...
 @overload
 def register_kernel(
@@ -114,6 +133,8 @@ def register_kernel(
     supports: Callable[[Tensor], object] | None = None,
     attrs: Collection[str] = (),
     rows: Rows = False,
+    isa: str | Sequence[str] | None = None,
+    rounds: bool = False,
 ) -> Callable[[Function], KernelRegistration]: ...
 def register_kernel(
     ops: OpLike | Sequence[OpLike],
@@ -127,6 +148,8 @@ def register_kernel(
     supports: Callable[[Tensor], object] | None = None,
     attrs: Collection[str] = (),
     rows: Rows = False,
+    isa: str | Sequence[str] | None = None,
+    rounds: bool = False,
 ) -> KernelRegistration | Callable[[Function], KernelRegistration]:
     """Registers a kernel for an op, or for a chain of ops, in plans compiled from now on; also a decorator.
 
@@ -137,7 +160,10 @@ def register_kernel(
     does not declare, in `attrs` or as a keyword-only parameter, is at its default.
 
     For the backend "cpu", numba compiles `function(*inputs, *outputs, **attributes)`, and `rows` is as in
-    `custom_op`. Any other backend gets the function back from `find_kernels`, to use as it likes.
+    `custom_op`. With `isa`, which is "all" or the names of some ISAs, `function(k, *inputs, *outputs, **attributes)` is
+    a generator that emits vector code through `k`. A kernel that `rounds` activations is not for `precision="exact"`.
+
+    Any other backend gets the function back from `find_kernels`, to use as it likes.
     """
     names = _ops(ops, backend)
     if not isinstance(backend, str):
@@ -151,25 +177,29 @@ def register_kernel(
     for what, check in (("requires", requires), ("supports", supports)):
         if check is not None and not callable(check):
             raise ArgumentError(f"register_kernel: {what} must be a function, not {check!r}")
-    if rows is not False and backend != "cpu":
-        raise ArgumentError(f"register_kernel: rows is for cpu kernels, and the backend is {backend!r}")
+    as_flag("register_kernel", "rounds", rounds)
+    for what, is_given in (("rows", rows is not False), ("isa", isa is not None), ("rounds", rounds)):
+        if is_given and backend != "cpu":
+            raise ArgumentError(f"register_kernel: {what} is for cpu kernels, and the backend is {backend!r}")
 
     def register(given: Function) -> KernelRegistration:
         python = given.function if isinstance(given, KernelRegistration) else given
         if not callable(python):
             raise ArgumentError(f"register_kernel: the kernel must be a function, not {python!r}")
         declared = {attrs} if isinstance(attrs, str) else set(attrs)
-        generate, callee = python, None
+        generate = python
+        callee: Any = None
         if backend == "cpu":
             from ggjit.kernels.cpu import calls
 
-            callee = ArrayFunction("register_kernel", python, rows)
-            generate = calls.caller(callee)
+            callee = function_of("register_kernel", python, rows, isa)
+            generate = callee.launches if isa else calls.caller(callee)
             declared.update(callee.attributes)
 
         refuse = no if is_plugin_starting() else Misfit.because  # a plug-in's users could not mend it
 
         def applies(match: Match) -> Support:
+            match = Match(tuple(match.sources), match.target)  # without an epilogue
             verdict = _declares(declared, match) and _ask("supports", supports, match.root)
             if verdict and callee and not (fits := calls.can_call(callee, match)):
                 return refuse(fits.reason)
@@ -179,7 +209,10 @@ def register_kernel(
             return node.op in names and (len(names) > 1 or bool(applies(Match((node,), None))))
 
         def has_hardware(target: Any) -> Support:
-            return _ask("requires", requires, target.device if callee else target)
+            if rounds and target.exact:
+                return no('precision="exact" forbids rounding the activations')
+            verdict = callee.runs_on(target.isa) if isa else YES
+            return verdict and _ask("requires", requires, target.device if callee else target)
 
         label = str(name or getattr(python, "__name__", type(python).__name__))
         conditions = has_hardware, applies, declared
@@ -192,6 +225,8 @@ def register_kernel(
             *conditions,
             python,
             claims if callee else None,
+            epilogue=bool(isa),
+            isa_for=(lambda match: callee.isa_on(match.target.isa)) if isa else None,
         )
         added = add_kernel(kernel)
 

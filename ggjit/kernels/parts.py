@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ggjit.graph.dims import Dim, product, same, upper
 from ggjit.graph.dtypes import COMPLEX64, COMPLEX128, FLOAT64, DType
 from ggjit.graph.op import OPS
+from ggjit.graph.patterns import AnyCustomOp, Pattern
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.in_place import read_in_step
 from ggjit.kernels.registry import YES, Match, Support, no
@@ -19,7 +20,8 @@ from ggjit.loops.ir import Load, Loop, Reduce
 from ggjit.loops.lowering import FAMILIES
 from ggjit.loops.simplify import simplify
 
-LOWERED = {op: family for op, family in FAMILIES.items() if not OPS[op].view}
+LOWERED: dict[str | Pattern, str] = {op: family for op, family in FAMILIES.items() if not OPS[op].view}
+LOWERED[AnyCustomOp("lowering")] = "lowering"
 PRODUCTS = ("matmul", "linear")
 _FEW_TERMS = 4
 

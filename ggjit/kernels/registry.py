@@ -89,6 +89,8 @@ class Kernel:
     """Whether it can compute two nodes at once, for one epilogue."""
     limits: Callable[[Any], Limits] | None = None
     """Set for a kernel that runs any loop: it gives a target's limits."""
+    isa_for: Callable[[Match], Any] | None = None
+    """Set for a user's generator: it gives the ISA that the code is for, which may be older than the target's."""
     serial: int = field(default_factory=itertools.count().__next__)
 
     @property

@@ -108,25 +108,26 @@ class Selection:
 
     def _add_epilogues(self) -> None:
         def is_member(node: Tensor) -> bool:
-            return node in self._alone and not any(
-                x.dtype.kind in ("quantized", "complex") for x in (node, *node.inputs)
-            )
+            if node not in self._alone or any(x.dtype.kind in ("quantized", "complex") for x in (node, *node.inputs)):
+                return False
+            return self._signatures[node].is_elementwise if node.definition.function else node.definition.elementwise
 
         for chain in chains(self._nodes, self.readers, is_member):
             if choice := self._with_epilogue(chain):
                 for source in choice.match.sources:
-                    del self._choices[source]
+                    self._choices.pop(source, None)
                 self._choose(choice)
 
     def _with_epilogue(self, chain: Chain) -> Choice | None:
         """The chain as the epilogue of the last of its sources that takes one, and of a partner such as a gate's."""
-        takers = [self._choices[x] for x in chain.sources if x in self._choices and self._choices[x].kernel.epilogue]
+        choices = (self._choices[x] for x in chain.sources if x in self._choices and x.result_count == 1)
+        takers = [choice for choice in choices if choice.kernel.epilogue]
         if not takers or not is_short(chain.nodes, self._signatures):
             return None
         *others, (kernel, alone, reason) = takers
         partners = [x.match.root for x in others if x.kernel is kernel and kernel.pairs(x.match.root, alone.root)]
         group = Group(chain.nodes, chain.nodes[-1:], self._signatures)
-        for sources in dict.fromkeys([(*partners[-1:], alone.root), (alone.root,)]):
+        for sources in dict.fromkeys([(*partners[-1:], *alone.nodes), alone.nodes]):
             match = Match(tuple(sorted((*sources, *chain.nodes), key=self._position.__getitem__)), self._target, group)
             if kernel.check(match):
                 return Choice(kernel, match, reason)

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from ggjit.errors import DTypeError
 from ggjit.graph import dims
 from ggjit.graph.dims import Size, exact_quotient, key, lower, same, upper
-from ggjit.graph.dtypes import BOOL, FLOAT32, DType, complex_dtype, real_dtype
+from ggjit.graph.dtypes import BOOL, FLOAT32, DType, as_dtype, complex_dtype, real_dtype
 
 INDEX = DType("index", "int", 8)
 """The dtype of positions and sizes. It has 64 bits on the CPU and 32 on a GPU."""
@@ -131,8 +132,9 @@ class Expression:
         a, b = alike(if_true, if_false)
         return (a if self.value else b) if isinstance(self, Const) else Branch(a.dtype, (self, a, b))
 
-    def to(self, dtype: DType) -> Expression:
+    def to(self, dtype: DType | str) -> Expression:
         """Converts to another dtype. A float must fit in the integer that it becomes."""
+        dtype = as_dtype(dtype)
         return self if dtype is self.dtype else Apply(dtype, [self], "convert")
 
     def bitcast(self, dtype: DType) -> Expression:
@@ -233,6 +235,10 @@ def alike(*operands: Number) -> list[Expression]:
     """The operands as expressions of one dtype. Numbers on their own are indices, or float32."""
     default = FLOAT32 if any(isinstance(operand, float) for operand in operands) else INDEX
     dtype = next((operand.dtype for operand in operands if isinstance(operand, Expression)), default)
+    for operand in operands:
+        is_fraction = isinstance(operand, float) and dtype.kind == "int" and (dtype is INDEX or operand % 1)
+        if is_fraction or (isinstance(operand, Expression) and operand.dtype is not dtype):
+            raise DTypeError(f"{getattr(operand, 'dtype', operand)} meets {dtype}; convert one of them with `to`")
     return [operand if isinstance(operand, Expression) else constant(operand, dtype) for operand in operands]
 
 
@@ -270,8 +276,14 @@ def combination(multiples: Iterable[tuple[Expression, Size]], offset: Size = 0) 
 
 def _product(a: Expression, b: Expression) -> Expression:
     index, times = (a, b) if isinstance(b, Affine) and not b.operands else (b, a)
-    assert isinstance(times, Affine) and not times.operands, "an index is multiplied only by a size"
-    return combination([(index, times.detail[0])])
+    return combination([(index, _as_size(times))])
+
+
+def _as_size(index: Expression) -> Size:
+    factors, size = terms(index)
+    if factors:
+        raise DTypeError("an index is multiplied or divided only by a size; convert it to int32 with `to`")
+    return size
 
 
 def _is_within(index: Expression, size: Size) -> bool:
@@ -289,7 +301,7 @@ def _split(index: Expression, divisor: Size) -> tuple[Expression, Expression]:
 
 def _quotient(index: Expression, by: Expression) -> Expression:
     """`index // by`, for a size that is positive wherever the result is used."""
-    divisor = terms(by)[1]
+    divisor = _as_size(by)
     if upper(divisor) <= 0:
         return constant(0)
     whole, rest = _split(index, divisor)

@@ -91,13 +91,13 @@ class Chain(NamedTuple):
 
 
 def chains(nodes: Sequence[Tensor], readers: Readers, is_member: Callable[[Tensor], bool]) -> list[Chain]:
-    """The chains that could be the epilogue of a source."""
+    """The chains that could be the epilogue of a source. Only an elementwise node may be a member."""
     found: list[Chain] = []
     chain_of: dict[Tensor, Chain] = {}
     for node in reversed(nodes):
         chain = None if node in readers.viewed else readers.sole_group(node, chain_of)
         chain = chain if chain and same(node.shape, chain.nodes[0].shape) else None
-        if node.definition.elementwise and is_member(node):
+        if is_member(node):
             if chain is None or node.definition.writes_state:
                 found.append(chain := Chain([], []))
             chain.nodes.append(node)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar, cast
 
 from ggjit.graph.dims import Shape, Size, dims_in, key, same, upper
 from ggjit.graph.dtypes import DType
-from ggjit.graph.op import OPS
+from ggjit.graph.op import OPS, CustomName
 from ggjit.graph.rewrites import constant_values
 from ggjit.graph.tensor import Tensor
 from ggjit.loops.expressions import INDEX, Apply, Axis, Branch, Expression, constant
@@ -148,6 +148,17 @@ class Signature:
     def reduces(self) -> bool:
         return bool(self.at(self.index).rows)
 
+    @cached_property
+    def is_elementwise(self) -> bool:
+        """Whether an element is a plain function of the same element of each operand, whatever the op."""
+        for x in self._operands:
+            pairs = zip(x.shape[::-1], self._shape[::-1], strict=False)
+            if len(x.shape) > len(self._shape) or not all(same(own, 1) or same(own, size) for own, size in pairs):
+                return False
+        loads, template = {x(*self.index) for x in self._operands}, self.at(self.index)
+        is_plain = not any(isinstance(x, Axis | Branch) for x in walk([template.value], known=loads))
+        return is_plain and {read.load for read in template.reads} == loads
+
     def at(self, index: Indices) -> Template:
         if (template := self._templates.get(index)) is None:
             if len(self._templates) >= _MOST_TEMPLATES:
@@ -156,7 +167,8 @@ class Signature:
         return template
 
     def _lowered(self, index: Indices) -> Template:
-        result = LOWERINGS[self._op](Element(index, self._shape, self._dtype), *self._operands, **self._attrs)
+        lower = LOWERINGS.get(self._op) or partial(cast(Any, OPS[self._op].function).lower, self._op)
+        result = lower(Element(index, self._shape, self._dtype), *self._operands, **self._attrs)
         target, value, mode = result if isinstance(result, Scatter) else Scatter(index, result)
         if not (isinstance(value, Load) and value.buffer.dtype is self._dtype):
             value = rounded(value, self._dtype)
@@ -203,9 +215,12 @@ _MOST_SIGNATURES, _MOST_TEMPLATES = 256, 16  # so that what is remembered stays 
 
 
 def signature_of(node: Tensor) -> Signature:
-    operands = [(x.dtype.name, key(x.shape)) for x in node.inputs]
+    operands = [(x.dtype, key(x.shape)) for x in node.inputs]
     text = f"{node.op} {node.dtype.name} {key(_domain(node))} {operands} {key((*_attributes(node).items(),))}"
     text += f" {_literal(node)}"
+    if isinstance(node.op, CustomName):  # a global that its lowering reads may have changed
+        fresh = Signature(node)
+        text += f" {node.op.address} {fresh.at(fresh.index).value.digest}"
     if (signature := _signatures.get(text)) is None:
         if len(_signatures) >= _MOST_SIGNATURES:
             _signatures.clear()

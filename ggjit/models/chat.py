@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import json
-import os
 import reprlib
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ggjit.errors import ArgumentError, FormatError, NotFoundError
+from ggjit.errors import ArgumentError, FormatError
+from ggjit.workers import Workers
 
 Messages: TypeAlias = Sequence[Mapping[str, str]]
 
 MAX_SECONDS = 2.0  # published templates take a few milliseconds
 _SECONDS_A_MESSAGE = 0.01  # more, as some look through the whole conversation at each message
 
-_idle: list[subprocess.Popen[bytes]] = []  # a thread takes a worker out while it uses it, so there is no lock
+_workers = Workers("a chat template runs", "-S", str(Path(__file__).with_name("template_worker.py")))
 
 
 class ChatTemplate:
@@ -34,7 +31,7 @@ class ChatTemplate:
         """The conversation so far, and then whatever opens the assistant's turn."""
         variables = {**self._variables, "messages": plain_messages(messages)}
         seconds = MAX_SECONDS + _SECONDS_A_MESSAGE * len(messages)
-        match _ask({"source": self._source, "variables": variables, "seconds": seconds}):
+        match _workers.ask({"source": self._source, "variables": variables, "seconds": seconds}):
             case {"text": str(text)}:
                 return text
             case {"refusal": reason}:
@@ -58,43 +55,3 @@ def plain_messages(messages: Messages) -> list[dict[str, Any]]:
 
 def _is_message(message: object) -> bool:
     return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
-
-
-def _ask(request: Mapping[str, Any]) -> dict[str, str]:
-    """A worker's answer, which is empty if the request ended the worker."""
-    worker, answer = _take_worker(), {}
-    assert worker.stdin and worker.stdout
-    try:
-        with contextlib.suppress(OSError, ValueError):
-            worker.stdin.write(f"{json.dumps(request)}\n".encode())
-            worker.stdin.flush()
-            answer = json.loads(worker.stdout.readline())
-    finally:
-        (_idle.append if answer else _stop)(worker)
-    return answer
-
-
-def _take_worker() -> subprocess.Popen[bytes]:
-    with contextlib.suppress(IndexError):
-        while (worker := _idle.pop()).poll() is not None:  # to a forked child, its parent's workers look ended
-            _stop(worker)
-        return worker
-    command = [sys.executable, "-S", "-P", str(Path(__file__).with_name("template_worker.py"))]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-    try:
-        return subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
-        )
-    except OSError as error:
-        raise NotFoundError(f"a chat template runs in another Python process, which cannot start: {error}") from None
-
-
-def _stop(worker: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(OSError), worker:  # leaving the block closes the pipes, and waits
-        worker.kill()
-
-
-@atexit.register
-def _stop_idle_workers() -> None:
-    while _idle:
-        _stop(_idle.pop())

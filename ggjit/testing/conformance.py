@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,8 @@ from ggjit.testing.oracle import error, expected
 
 _LIVE_SIZES = (N.max, 0, 1, 2, 7, 23)
 _GUARD_BYTES, _GUARD = 256, 0xFF  # as a float, NaN: a stray read shows too
+ROUNDED = 1e-4
+"""The bound on the error where activations are rounded."""
 _EXACT_OPS = frozenset({"copy", "take", "concat", "set_rows", "assign", "astype", "full", "where", "top_k", "update"})
 
 
@@ -69,7 +71,7 @@ def _is_quantized(argument: Any) -> bool:
     return isinstance(argument, Data) and as_dtype(argument.dtype).is_quantized
 
 
-def _draw(data: Data, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+def draw(data: Data, shape: tuple[int, ...], random: np.random.Generator) -> Array:
     dtype = as_dtype(data.dtype)
     if dtype.kind in ("int", "bool"):
         values = np.asarray(random.integers(int(data.low), int(data.high), shape))
@@ -110,7 +112,7 @@ class _TrialGraph:
             return tensor[::-2] if disguised else tensor
         shape = (*argument.shape[:0:-1], 2 * argument.shape[0]) if disguised else argument.shape
         if argument.leaf == "constant":
-            tensor = constant(_draw(argument, resolve(shape, {}), self._random), argument.dtype)
+            tensor = constant(draw(argument, resolve(shape, {}), self._random), argument.dtype)
         else:
             is_state = argument.leaf == "state"
             tensor = state(shape, argument.dtype) if is_state else input(f"x{len(self._data)}", shape, argument.dtype)
@@ -118,26 +120,26 @@ class _TrialGraph:
         return tensor.T[::-2] if disguised else tensor
 
     def leaves(self, sizes: Sizes) -> dict[Tensor, Array]:
-        return {leaf: _draw(data, resolve(leaf.shape, sizes), self._random) for leaf, data in self._data.items()}
+        return {leaf: draw(data, resolve(leaf.shape, sizes), self._random) for leaf, data in self._data.items()}
 
     @property
     def bound(self) -> float:
-        if all(node.op in _EXACT_OPS for node in self.computed):
-            return 0
-        if self.graph.results[0].dtype in SINGLE and all(
-            x.dtype in SINGLE for x in self._data if x.dtype.kind != "int"
-        ):
-            return 1e-26
-        if self.graph.results[0].dtype.block_bytes == 2:
-            return 1e-6  # a narrow result may round the other way here and there
-        products = (node for node in self.computed if node.op in ("linear", "matmul"))
-        narrow_weights = any(
-            node.inputs[1].dtype.is_quantized or node.inputs[1].dtype.block_bytes == 2 for node in products
-        )
-        return 1e-4 if narrow_weights and self._trial.precision == "default" else 1e-10
+        return error_bound(self.computed, self.graph.results[0], self._data, self._trial.precision)
 
 
-class _Guarded:
+def error_bound(nodes: Sequence[Tensor], result: Tensor, leaves: Iterable[Tensor], precision: str) -> float:
+    if all(node.op in _EXACT_OPS for node in nodes):
+        return 0
+    if result.dtype in SINGLE and all(x.dtype in SINGLE for x in leaves if x.dtype.kind != "int"):
+        return 1e-26
+    if result.dtype.block_bytes == 2:
+        return 1e-6  # a narrow result may round the other way here and there
+    weights = (node.inputs[1].dtype for node in nodes if node.op in ("linear", "matmul"))
+    are_narrow = any(dtype.is_quantized or dtype.block_bytes == 2 for dtype in weights)
+    return ROUNDED if are_narrow and precision == "default" else 1e-10
+
+
+class GuardedMemory:
     """Memory for a split, in which each tensor has a buffer of its own."""
 
     def __init__(self, split: Split) -> None:
@@ -187,7 +189,7 @@ def run(trial: Trial, device: Device, threads: int | None = None) -> list[str] |
     split = Split(device, nodes, [*graph.results, *(node.base for node in graph.nodes if node.is_view)])
     with device.init_backend(precision=trial.precision, threads=threads) as backend:
         backend.graph_optimize(split)
-        memory = _Guarded(split)
+        memory = GuardedMemory(split)
         graph_plan = backend.graph_plan_create(split, memory.bindings)
         for sizes in [{N.name: size} for size in _LIVE_SIZES] if graph.dims else [{}]:
             leaves = subject.leaves(sizes)

@@ -16,15 +16,20 @@ from ggjit.graph.tensor import Tensor
 
 def expected(graph: Graph, leaves: Mapping[Tensor, Array], sizes: Sizes) -> list[Array]:
     """The graph's results, given the values of its inputs and states. No memory is shared or reused."""
+    values = values_in(graph, leaves, sizes)
+    return [values[result] for result in graph.results]
+
+
+def values_in(graph: Graph, leaves: Mapping[Tensor, Array], sizes: Sizes) -> dict[Tensor, Array]:
     values: dict[Tensor, Array] = {}
     for node in graph.nodes:
         if node.is_view:
             values[node] = strided(values[node.base].reshape(-1), node.layout, sizes)
         elif node.is_leaf:
-            values[node] = np.array(node.decoded() if isinstance(node, Constant) else leaves[node], order="C")
+            values[node] = node.decoded() if isinstance(node, Constant) else np.array(leaves[node], order="C")
         else:
             values[node] = evaluate(node, [values[operand] for operand in node.inputs], sizes)
-    return [values[result] for result in graph.results]
+    return values
 
 
 def error(got: Array, want: Array) -> float:

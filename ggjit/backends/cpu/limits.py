@@ -7,6 +7,7 @@ import timeit
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from ggjit.backends.costs import traffic
 from ggjit.backends.cpu.device import CpuDevice
 from ggjit.backends.cpu.machine import thread_count
 from ggjit.backends.cpu.program import Program
@@ -15,12 +16,15 @@ from ggjit.buffers.bindings import Bindings, Slot
 from ggjit.buffers.host import HOST, HostBuffer, allocate
 from ggjit.graph.dims import Sizes, evaluate
 from ggjit.graph.dtypes import INT32
+from ggjit.graph.tensor import Tensor
+from ggjit.graph.windows import CONVOLUTIONS
 from ggjit.kernels.cpu.isa import select_isa
 from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.values import F32, I32
+from ggjit.kernels.parts import PRODUCTS
 from ggjit.kernels.temporary import temporary
 
 _UNITS, _TURNS, _CHAINS = 512, 8192, 12
@@ -58,6 +62,18 @@ class PeakRates:
                 least["float32 rate"] += gigaops / self.gflops
         limit = max(least, key=least.__getitem__)
         return f"{least[limit] / seconds:.0%} of the {limit}"
+
+    def binding_limit(self, nodes: Sequence[Tensor], sizes: Sizes, rounds: bool) -> tuple[str, float]:
+        """The limit that binds one kernel for these nodes, and the least seconds that it allows.
+
+        Only the flops of products and attention count, as those of other ops are rough.
+        """
+        heavy = [node for node in nodes if node.op in (*PRODUCTS, *CONVOLUTIONS, "attention")]
+        gigaops = sum(evaluate(node.flops, sizes) for node in heavy) / 1e9
+        in_int8 = rounds and any(node.inputs[1].dtype.is_quantized for node in heavy)
+        arithmetic = ("int8 rate", gigaops / self.int8_gops) if in_int8 else ("float32 rate", gigaops / self.gflops)
+        moved = sum(traffic(nodes, nodes[-1].results, sizes).values())
+        return max(("read bandwidth", moved / 1e9 / self.read_gbs), arithmetic, key=lambda limit: limit[1])
 
 
 def multiply_floats(k: KernelBuilder, out: View, data: View) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from ggjit.backends.split import Step
 from ggjit.kernels.cpu.isa import Isa
-from ggjit.kernels.cpu.launch import Launch
-from ggjit.kernels.cpu.routines import Routine
+from ggjit.kernels.cpu.launch import Piece
 from ggjit.kernels.jit import cache
 
 _REMEMBERED = 128
@@ -16,16 +15,15 @@ _listings: dict[tuple[str, str], str] = {}
 def listing(step: Step, isa: Isa, language: str) -> str:
     comment = ";" if language == "ir" else "#"
     return "\n".join(
-        f"{comment} {step.kernel}: {code.generator.__name__}, for {isa}\n{_listing(code, isa, language)}"
+        f"{comment} {step.kernel}: {piece.name}, for {getattr(launch, 'isa', isa)}\n{_listing(piece, language)}"
         for launch in step.work
-        for code in (launch, *launch.routines)
+        for piece in launch.pieces(isa)
     )
 
 
-def _listing(code: Launch | Routine, isa: Isa, language: str) -> str:
-    key = code.key(isa) if isinstance(code, Launch) else f"{code!r} {isa}", str(language)
-    if (text := _listings.get(key)) is None:
+def _listing(piece: Piece, language: str) -> str:
+    if (text := _listings.get(key := (piece.key, str(language)))) is None:
         if len(_listings) >= _REMEMBERED:
             _listings.clear()
-        text = _listings[key] = cache.listing(code.source(isa), isa.machine, language)
+        text = _listings[key] = cache.listing(piece.source(), piece.machine, language)
     return text

@@ -90,7 +90,7 @@ class Program:
 
     def _error(self, row: int, *details: int) -> Error:
         step, launch = self._launches[row]
-        indexing = (node for node in reversed(step.nodes) if node.definition.indices)
+        indexing = (node for node in reversed(step.nodes) if node.definition.indices or node.definition.function)
         return launch.error(next(indexing, step.nodes[-1]).op, *details)
 
     def shortcut(self, form: CallForm, buffers: Sequence[BorrowedBuffer], in_use: ctypes.c_int64) -> Shortcut:

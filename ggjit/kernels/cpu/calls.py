@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ggjit.errors import DeviceError, Error, ShapeError
-from ggjit.graph.custom import computed_as
 from ggjit.graph.dims import Shape, Size, is_size, product, upper
 from ggjit.graph.functions import ArrayFunction, Calls
 from ggjit.graph.layout import Layout
@@ -14,7 +14,7 @@ from ggjit.graph.ops.views import broadcast_to
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.kernel import KernelBuilder
-from ggjit.kernels.cpu.launch import Launch
+from ggjit.kernels.cpu.launch import Launch, Piece
 from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.jit import llvm, native
 from ggjit.kernels.jit.native import ArrayType, NativeFunction, Text
@@ -23,7 +23,7 @@ from ggjit.kernels.registry import YES, Match, Support, no
 from ggjit.kernels.selection import Selection
 
 
-def _operands(match: Match) -> list[Tensor]:
+def operands_of(match: Match) -> list[Tensor]:
     """What a chain reads from outside itself. An elementwise one's operands are given the result's shape."""
     first, *rest = match.nodes
     operands = [*first.inputs, *(operand for node in rest for operand in node.inputs[1:])]
@@ -34,17 +34,21 @@ def _operands(match: Match) -> list[Tensor]:
 
 def _calls(function: ArrayFunction, match: Match) -> Calls:
     outputs = [result.shape for result in match.root.results]
-    return function.calls(match.root.op, [operand.shape for operand in _operands(match)], outputs)
+    return function.calls(match.root.op, [operand.shape for operand in operands_of(match)], outputs)
 
 
 def _attributes(function: ArrayFunction, match: Match) -> dict[str, Any]:
     return {**function.defaults, **{name: value for node in match.nodes for name, value in node.attrs.items()}}
 
 
+def attribute_values(function: ArrayFunction, match: Match) -> list[Any]:
+    """Those of the function's keyword-only parameters, in order."""
+    return [_attributes(function, match)[name] for name in function.attributes]
+
+
 def can_call(function: ArrayFunction, match: Match) -> Support:
-    for dtype in (x.dtype for x in (*_operands(match), *match.root.results)):
-        if dtype.is_quantized or computed_as(dtype) is not dtype:
-            return no(f"numba has no {dtype}")
+    if refusal := next(filter(None, map(function.refusal, (*operands_of(match), *match.root.results))), None):
+        return no(refusal)
     for name in function.attributes:
         if name not in _attributes(function, match):
             return no(f"it takes {name}, which is not an attribute of {match.root.op}")
@@ -65,8 +69,8 @@ def caller(
     def generate(match: Match, selection: Selection) -> list[Launch]:
         called = function or match.root.definition.function
         assert called is not None
-        code, operands = selection.share(called, lambda: NativeFunction(called, options)), _operands(match)
-        calls, values = _calls(called, match), [_attributes(called, match)[name] for name in called.attributes]
+        code, operands = selection.share(called, lambda: NativeFunction(called, options)), operands_of(match)
+        calls, values = _calls(called, match), attribute_values(called, match)
         flops = max(map(product, calls.parts), key=upper) * called.flops
         return [FunctionCall(code, match.root.op, match.root, operands, calls, values, flops)]
 
@@ -120,6 +124,13 @@ class FunctionCall(Launch):
 
     def load(self, isa: Isa) -> llvm.Library:
         return self._code.load_caller(self._op, self._types, isa.machine, self.key(isa), lambda: self.source(isa))
+
+    def pieces(self, isa: Isa) -> Iterator[Piece]:
+        """The function's body comes first, and then the kernel that calls it."""
+        code, key = self._code, self.key(isa)
+        source = partial(code.source, self._op, self._types)
+        yield Piece(code.function.name, f"{key} body", source, code.machine(isa.machine))
+        yield from super().pieces(isa)
 
     def error(self, op: str, *words: int) -> Error:
         status, exception, _ = words

@@ -12,7 +12,7 @@ depend on the thread count, and so neither do results.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 
@@ -92,7 +92,8 @@ class KernelBuilder(_EntryPointBuilder):
         """Memory of this thread's own, which holds nothing in particular when a unit starts."""
         pointer = self.parameters[4].offset(self._scratch_used)
         self._scratch_used += upper(ceil_div(dtype.nbytes(upper(product(shape))), 64)) * 64
-        assert self._scratch_used <= SCRATCH_BYTES, "a kernel's predicate must keep its scratch within bounds"
+        if self._scratch_used > SCRATCH_BYTES:
+            raise ValueError(f"a kernel has at most {SCRATCH_BYTES >> 20} MiB of scratch memory")
         return View(self, pointer, dtype, shape, Layout.dense(shape).strides)
 
     def parallel(self, *sizes: Size, flops: Size = 0, bytes: Size = 0, is_copy: bool = False) -> Iterator[list[Value]]:
@@ -165,9 +166,23 @@ class KernelBuilder(_EntryPointBuilder):
         with self.when(outside.any(), likely=False):
             if index.lanes:
                 index = outside.select(index, -(2**63)).fold(Value.at_least)
-            for position, word in enumerate((index, low, high)):
-                self.parameters[4].offset(position, I64).store(word)
-            self.ret(1)
+            self.fail(index, low, high)
+
+    def fail(self, *words: Value) -> None:
+        """Ends the call with an error, of which the launch gets these three words."""
+        for position, word in enumerate(words):
+            self.parameters[4].offset(position, I64).store(word)
+        self.ret(1)
+
+    def intrinsic(self, name: str, *operands: Value, portable: Callable[..., Value]) -> Value:
+        """Calls an LLVM intrinsic. `portable(*operands)` computes the same: it gives the type, and serves emulation."""
+        if not (isinstance(name, str) and name.startswith("llvm.")):
+            raise ValueError(f"the name of an intrinsic starts with 'llvm.', unlike {name!r}")
+        if not all(isinstance(each, Value) for each in operands):
+            raise TypeError(f"the operands of {name} must be values; k.constant makes one of a number")
+        if not isinstance(result := portable(*operands), Value):
+            raise TypeError(f"the portable definition of {name} must return a value, not {result!r}")
+        return result if self.isa.is_emulated else self.call(name, result.ir.type, *operands)
 
     def source(self) -> str:
         self.ret(0)

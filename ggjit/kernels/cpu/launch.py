@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ggjit.buffers.host import address_of
+from ggjit.buffers.host import address_of, allocate
 from ggjit.errors import Error
-from ggjit.graph.dims import dims_in, key, split_constant
+from ggjit.graph.dims import Sizes, dims_in, key, split_constant
 from ggjit.graph.dtypes import Array, DType
 from ggjit.graph.layout import Layout
 from ggjit.graph.op import index_error
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu.isa import Isa
-from ggjit.kernels.cpu.kernel import KernelBuilder
+from ggjit.kernels.cpu.kernel import SCRATCH_BYTES, KernelBuilder
 from ggjit.kernels.cpu.routines import Routine
 from ggjit.kernels.jit import cache, llvm
 from ggjit.threads import for_each
@@ -44,6 +45,15 @@ class TensorArgument(NamedTuple):
     position: int
     dtype: DType
     layout: Layout
+
+
+class Piece(NamedTuple):
+    """A module of generated code, for a listing."""
+
+    name: str
+    key: str
+    source: Callable[[], str]
+    machine: llvm.Machine
 
 
 class Launch:
@@ -88,45 +98,61 @@ class Launch:
             self.routines.append(argument)
         return tuple(map(self._described, argument)) if type(argument) in (tuple, list) else argument
 
-    def source(self, isa: Isa) -> str:
-        """The kernel's LLVM IR, before optimisation."""
-        k = KernelBuilder(isa, len(self.tensors), self.dims)
+    def bound(self, k: KernelBuilder) -> tuple[Any, ...]:
+        """The generator's arguments."""
 
         def bound(argument: Any) -> Any:
             if isinstance(argument, TensorArgument):
                 return k.tensor(*argument)
             return tuple(map(bound, argument)) if type(argument) is tuple else argument
 
-        self.generator(k, *bound(self.arguments))
+        return tuple(map(bound, self.arguments))
+
+    def source(self, isa: Isa) -> str:
+        """The kernel's LLVM IR, before optimisation."""
+        k = KernelBuilder(isa, len(self.tensors), self.dims)
+        self.generator(k, *self.bound(k))
         return k.source()
 
+    def machine(self, isa: Isa) -> llvm.Machine:
+        return isa.machine
+
+    def pieces(self, isa: Isa) -> Iterator[Piece]:
+        """The kernel, and then what it calls."""
+        yield Piece(self.generator.__name__, self.key(isa), partial(self.source, isa), self.machine(isa))
+        yield from (Piece(x.name, f"{x!r} {isa!r}", partial(x.source, isa), isa.machine) for x in self.routines)
+
     def key(self, isa: Isa) -> str:
-        return f"{self.generator.__module__}.{self.generator.__qualname__} {isa} {key(self.arguments)}"
+        return f"{self.generator.__module__}.{self.generator.__qualname__} {isa!r} {key(self.arguments)}"
 
     def load(self, isa: Isa) -> llvm.Library:
         callees = [routine.load(isa) for routine in self.routines]
-        return cache.load(self.key(isa), lambda: self.source(isa), isa.machine, ("kernel", "measure"), callees=callees)
+        exports = "kernel", "measure"
+        return cache.load(self.key(isa), lambda: self.source(isa), self.machine(isa), exports, callees=callees)
 
     def error(self, op: str, *words: int) -> Error:
         """The error for a kernel that failed, and left these three words in its scratch memory."""
         return index_error(op, *words)
 
-    def run(self, isa: Isa, *memories: Array) -> None:
-        """Runs at once, outside any plan, given each tensor's memory. Not for kernels with Dims or scratch."""
+    def run(self, isa: Isa, *memories: Array, sizes: Sizes | None = None) -> None:
+        """Runs at once, outside any plan, given each tensor's memory."""
         library = self.load(isa)
-        slots = np.array([address_of(memory) for memory in memories], np.int64)
-        arguments = np.array(list(enumerate(self.offsets)), np.int64)
+        slots = np.array([*map(address_of, memories), *((sizes or {})[dim.name] for dim in self.dims)], np.int64)
+        arguments = np.array(list(enumerate([*self.offsets, *[0] * len(self.dims)])), np.int64)
         measures = np.zeros(2, np.int64)
         common = address_of(arguments), address_of(slots)
         _MEASURE(library.addresses["measure"])(*common, address_of(measures))
         (units, picoseconds), kernel = measures.tolist(), _KERNEL(library.addresses["kernel"])
-        if units * picoseconds < _WORTH_THREADS:
-            kernel(*common, 0, units, None)
-            return
+
+        def do(share: tuple[int, int]) -> None:
+            scratch = allocate(SCRATCH_BYTES)  # which takes memory only where it is touched
+            if kernel(*common, *share, address_of(scratch)):
+                raise self.error(self.generator.__name__, *scratch.view(np.int64)[:3].tolist())
+
         # Packing a model is mostly the cost of first touching its pages, which a few threads share well.
-        count = min(4, os.cpu_count() or 1)
+        count = 1 if units * picoseconds < _WORTH_THREADS else min(4, os.cpu_count() or 1)
         shares = pairwise(units * share // count for share in range(count + 1))
-        for_each(shares, lambda share: kernel(*common, *share, None), count)
+        for_each(shares, do, count)
 
 
 _WORTH_THREADS = 300_000_000  # picoseconds

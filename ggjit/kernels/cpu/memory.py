@@ -140,6 +140,18 @@ class View:
     def rows(self) -> Size:
         return product(self.shape[:-1])
 
+    def block(self, *indices: Index) -> View:
+        """The bytes of one quantised block. The last index counts blocks."""
+        pointer = self.at(*indices[:-1]).pointer.offset(indices[-1] * self.dtype.block_bytes)
+        return View(self.k, pointer, dtypes.UINT8, (self.dtype.block_bytes,), (1,))
+
+    def cast(self, dtype: DType, start: int = 0) -> View:
+        """The memory of a dense row from byte `start` on, as elements of another dtype."""
+        if not same(self.strides, (1,)) or self.dtype.is_quantized or start < 0:
+            raise ValueError("only a block or a dense row can be cast, from a byte within it")
+        count = (self.shape[0] * self.dtype.block_bytes - start) // dtype.block_bytes
+        return View(self.k, self.pointer.offset(start), dtype, (count,), (1,))
+
     def _locate(self, subscript: Subscript) -> tuple[Value, Lanes | None, Size]:
         items = subscript if isinstance(subscript, tuple) else (subscript,)
         assert len(items) == len(self.shape), f"{len(items)} indices for shape {self.shape}"

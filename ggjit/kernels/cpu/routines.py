@@ -46,4 +46,4 @@ class Routine:
         return k.source()
 
     def load(self, isa: Isa) -> llvm.Library:
-        return cache.load(f"{self} {isa}", lambda: self.source(isa), isa.machine, [self.name])
+        return cache.load(f"{self} {isa!r}", lambda: self.source(isa), isa.machine, [self.name])

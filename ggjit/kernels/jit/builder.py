@@ -25,7 +25,10 @@ class Variable:
 
     @value.setter
     def value(self, value: Number) -> None:
-        self._builder.ir.store(self._builder.alike(self._like, value)[1].ir, self._cell)
+        new = self._builder.alike(self._like, value)[1]
+        if new.ir.type != self._type:
+            raise TypeError(f"a variable of {self._like} cannot take {new}")
+        self._builder.ir.store(new.ir, self._cell)
 
 
 class Builder:

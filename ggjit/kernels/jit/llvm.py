@@ -20,6 +20,7 @@ from ggjit.errors import DeviceError
 from ggjit.kernels.jit import arm
 from ggjit.locks import Lock, hold_during_forks
 from ggjit.threads import shielded
+from ggjit.workers import Workers
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -33,6 +34,8 @@ class Machine(NamedTuple):
     cpu: str
     features: tuple[str, ...] = ()
     triple: str = ""
+    is_isolated: bool = False
+    """Whether a child process compiles, as it must if a user's code had a part in the IR."""
 
 
 # Every use of LLVM holds this lock. A fork waits for it, so that the child finds LLVM at rest. It then waits for
@@ -146,18 +149,39 @@ def optimize(source: str, machine: Machine) -> Any:
 _UNWIND_TABLE = re.compile(r"^((?:attributes|define) .*) uwtable(?:\(\w+\))?(?= |$)", re.MULTILINE)
 
 
+_workers = Workers("a user's kernel is compiled", "-m", "ggjit.kernels.jit.llvm_worker")
+
+
+def _isolable(compile: Callable[[str, Machine], Result]) -> Callable[[str, Machine], Result]:
+    """Sends the work for an isolated machine to `llvm_worker.py`. If LLVM refuses or aborts there, that is an error."""
+
+    def call(source: str, machine: Machine) -> Any:
+        if not machine.is_isolated:
+            return compile(source, machine)
+        target = {"cpu": machine.cpu, "features": machine.features, "triple": machine.triple}
+        [(kind, text)] = _workers.ask({"function": compile.__name__, "source": source, **target}).items()
+        if kind not in ("bytes", "text"):
+            raise DeviceError(f"LLVM could not compile the code: {text.strip()[:1500] or 'it crashed'}")
+        return bytes.fromhex(text) if kind == "bytes" else text
+
+    return call
+
+
+@_isolable
 @uses_llvm
 def optimized_ir(source: str, machine: Machine) -> str:
     with optimize(source, machine) as module:
         return str(module)
 
 
+@_isolable
 @uses_llvm
 def object_code(source: str, machine: Machine) -> bytes:
     with optimize(source, machine) as module:
         return bytes(_target_machine(machine).emit_object(module))
 
 
+@_isolable
 @uses_llvm
 def assembly(source: str, machine: Machine) -> str:
     with optimize(source, machine) as module:

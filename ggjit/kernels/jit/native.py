@@ -92,11 +92,17 @@ class NativeFunction:
         identity = self._snapshot.digest if self._snapshot.is_complete else id(self)
         return f"numba {self.function.name} {identity} {types} {_versions()}"
 
+    def source(self, op: str, types: Sequence[Any]) -> str:
+        return self._compile(op, types).source
+
+    def machine(self, callers: llvm.Machine) -> llvm.Machine:
+        return llvm.Machine("") if self._is_bare else callers
+
     def load_caller(
         self, op: str, types: Sequence[Any], machine: llvm.Machine, key: str, source: Callable[[], str]
     ) -> llvm.Library:
         """A kernel, whose `source` calls `function`. Kernels for other shapes share the function's code."""
-        callee = self._cached(op, types, llvm.Machine("") if self._is_bare else machine)
+        callee = self._cached(op, types, self.machine(machine))
         exports = ("kernel", "measure")
         if callee is not None:
             return cache.load(key, source, machine, exports, callees=[callee])

@@ -30,6 +30,8 @@ def vector(element: Type, lanes: int | None) -> Type:
 
 
 def bit_width(element: Type) -> int:
+    if not isinstance(element, ir.Type):
+        raise TypeError(f"expected the type of a lane, such as F32 or I8, not {element!r}")
     return 64 if element == POINTER else _FLOAT_BITS.get(element) or int(element.width)
 
 
@@ -44,7 +46,8 @@ def literal(element: Type, number: float) -> ir.Constant:
     if element in _FLOAT_BITS:
         with np.errstate(over="ignore"):
             return ir.Constant(element, float(np.dtype(f"f{bit_width(element) // 8}").type(number)))
-    assert number == int(number), f"{number} is not an {element}"
+    if number != int(number):
+        raise TypeError(f"{number} is not an {element}; convert the integer with `to`")
     return ir.Constant(element, int(number))
 
 
@@ -111,6 +114,9 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("an IR value is not known while code is generated; use `when` or `select`")
 
+    def __repr__(self) -> str:
+        return f"<{self.lanes} × {self.element}>" if self.lanes else f"<{self.element}>"
+
     def __neg__(self) -> Value:
         return self._new(self.builder.ir.fneg(self.ir)) if self.is_float else 0 - self
 
@@ -128,6 +134,9 @@ class Value:
 
     def __rfloordiv__(self, other: int) -> Value:
         return self.like(other) // self
+
+    def __mod__(self, other: Index) -> Value:
+        return self - self // other * other
 
     def __divmod__(self, other: Index) -> tuple[Value, Value]:
         """Divides indices. Neither operand may be negative."""
@@ -222,7 +231,8 @@ class Value:
     def shuffle(self, order: Iterable[int], other: Value | None = None) -> Value:
         """Picks lanes by number; those of `other` are numbered after this vector's."""
         picks = [I32(lane) for lane in order]
-        assert len(picks) > 1, "LLVM 22 can end the process on a shuffle that gives one lane; take a scalar"
+        if len(picks) < 2:  # on which LLVM 22 can end the process
+            raise ValueError("a shuffle or a slice gives at least two lanes; take one as a scalar")
         mask = ir.Constant(vector(I32, len(picks)), picks)
         return self._new(self.builder.ir.shuffle_vector(self.ir, (self if other is None else other).ir, mask))
 
@@ -232,11 +242,13 @@ class Value:
     def __getitem__(self, lanes: int | slice) -> Value:
         if isinstance(lanes, slice):
             return self.shuffle(range(self.lanes or 1)[lanes])
-        return self._new(self.builder.ir.extract_element(self.ir, I32(lanes)))
+        return self._new(self.builder.ir.extract_element(self.ir, I32(range(self.lanes or 1)[lanes])))
 
     def halves(self) -> tuple[Value, Value]:
         """Splits a vector into its two halves. A vector of two lanes gives scalars."""
-        half = (self.lanes or 1) // 2
+        half, rest = divmod(self.lanes or 1, 2)
+        if rest:
+            raise ValueError(f"{self} has no halves, and only a power of two of lanes can be reduced")
         return (self[0], self[1]) if half == 1 else (self[:half], self[half:])
 
     def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
@@ -248,6 +260,13 @@ class Value:
 
     def total(self) -> Value:
         return self.fold(lambda a, b: a + b)
+
+    def max(self) -> Value:
+        """The greatest lane, or a NaN if there is one."""
+        return self.fold(lambda a, b: b.is_nan().select(b, a.at_least(b)))
+
+    def min(self) -> Value:
+        return self.fold(lambda a, b: b.is_nan().select(b, a.at_most(b)))
 
     def any(self) -> Value:
         return self if self.lanes is None else self.bitcast(ir.IntType(self.lanes))[0] != 0

@@ -92,12 +92,12 @@ class WeightFormat:
         return self.dtype.block_size // PART
 
 
-FORMATS: dict[str, WeightFormat] = {}
+FORMATS: dict[DType, WeightFormat] = {}
 
 
 def weight_format(name: str, **traits: Any) -> Callable[[BlockDecoder], BlockDecoder]:
     def register(decode: BlockDecoder) -> BlockDecoder:
-        FORMATS[name] = WeightFormat(as_dtype(name), decode, **traits)
+        FORMATS[as_dtype(name)] = WeightFormat(as_dtype(name), decode, **traits)
         return decode
 
     return register

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
-from ggjit.kernels.quant.blocks import Block, WeightFormat
+from ggjit.kernels.quant.blocks import Block, BlockDecoder, WeightFormat
 
 Bits = tuple[int | None, ...]
 """For each bit of a number, lowest first, its place in the block; or None for a bit that is 0."""
@@ -87,6 +87,10 @@ class Provenance(NamedTuple):
     sub_minima: TracedLanes | None
 
 
+def traced(decode: BlockDecoder) -> Provenance:
+    return Provenance(*decode(_SymbolicBlock()))
+
+
 @cache
 def provenance(weights: WeightFormat) -> Provenance:
-    return Provenance(*weights.decode(_SymbolicBlock()))
+    return traced(weights.decode)

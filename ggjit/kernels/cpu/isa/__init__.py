@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ggjit import settings
-from ggjit.discovery import load_package
+from ggjit.discovery import load_package, load_plugins
 from ggjit.errors import DeviceError
 from ggjit.kernels.cpu.isa.generic import Isa
 
@@ -22,6 +22,7 @@ def available_isas() -> dict[str, Isa]:
 
 def select_isa() -> Isa:
     """The one that GGJIT_ISA names, or else the best that this CPU has."""
+    load_plugins()
     available, name = available_isas(), settings.isa()
     if name is None:
         return next(iter(available.values()))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ggjit.kernels.cpu.dots import Dot, PairDot, WordDot
 from ggjit.kernels.cpu.isa.generic import Isa, Tile
 from ggjit.kernels.jit.values import F16, F32, I8, I16, I32, Value, vector
 
@@ -18,12 +17,10 @@ class Avx2(Isa):
     features: tuple[str, ...] = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
     float_tile = Tile(6, 2)
     int_tile = Tile(5, 2)  # on Zen 3, 3 × 2 is 5% slower, 3 × 3 2%, and 6 × 2 spills
+    integer_dot = "byte_pairs"
 
     pmaddwd, pmaddubsw = "llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw"
     pshufb = "llvm.x86.avx2.pshuf.b"
-
-    def dot(self, bits: int) -> Dot:
-        return PairDot(bits) if bits <= 6 else WordDot()
 
     def half_to_float(self, bits: Value) -> Value:
         return bits.bitcast(F16).to(F32)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ggjit.kernels.cpu.dots import Dot, QuadDot
 from ggjit.kernels.cpu.isa.avx2 import Avx2
 from ggjit.kernels.cpu.isa.generic import Tile
 from ggjit.kernels.jit.values import I8, Value
@@ -13,9 +12,7 @@ class AvxVnni(Avx2):
     rank = 20
     features = (*Avx2.features, "avxvnni")
     int_tile = Tile(5, 2)  # ten chains cover two products a cycle at a latency of five
-
-    def dot(self, bits: int) -> Dot:
-        return QuadDot()
+    integer_dot = "byte_quads"
 
     def byte_quads(self, total: Value, unsigned: Value, signed: Value) -> Value:
         name = f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}"

@@ -1,19 +1,31 @@
 """The portable instruction set, which every other one refines.
 
 Each primitive is defined here in plain IR, for any number of lanes. That is its meaning: an ISA overrides it
-with one instruction, and the tests run each ISA's layouts and tiles on these definitions as well.
+with one instruction, and `emulation.py` runs an ISA's layouts and tiles on these definitions instead.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 from ggjit.kernels.cpu import halves
-from ggjit.kernels.cpu.dots import Dot, WordDot
+from ggjit.kernels.cpu.dots import Dot, PairDot, QuadDot, WordDot
 from ggjit.kernels.cpu.matrices import MatrixUnit
+from ggjit.kernels.cpu.signed_dots import LaneDot, MatrixDot, WideningDot
 from ggjit.kernels.jit import llvm
 from ggjit.kernels.jit.values import I8, I16, I32, Value
+
+INTEGER_DOTS: dict[str, Callable[[int], Dot]] = {
+    "word_pairs": lambda bits: WordDot(),
+    "byte_pairs": lambda bits: PairDot(bits) if bits <= 6 else WordDot(),
+    "byte_quads": lambda bits: QuadDot(),
+    "word_quads": WideningDot,
+    "signed_quads": LaneDot,
+    "byte_matrices": MatrixDot,
+}
+"""By the primitive that it is built on, the way to multiply weight codes of so many bits."""
+PRIMITIVES = (*INTEGER_DOTS, "bfloat_dot", "half_to_float", "float_to_half", "in_register", "look_up")
 
 
 class Tile(NamedTuple):
@@ -39,16 +51,25 @@ class Isa:
     """LLVM's names for the processor to tune for, and for the features that the code may use."""
     float_tile = Tile(4, 2)
     int_tile = Tile(4, 2)
+    integer_dot = "word_pairs"
+    """The primitive that products by quantised weights use."""
     has_bfloat_dot = False
     """Whether `bfloat_dot` is one instruction, and so is used for bfloat16 weights."""
     matrix_unit: type[MatrixUnit] | None = None
+    is_emulated = False
+    digest = ""
+    """For a user's ISA, a hash of what it adds to generated code."""
 
-    def __init_subclass__(cls, listed: bool = True) -> None:
-        if listed:
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith(f"{__package__}."):
             Isa.known.append(cls)
 
+    def __str__(self) -> str:
+        return self.name + " (emulated)" * self.is_emulated
+
     def __repr__(self) -> str:
-        return self.name
+        """It is part of the keys to the code cache."""
+        return f"{self} {self.digest}".rstrip()
 
     def __eq__(self, other: object) -> bool:
         return type(self) is type(other)
@@ -58,7 +79,7 @@ class Isa:
 
     @property
     def machine(self) -> llvm.Machine:
-        return llvm.Machine(self.cpu, self.features)
+        return llvm.Machine(self.cpu, self.features, is_isolated=bool(self.digest))
 
     def obstacle(self) -> str:
         """Why this CPU cannot run the ISA's code; empty if it can."""
@@ -69,7 +90,7 @@ class Isa:
 
     def dot(self, bits: int) -> Dot:
         """The best way to multiply weight codes of so many bits."""
-        return WordDot()
+        return INTEGER_DOTS[self.integer_dot](bits)
 
     def half_to_float(self, bits: Value) -> Value:
         return halves.half_to_float(bits)

@@ -7,9 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ggjit.kernels.cpu.dots import Dot
 from ggjit.kernels.cpu.isa.generic import Isa, Tile
-from ggjit.kernels.cpu.signed_dots import WideningDot
 from ggjit.kernels.jit.values import F16, F32, I8, I16, I32, Value, bit_width, vector
 
 
@@ -21,9 +19,7 @@ class Neon(Isa):
     features: tuple[str, ...] = ("neon",)
     float_tile = Tile(4, 4)  # 6 × 4 spills
     int_tile = Tile(3, 2)  # each result takes up to four registers
-
-    def dot(self, bits: int) -> Dot:
-        return WideningDot(bits)
+    integer_dot = "word_quads"
 
     def half_to_float(self, bits: Value) -> Value:
         return bits.bitcast(F16).to(F32)

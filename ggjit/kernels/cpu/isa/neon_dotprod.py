@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from ggjit.kernels.cpu.dots import Dot
 from ggjit.kernels.cpu.isa.generic import Tile
 from ggjit.kernels.cpu.isa.neon import Neon
-from ggjit.kernels.cpu.signed_dots import LaneDot
 from ggjit.kernels.jit.values import I8, Value
 
 
@@ -14,9 +12,7 @@ class NeonDotprod(Neon):
     rank = 20
     features: tuple[str, ...] = (*Neon.features, "dotprod")
     int_tile = Tile(4, 3)
-
-    def dot(self, bits: int) -> Dot:
-        return LaneDot(bits)
+    integer_dot = "signed_quads"
 
     def signed_quads(self, total: Value, a: Value, b: Value) -> Value:
         name = "llvm.aarch64.neon.sdot.v4i32.v16i8"

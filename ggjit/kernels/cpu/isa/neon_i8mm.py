@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from ggjit.kernels.cpu.dots import Dot
 from ggjit.kernels.cpu.isa.neon_dotprod import NeonDotprod
-from ggjit.kernels.cpu.signed_dots import MatrixDot
 from ggjit.kernels.jit.values import I8, Value
 
 
@@ -12,9 +10,7 @@ class NeonI8mm(NeonDotprod):
     name = "neon_i8mm"
     rank = 30
     features = (*NeonDotprod.features, "i8mm")
-
-    def dot(self, bits: int) -> Dot:
-        return MatrixDot(bits)
+    integer_dot = "byte_matrices"
 
     def byte_matrices(self, total: Value, a: Value, b: Value) -> Value:
         name = "llvm.aarch64.neon.smmla.v4i32.v16i8"

@@ -171,7 +171,7 @@ def row_of(k: KernelBuilder, prologue: Prologue, operands: Sequence[View], row: 
     return lambda lanes: scope.along(column, lanes)[value].splat(lanes.count)
 
 
-def finished(k: KernelBuilder, epilogue: Epilogue, given: Sequence[Value], lanes: Lanes) -> Value:
+def finished(k: KernelBuilder, epilogue: Epilogue, given: Sequence[Value], lanes: Lanes | None) -> Value:
     """An epilogue's value, given the kernel's results and then the elements of its leaves."""
     value: Value = VectorScope(k, {}, lanes).call(epilogue.value, given)
     return value

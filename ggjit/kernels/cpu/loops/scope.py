@@ -160,10 +160,7 @@ class VectorScope(Scope):
     def loaded(self, node: Load | Lookup) -> Any:
         view, lanes, indices = self._located(node)
         if weights := format_of(view.dtype):
-            groups = list(block_values(weights, self.k.isa, view.pointer))
-            while len(groups) > 1:
-                groups = list(map(Value.concat, groups[::2], groups[1::2]))
-            return groups[0]
+            return block_values(weights, self.k.isa, view.pointer)
 
         if lanes and isinstance(node, Load) and node.buffer.number in self.prefetched and same(view.strides[0], 1):
             for line in range(0, view.dtype.nbytes(lanes.count), 64):

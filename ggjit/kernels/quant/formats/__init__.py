@@ -9,4 +9,4 @@ from ggjit.kernels.quant.blocks import FORMATS, WeightFormat
 
 def format_of(dtype: DType) -> WeightFormat | None:
     load_package(__name__)
-    return FORMATS.get(dtype.name)
+    return FORMATS.get(dtype)
