@@ -1,25 +1,34 @@
-"""Tries out an ISA. This uses ggjit's private vector layer: a finished ISA is a file in ggjit/kernels/cpu/isa/."""
+"""Adds an ISA, and checks some of the built-in kernels that are generated for it."""
 
 import os
-import tempfile
 
 import ggjit as gg
-from ggjit.kernels.cpu.isa.generic import Isa, Tile
+from ggjit.vector import I16, Isa, register_isa
 
 
-class EightLanes(Isa):
-    """The portable primitives on eight lanes. A real ISA also overrides those that it has an instruction for."""
+class Sse2(Isa):
+    """Any x86-64 processor, with its one instruction for dot products. The other primitives stay portable."""
 
-    name = "eight_lanes"
-    rank = -1  # below every other, so it is used only on request
-    lanes = 8
-    features = ()  # LLVM's names for what the CPU must have
-    float_tile = Tile(rows=3, vectors=2)
+    name = "sse2"
+    rank = 5  # above the portable ISA, and below AVX2
+    architecture = "x86_64"
+    features = ("sse2",)
+    lanes = 4
+    int_tile = (3, 2)
+    integer_dot = "word_pairs"
+
+    def word_pairs(self, a, b):
+        k, portable = a.builder, super().word_pairs
+        return k.intrinsic("llvm.x86.sse2.pmadd.wd", a.bitcast(I16), b.bitcast(I16), portable=portable)
 
 
-with tempfile.TemporaryDirectory() as folder:  # the code cache notices edits to ggjit's own files only
-    os.environ.update(GGJIT_ISA="eight_lanes", GGJIT_CACHE_DIR=folder)
+register_isa(Sse2)
+y = gg.linear(gg.input("x", (3, 64)), gg.quantize([range(64)] * 5, "q8_0"))
+results = gg.testing.check_kernels(y, isas=["sse2"], timed=False)  # on another CPU, through the portable definitions
+print(results)
+assert results
+
+if not Sse2().obstacle():
+    os.environ["GGJIT_ISA"] = "sse2"
     print(gg.device("cpu").description)
-    report = gg.testing.check_device("cpu", ops=["rms_norm", "exp"])
-    print(report)
-    assert report
+    assert gg.testing.check_device("cpu", ops=["rms_norm"])

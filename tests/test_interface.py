@@ -19,7 +19,7 @@ from ggjit.cli.app import app
 from ggjit.testing import SimulatedDevice, check_device, compare_devices, compare_policies
 from tests.models.tiny import TinyLlama
 
-CONSTRUCTED = ("Backend", "Buffer", "Dim", "Graph", "SimulatedDevice")
+CONSTRUCTED = ("Backend", "Buffer", "Dim", "Graph", "Lanes", "SimulatedDevice")
 SUBCLASSED = ("Backend", "Buffer", "BufferType", "Device", "Event")
 UNREMARKABLE = re.compile("__(init|new|repr|str|hash|reduce|getnewargs|(get|set|del)attr|replace|annotate.*)__")
 
@@ -48,6 +48,29 @@ class Bare(gg.Device):
 
     def init_backend(self, **params):
         return Idle(self)
+
+
+def authors_objects():
+    """What a generator, a lowering and a format's layout are given."""
+    found, x = {"Isa": gg.vector.Isa(), "Lanes": gg.vector.Lanes(0, 4)}, gg.input("x", ())
+
+    def generator(k, x, out):
+        for _ in k.parallel(1):
+            found.update(builder=k, view=x, value=x[()], variable=k.variable(gg.vector.F32, 0))
+            found["accumulator"], out[()] = k.accumulator(gg.vector.F32), 0
+
+    def lowering(out, x):
+        found.update(element=out, operand=x, expression=x() + 1)
+        return 0
+
+    def layout(block):
+        found["block"] = block
+        return block.fields(2, 16, bits=4, run=16), block.half(0)
+
+    gg.custom_op(lambda x: x, lowering, lowering=True)(x)
+    results = gg.testing.check_kernels(gg.custom_op(lambda x: x, generator, isa="generic")(x), timed=False)
+    with gg.register_format("bare", block_size=32, block_bytes=18, layout=layout) as handle:
+        return found | {"handle": handle, "kernel results": results, "kernel result": results[0]}
 
 
 def objects():
@@ -106,10 +129,12 @@ def objects():
         "report": report,
         "outcome": report.passed[0],
         "difference": compare_devices(y, inputs, Bare()),
+        **dict(sorted(authors_objects().items())),
     }
 
 
 EXTENDS = {"constant": "Tensor", "state": "Tensor", "write": "Tensor", "Dim": "size", "SimulatedDevice": "Device"}
+EXTENDS["accumulator"] = "variable"
 
 
 def members_of(value):
@@ -153,7 +178,7 @@ def parameters(function, skip=0):
 
 
 def lines():
-    for module in (gg, gg.fft, gg.linalg, gg.models, gg.random, gg.testing):
+    for module in (gg, gg.fft, gg.linalg, gg.lowering, gg.models, gg.random, gg.testing, gg.vector):
         for name in sorted(module.__all__):
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isfunction(value) or name in CONSTRUCTED:

@@ -62,7 +62,7 @@ RIGHT_FOR = {
     "top_k": {"k": 2},
 }
 
-LASTING = {"custom_op", "register_backend", "register_kernel"}  # a call that succeeds would outlive the test
+LASTING = {"custom_op", "register_backend", "register_format", "register_kernel"}  # they would outlive the test
 FUNCTIONS = [getattr(gg, name) for name in gg.__all__ if name not in LASTING]
 FUNCTIONS = [function for function in FUNCTIONS if inspect.isfunction(function)]
 FUNCTIONS += [gg.Dim, gg.Graph, SimulatedDevice, PLAN.variant, PLAN.explain, PLAN.profile, STATE.set, X.__getitem__]

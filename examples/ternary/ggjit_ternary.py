@@ -3,7 +3,7 @@
 import numpy as np
 
 import ggjit as gg
-from ggjit.vector import F32, I8, Lanes
+from ggjit.vector import F32, I8, I16, Lanes
 
 GGJIT_INTERFACE = 1
 
@@ -28,26 +28,27 @@ def ternary_portable(k, x, w, out):
 
 
 def ternary_avx2(k, x, w, out):
-    blocks = w.shape[1] // 256
+    columns, blocks = w.shape[0], w.shape[1] // 256
     rounded, steps = k.temporary("int8", x.rows, blocks, 256), k.temporary("float32", x.rows, blocks)
     offsets = k.temporary("int16", x.rows, blocks, 16)
     for row, b in k.parallel(x.rows, blocks, flops=4096):
         values = x.row(row)[Lanes(256 * b, 256)]
         steps[row, b] = step = abs(values).max().at_least(1e-30) / 127
         rounded[row, b, Lanes(0, 256)] = small = k.apply("round", values / step).to(I8)
-        pairs = (k.isa.byte_pairs(k.constant(I8, 1, 32), small[i : i + 32]) for i in range(0, 256, 32))
-        offsets[row, b, Lanes(0, 16)] = -sum(pairs)
-    for column, row in k.parallel(w.shape[0], x.rows):
-        total = k.accumulator(F32)
+        offsets[row, b, Lanes(0, 16)] = -sum(small[i : i + 16].to(I16) for i in range(0, 256, 16))
+    for first, row in k.parallel((columns + 1) // 2, x.rows):
+        streams = [(column, k.accumulator(F32)) for column in (first, first + columns // 2)]
         for b in k.range(blocks):
-            block, sums = w.block(column, b), offsets[row, b, Lanes(0, 16)]
-            block.prefetch(2048)
-            for i in range(8):
-                codes = block[Lanes(2 + i // 4 * 32, 32)] >> i % 4 * 2 & 3
-                sums += k.isa.byte_pairs(codes, rounded[row, b, Lanes(32 * i, 32)])
-            scale = block.cast("float16")[0] * steps[row, b]
-            total.value = k.isa.word_pairs(sums, sums.like(1)).to(F32).fma(scale, total.value)
-        out.row(row)[column] = total.total()
+            for column, total in streams:
+                block, sums = w.block(column, b), offsets[row, b, Lanes(0, 16)]
+                block.prefetch(1024)
+                for i in range(8):
+                    codes = (block[Lanes(2 + i // 4 * 32, 32)] >> i % 4 * 2) & 3
+                    sums += k.isa.byte_pairs(codes, rounded[row, b, Lanes(32 * i, 32)])
+                scale = block.cast("float16")[0] * steps[row, b]
+                total.value = k.isa.word_pairs(sums, sums.like(1)).to(F32).fma(scale, total.value)
+        for column, total in streams:
+            out.row(row)[column] = total.total()
 
 
 def register():

@@ -151,9 +151,10 @@ def from_blocks(raw: Any, dtype: DTypeLike, shape: ShapeLike) -> Tensor:
         given = raw if isinstance(raw, np.ndarray) else memoryview(raw)
     except TypeError:
         raise DTypeError(f"from_blocks: expected bytes or an array, got a {type(raw).__name__}") from None
-    with allocating("from_blocks", given.nbytes):
-        data = given.tobytes()
-    return from_source(Source(np.frombuffer(data, np.uint8)), dtype, shape)
+    with allocating("from_blocks", given.nbytes):  # NumPy asks for huge pages, which stream faster than those of bytes
+        is_plain = isinstance(given, np.ndarray) and not given.dtype.hasobject
+        data = raw_bytes(np.array(given, order="C")) if is_plain else np.frombuffer(given.tobytes(), np.uint8)
+    return from_source(Source(data), dtype, shape)
 
 
 def from_source(source: Source, dtype: DTypeLike, shape: ShapeLike, name: str | None = None) -> Tensor:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from ggjit.errors import ArgumentError, DTypeError, ShapeError
-from ggjit.graph.dims import Size, Sizes, is_size, lower, resolve
+from ggjit.graph.dims import Expr, Size, Sizes, is_size, lower, resolve
 from ggjit.graph.dtypes import INT64, Array, DType, DTypeLike, plain_dtype
 from ggjit.graph.functions import ArrayFunction
 from ggjit.graph.layout import Layout
@@ -35,7 +37,7 @@ _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minim
 _unused_numbers = itertools.count(-1, -1)
 
 
-def constant(number: Size | float, dtype: DTypeLike = "float32") -> Expression:
+def constant(number: Any, dtype: DTypeLike = "float32") -> Expression:
     """A number or a size, as an expression. Beside another expression, a bare one does as well."""
     return expressions.constant(number, register_dtype(plain_dtype("constant", dtype)))
 
@@ -76,7 +78,8 @@ def _well_typed(node: Expression) -> Expression:
     return node
 
 
-class _Input(NamedTuple):
+@dataclass(frozen=True)
+class _Input:
     """An operand that takes any integers as its index."""
 
     operand: Operand
@@ -144,8 +147,8 @@ class CustomLowering(ArrayFunction):
 
     def lower(self, op: str, out: Element, /, *operands: Operand, **attributes: Any) -> Expression:
         with blaming(op, definition_of(self.python)):
-            value = self.python(out, *map(_Input, operands), **attributes)
-            if not (isinstance(value, Expression | float) or is_size(value)):
+            value: Any = self.python(out, *map(_Input, operands), **attributes)
+            if not isinstance(value, Expression | Real | Expr):
                 raise TypeError(f"it must return an expression, not {value!r}")
             value = value if isinstance(value, Expression) else constant(value, out.dtype)
             for node in walk([value]):

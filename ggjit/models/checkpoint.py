@@ -4,7 +4,7 @@ import reprlib
 
 import ggjit as gg
 from ggjit.buffers.parts import QuantizedLater
-from ggjit.errors import ArgumentError
+from ggjit.errors import ArgumentError, DTypeError
 from ggjit.graph import leaves
 from ggjit.graph.dtypes import DType, as_dtype
 from ggjit.graph.leaves import Constant
@@ -99,6 +99,9 @@ class Checkpoint:
 
 
 def _quantized_dtype(name: str | None) -> DType | None:
+    with contextlib.suppress(DTypeError):
+        if name not in (None, *ENCODABLE) and getattr(dtype := as_dtype(str(name)), "encode", None):  # a plug-in's
+            return dtype
     if name is not None and name not in ENCODABLE:
         raise ArgumentError(
             f"quantize is {name!r}; it must be one of {', '.join(ENCODABLE)}. "

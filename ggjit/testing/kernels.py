@@ -163,7 +163,7 @@ class _Bench:
                 launch.compile_for(find_isa(result.isa)())
         memory = conformance.GuardedMemory(split)
         operands = {
-            x.home: self._values[x.home] for node in match.nodes for x in node.inputs if x not in {*match.nodes}
+            x.home: self._values[x.base] for node in match.nodes for x in node.inputs if x not in {*match.nodes}
         }
         memory.fill(operands, sizes)
         program = backend.graph_plan_create(split, memory.bindings)

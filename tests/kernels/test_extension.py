@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ggjit as gg
+from examples.plugin.ggjit_toy import ToyDevice
 from ggjit import discovery
 from ggjit.kernels import registry
 
@@ -166,6 +167,14 @@ def test_a_kernel_that_fits_no_node_draws_a_warning_unless_it_declines_them():
         assert kernels(gg.rms_norm(weighted)) == ["norm", "plus_hundred"]
     with gg.register_kernel("rms_norm", plus_hundred, rows=True, supports=lambda node: len(node.inputs) == 1):
         assert kernels(weighted) == ["norm"]
+
+
+def test_a_step_on_a_users_backend_is_named_after_its_kernel():
+    npu = type("Npu", (ToyDevice,), {"name": "npu:1"})()
+    with gg.register_kernel("tanh", np.tanh, name="hyperbolic", backend="npu"):
+        plan = gg.compile(gg.tanh(X), devices=[npu])
+        np.testing.assert_allclose(plan(x=VALUES), np.tanh(VALUES))
+    assert [step.kernel for step in plan.steps] == ["hyperbolic"]
 
 
 def test_another_backends_kernels_do_not_touch_the_cpu():

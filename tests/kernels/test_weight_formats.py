@@ -8,7 +8,6 @@ import ggjit as gg
 from ggjit.graph.dtypes import QUANTIZED, stored_dtype
 from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.products.code_panels import CodePanels
-from ggjit.kernels.quant.blocks import FORMATS, Decoded, WeightFormat
 from ggjit.kernels.quant.formats import format_of
 from ggjit.testing.blocks import random_weights
 from ggjit.testing.oracle import error
@@ -52,16 +51,15 @@ def test_packed_weights_take_little_more_room_than_their_file(dtype):
     assert panels.size(weights) <= weights.max_bytes * (1.2 if dtype == "q2_k" else 1.04)
 
 
-def test_a_long_block_with_one_scale_needs_only_its_description(monkeypatch):
+def test_a_long_block_with_one_scale_needs_only_its_description():
     """TQ2_0, 256 weights in 66 bytes:  | codes 64 | scale 2 |"""
 
-    def decode(block):
-        return Decoded(block.fields(0, 64, bits=2, run=32), block.half(64))
+    def layout(block):
+        return block.fields(0, 64, bits=2, run=32), block.half(64)
 
-    dtype = stored_dtype("tq2_0")
-    monkeypatch.setitem(FORMATS, dtype.name, WeightFormat(dtype, decode, bits=2, zero=1, has_one_scale=True))
-    monkeypatch.setattr("ggjit.graph.leaves.QUANTIZED", (dtype,))
-    weights = random_weights((7, 256), dtype, np.random.default_rng(0))
+    raw = gguf.quants.quantize(VALUES, KINDS["tq2_0"])
+    with gg.register_format("tq2_0", block_size=256, block_bytes=66, layout=layout, zero=1):
+        weights = gg.from_blocks(raw, "tq2_0", VALUES.shape)
     plan = gg.compile(gg.linear(gg.input("x", (1, 256)), weights), devices=["cpu"])
-    assert (weights.dtype, plan.steps[0].kernel) == (dtype, "packed_int8")
-    assert error(plan(x=VALUES[:1]), VALUES[:1] @ weights.numpy().T) < 1e-4
+    assert (weights.dtype.name, plan.steps[0].kernel) == ("tq2_0", "packed_int8")
+    assert error(plan(x=VALUES[:1]), VALUES[:1] @ gguf.quants.dequantize(raw, KINDS["tq2_0"]).T) < 1e-4

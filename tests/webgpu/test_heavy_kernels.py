@@ -5,7 +5,6 @@ import pytest
 
 import ggjit as gg
 from ggjit.graph import dtypes
-from ggjit.kernels.quant.blocks import FORMATS, Decoded, WeightFormat
 from ggjit.testing.blocks import random_weights
 from ggjit.testing.oracle import error, expected
 from tests import any_gpu
@@ -87,13 +86,11 @@ def test_subnormal_scales_and_computed_indices_of_a_table(gpu):
     assert plan(at=[0, 1, 2])[0].any(axis=1).all()
 
 
-def test_a_new_format_needs_only_its_description(gpu, monkeypatch):
+def test_a_new_format_needs_only_its_description(gpu):
     """TQ2_0, 256 weights in 66 bytes:  | codes 64 | scale 2 |"""
-    dtype = dtypes.stored_dtype("tq2_0")
-    described = WeightFormat(dtype, lambda b: Decoded(b.fields(0, 64, bits=2, run=32), b.half(64)), bits=2, zero=1)
-    monkeypatch.setitem(FORMATS, dtype.name, described)
-    monkeypatch.setattr("ggjit.graph.leaves.QUANTIZED", (dtype,))
-    table = random_weights((7, 512), dtype, np.random.default_rng(0))
+    described = {"layout": lambda block: (block.fields(0, 64, bits=2, run=32), block.half(64)), "zero": 1}
+    with gg.register_format("tq2_0", block_size=256, block_bytes=66, **described):
+        table = random_weights((7, 512), dtype := dtypes.as_dtype("tq2_0"), np.random.default_rng(0))
     outputs = [gg.linear(gg.input("x", (1, 512)), table)]
     plan = gg.compile(outputs, devices=[gpu])
     assert ops_by_step(plan) == [["linear"]] and table.dtype is dtype

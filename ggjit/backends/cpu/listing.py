@@ -15,7 +15,7 @@ _listings: dict[tuple[str, str], str] = {}
 def listing(step: Step, isa: Isa, language: str) -> str:
     comment = ";" if language == "ir" else "#"
     return "\n".join(
-        f"{comment} {step.kernel}: {piece.name}, for {getattr(launch, 'isa', isa)}\n{_listing(piece, language)}"
+        f"{comment} {step.kernel}: {piece.name}, for {piece.isa}\n{_listing(piece, language)}"
         for launch in step.work
         for piece in launch.pieces(isa)
     )

@@ -129,7 +129,7 @@ class FunctionCall(Launch):
         """The function's body comes first, and then the kernel that calls it."""
         code, key = self._code, self.key(isa)
         source = partial(code.source, self._op, self._types)
-        yield Piece(code.function.name, f"{key} body", source, code.machine(isa.machine))
+        yield Piece(code.function.name, isa, f"{key} body", source, code.machine(isa.machine))
         yield from super().pieces(isa)
 
     def error(self, op: str, *words: int) -> Error:

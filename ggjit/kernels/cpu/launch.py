@@ -51,6 +51,7 @@ class Piece(NamedTuple):
     """A module of generated code, for a listing."""
 
     name: str
+    isa: Isa
     key: str
     source: Callable[[], str]
     machine: llvm.Machine
@@ -119,8 +120,8 @@ class Launch:
 
     def pieces(self, isa: Isa) -> Iterator[Piece]:
         """The kernel, and then what it calls."""
-        yield Piece(self.generator.__name__, self.key(isa), partial(self.source, isa), self.machine(isa))
-        yield from (Piece(x.name, f"{x!r} {isa!r}", partial(x.source, isa), isa.machine) for x in self.routines)
+        yield Piece(self.generator.__name__, isa, self.key(isa), partial(self.source, isa), self.machine(isa))
+        yield from (Piece(x.name, isa, f"{x!r} {isa!r}", partial(x.source, isa), isa.machine) for x in self.routines)
 
     def key(self, isa: Isa) -> str:
         return f"{self.generator.__module__}.{self.generator.__qualname__} {isa!r} {key(self.arguments)}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ggjit.errors import Error
 from ggjit.graph.dims import Dim, Shape, Size, evaluate, lower, product, same, upper
-from ggjit.graph.op import OPS, index_error
+from ggjit.graph.op import CUSTOM_OPS, OPS, index_error
 from ggjit.kernels.gpu.builder import Builder
 from ggjit.kernels.gpu.ir import I32, U32, Memory
 from ggjit.kernels.gpu.target import Target
@@ -28,7 +28,10 @@ def _code(op: str) -> int:
 def failure(status: Sequence[int]) -> Error | None:
     """What the status memory reports, given its words as signed integers."""
     code, index, start, stop = status
-    return index_error(next(op for op in OPS if _code(op) == code % 2**32), index, start, stop) if code else None
+    if not code:
+        return None
+    ops = (*OPS, *(each.name for each in CUSTOM_OPS.values()))
+    return index_error(next(op for op in ops if _code(op) == code % 2**32), index, start, stop)
 
 
 class KernelBuilder(Builder):

@@ -53,6 +53,8 @@ def literal(element: Type, number: float) -> ir.Constant:
 
 def _operator(integer: str, floating: str = "") -> tuple[Any, Any]:
     def emit(a: Value, b: Value) -> Value:
+        if a.is_float and not floating:
+            raise TypeError(f"{a} has no bitwise operators; `bitcast` gives its bits as integers")
         return Value(a.builder, getattr(a.builder.ir, floating if a.is_float else integer)(a.ir, b.ir))
 
     return (

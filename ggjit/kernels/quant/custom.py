@@ -120,7 +120,9 @@ def _numbers(field: TracedLanes, blocks: Array) -> Array:
         if (present := np.array([place is not None for place in bits], np.uint8)).any():
             byte, shift = np.divmod([place or 0 for place in bits], 8)
             numbers |= (blocks.take(byte, 1) >> shift.astype(np.uint8) & present).astype(numbers.dtype) << position
-    return (numbers ^ field.flip) + numbers.dtype.type(field.bias % (1 << width))
+    numbers ^= field.flip
+    numbers += field.bias % (1 << width)
+    return numbers
 
 
 def _decoded(fields: Provenance, zero: int, table: Sequence[int], blocks: Array) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ggjit.graph.dims import Dim, Expr, Size, as_size, is_size, product, upper
+from ggjit.graph.dims import Dim, Expr, Size, as_size, is_size, lower, product, upper
 from ggjit.graph.dtypes import FLOAT32, FLOAT64, DTypeLike, plain_dtype
 from ggjit.graph.layout import Layout
 from ggjit.graph.node import TensorType
@@ -92,8 +92,8 @@ class CheckedBuilder(KernelBuilder):
         return super().index(value)
 
     def range(self, start: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Value]:
-        if not (is_size(step) and upper(step) > 0):
-            raise ValueError(f"the step of k.range is a positive integer or a Dim, not {step}")
+        if isinstance(step, Value) or lower(step) < 1:
+            raise ValueError(f"the step of k.range is an integer or a Dim, and at least 1, not {step}")
         return super().range(start, stop, step)
 
     def vector_range(self, count: Index | Size, lanes: int | None = None) -> Iterator[Lanes]:

@@ -26,7 +26,7 @@ from ggjit.kernels.cpu import calls
 from ggjit.kernels.cpu.custom_isas import find_isa
 from ggjit.kernels.cpu.emulation import emulated
 from ggjit.kernels.cpu.isa import Isa
-from ggjit.kernels.cpu.launch import Launch
+from ggjit.kernels.cpu.launch import Launch, Piece
 from ggjit.kernels.cpu.users.builder import CheckedBuilder
 from ggjit.kernels.cpu.users.views import CheckedView
 from ggjit.kernels.jit import cache, llvm
@@ -59,7 +59,7 @@ class VectorGenerator(ArrayFunction):
             return device
         extended = (each for each in type(device).__mro__ if each in self._isas)
         found: Isa | None = next((each() for each in extended if {*each.features} <= {*device.features}), None)
-        return emulated(found) if found and device.is_emulated else found
+        return emulated(found) if found and device.is_emulated and found.obstacle() else found
 
     def runs_on(self, device: Isa) -> Support:
         return YES if self.isa_on(device) else no(f"it is for {' or '.join(each.name for each in self._isas)}")
@@ -95,7 +95,7 @@ class VectorGenerator(ArrayFunction):
             for x, values in zip(operands, inputs, strict=True)
         ]
         results = [temporary(x.shape, x.dtype) for x in node.results]
-        arguments = operands, calls.attribute_values(self, Match((node,), None)), None, []
+        arguments: Sequence[Any] = operands, calls.attribute_values(self, Match((node,), None)), None, []
         launches = self._phases(emulated([*self._isas, Isa][0]()), results, arguments, {})
         written = {x: np.zeros(resolve(x.shape, sizes), x.dtype.dtype) for x in launches[0].writes}
         for launch in launches:
@@ -149,6 +149,9 @@ class GeneratedLaunch(Launch):
 
     def machine(self, isa: Isa) -> llvm.Machine:
         return self.isa.machine._replace(is_isolated=True)
+
+    def pieces(self, isa: Isa) -> Iterator[Piece]:
+        return super().pieces(self.isa)
 
     def load(self, isa: Isa) -> llvm.Library:
         with self._explaining(self.isa):

@@ -96,13 +96,14 @@ class CheckedView:
             raise TypeError(f"{self} is read-only")
         self._k.require_a_unit("a store")
         lanes, element = self._lanes_of(subscript), register_type(self.dtype)
+        count = lanes.count if lanes else None
         value = value if isinstance(value, Value) else self._k.constant(element, value)
         if value.element != element and not (value.is_float and self.dtype.kind == "float"):
             raise TypeError(f"{self} cannot take {value}; convert it with `to`")
-        if value.lanes not in (None, lanes and lanes.count):
-            raise TypeError(f"{value} does not fit in {lanes.count if lanes else 'one'} of the elements of {self}")
+        if value.lanes not in (None, count):
+            raise TypeError(f"{value} does not fit in {count or 'one'} of the elements of {self}")
         if self._epilogue:
-            given = [value.to(element).splat(lanes and lanes.count), *(leaf[subscript] for leaf in self._leaves)]
+            given = [value.to(element).splat(count), *(leaf[subscript] for leaf in self._leaves)]
             value = finished(self._k, self._epilogue, given, lanes)
         self._view[subscript] = value
 
@@ -130,23 +131,20 @@ class CheckedView:
         """Checks a subscript, and returns its `Lanes` if it has any."""
         self._require_elements()
         items = subscript if isinstance(subscript, tuple) else (subscript,)
-        lanes, *others = [item for item in items if isinstance(item, Lanes)] or [None]
-        if others:
+        if len(vectors := [item for item in items if isinstance(item, Lanes)]) > 1:
             raise TypeError("a vector lies along one axis, so a subscript has at most one Lanes")
-        self._check(items, self.shape, lanes)
-        return lanes
+        self._check(items, self.shape, allows_lanes=True)
+        return vectors[0] if vectors else None
 
-    def _check(self, items: Sequence[Any], sizes: Sequence[Size], lanes: Lanes | None = None) -> None:
+    def _check(self, items: Sequence[Any], sizes: Sequence[Size], allows_lanes: bool = False) -> None:
         if len(items) != len(sizes):
             raise IndexError(f"{self} takes {len(sizes)} indices here, not {len(items)}")
         for item, size in zip(items, sizes, strict=True):
-            first = item.start if lanes and item is lanes else item
-            if not (is_size(first) or (isinstance(first, Value) and not first.lanes)):
-                raise TypeError(f"an index is a scalar integer or, in a subscript, Lanes; not {first!r}")
-            if not self._k.checks_bounds:
-                continue
-            if item is lanes and lanes and lanes.mask is not None:
+            lanes = item if allows_lanes and isinstance(item, Lanes) else Lanes(item, 1)
+            if not (is_size(lanes.start) or (isinstance(lanes.start, Value) and not lanes.start.lanes)):
+                raise TypeError(f"an index is a scalar integer or, in a subscript, Lanes; not {lanes.start!r}")
+            if self._k.checks_bounds and lanes.mask is not None:
                 self._k.check_index(lanes.indices(self._k), 0, size, lanes)
-            else:
-                for index in (first, first + (item.count - 1)) if item is lanes else (first,):
-                    self._k.check_index(self._k.index(index), 0, size)
+            elif self._k.checks_bounds:
+                for lane in sorted({0, lanes.count - 1}):
+                    self._k.check_index(self._k.index(lanes.start) + lane, 0, size)

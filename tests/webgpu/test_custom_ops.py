@@ -1,0 +1,7 @@
+"""Ops that users define by a lowering alone."""
+
+from tests.loops import custom_ops as ops
+
+
+def test_they_run_and_fuse(gpu):
+    ops.check_on_a_gpu(gpu)
