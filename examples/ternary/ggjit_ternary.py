@@ -41,7 +41,7 @@ def ternary_avx2(k, x, w, out):
         for b in k.range(blocks):
             for column, total in streams:
                 block, sums = w.block(column, b), offsets[row, b, Lanes(0, 16)]
-                block.prefetch(1024)
+                block.prefetch(2048)
                 for i in range(8):
                     codes = (block[Lanes(2 + i // 4 * 32, 32)] >> i % 4 * 2) & 3
                     sums += k.isa.byte_pairs(codes, rounded[row, b, Lanes(32 * i, 32)])

@@ -1,5 +1,6 @@
 """Gives an architecture its sizes and weights by their GGUF names, whichever format holds them."""
 
+import contextlib
 import reprlib
 
 import ggjit as gg

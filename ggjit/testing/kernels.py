@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from ggjit.backends.cpu.device import CpuDevice
-from ggjit.backends.cpu.limits import Gauge
+from ggjit.backends.cpu.limits import Gauge, PeakRates
 from ggjit.backends.cpu.machine import thread_count
 from ggjit.backends.split import Split
+from ggjit.buffers.host import HostBuffer, HostBufferType, allocate
 from ggjit.discovery import load_plugins
 from ggjit.errors import ArgumentError, Error, ShapeError, as_flag, require_type
 from ggjit.graph.arrays import convert
@@ -97,7 +98,8 @@ def check_kernels(
     names = [*all_isas()][::-1] if isas is None else [isas] if isinstance(isas, str) else isas
     chosen = sorted((find_isa(name)() for name in names), key=lambda isa: bool(isa.obstacle()))
     bench = _Bench(node.first, inputs or {}, thread_count(threads), precision, as_flag("check_kernels", "timed", timed))
-    return KernelResults(result for isa in chosen for result in bench.on(isa, bool(isas) or not isa.obstacle()))
+    results = [result for isa in chosen for result in bench.on(isa, bool(isas) or not isa.obstacle())]
+    return KernelResults(map(bench.with_share, results))
 
 
 def _leaves(graph: Graph, inputs: Mapping[str, Any]) -> tuple[dict[Tensor, Array], dict[str, int]]:
@@ -121,6 +123,13 @@ def _leaves(graph: Graph, inputs: Mapping[str, Any]) -> tuple[dict[Tensor, Array
     return leaves, sizes
 
 
+class _HugePages(HostBufferType):
+    """As NumPy's large arrays have, and so a plan's inputs and weights."""
+
+    def alloc_buffer(self, size: int) -> HostBuffer:
+        return HostBuffer(self, allocate(size, self.alignment, huge_pages=True))
+
+
 class _Bench:
     def __init__(self, node: Tensor, inputs: Mapping[str, Any], threads: int, precision: str, timed: bool) -> None:
         graph = Graph(node.results)
@@ -135,11 +144,14 @@ class _Bench:
         leaves, self._sizes = _leaves(graph, inputs)
         self._values = values_in(graph, leaves, self._sizes)
         self._gauge = Gauge(threads) if timed else None
+        self._peaks: list[PeakRates] = []
+        self._work: dict[KernelResult, tuple[Sequence[Tensor], bool]] = {}
         self._done: set[tuple[Kernel, str]] = set()
 
     def on(self, isa: Isa, with_all_kernels: bool) -> Iterator[KernelResult]:
         """A generator that names an ISA is listed once, under that one, though it serves those that extend it too."""
         device = CpuDevice(emulated(isa) if isa.obstacle() else isa)
+        device.buffer_type = _HugePages()
         target = Target(device.isa, exact=self._precision == "exact", device=device)
         for kernel, match, verdict in list(candidates(self._node, "cpu", target, self._uses)):
             own = kernel.isa_for(match) if verdict and kernel.isa_for else None
@@ -179,9 +191,18 @@ class _Bench:
             return replace(result, error=measured, reason=f"the error is {measured:.3g}, above {bound}")
         if self._gauge is None or result.emulated:
             return replace(result, error=measured)
-        seconds = _median_seconds(lambda: backend.graph_plan_compute(program))
-        limit, least = self._gauge.read().binding_limit(match.nodes, sizes, rounds or precision == "default")
-        return replace(result, error=measured, seconds=seconds, share=least / seconds, limit=limit)
+        result = replace(result, error=measured, seconds=_median_seconds(lambda: backend.graph_plan_compute(program)))
+        self._work[result] = match.nodes, rounds or precision == "default"
+        self._peaks.append(self._gauge.read())
+        return result
+
+    def with_share(self, result: KernelResult) -> KernelResult:
+        """All the results share the medians of the machine's limits, so that they can be compared."""
+        if result.seconds is None:
+            return result
+        nodes, rounds = self._work[result]
+        limit, least = PeakRates.median(self._peaks).binding_limit(nodes, self._sizes, rounds)
+        return replace(result, share=least / result.seconds, limit=limit)
 
 
 def _median_seconds(work: Callable[[], None]) -> float:

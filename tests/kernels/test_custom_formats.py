@@ -7,6 +7,7 @@ import pytest
 import ggjit as gg
 from ggjit.testing.oracle import error
 from ggjit.vector import I16, I32, Isa, Lanes, find_isa, register_isa
+from tests.models.tiny import TinyLlama
 
 RANDOM = np.random.default_rng(0)
 VALUES = RANDOM.standard_normal((7, 256), np.float32)
@@ -50,6 +51,17 @@ def test_a_format_that_is_registered_anew_gets_new_code():
     assert error(*results) > 0.1
     with pytest.raises(gg.DTypeError, match="unknown dtype 'mine'"):
         gg.quantize(VALUES, "mine")
+
+
+def test_a_model_can_be_quantised_to_it(tmp_path):
+    def encode(values):
+        return gguf.quants.quantize(values, gguf.GGMLQuantizationType.Q4_0)
+
+    path = TinyLlama().save(tmp_path, "gguf")
+    with gg.register_format("mine", block_size=32, block_bytes=18, layout=nibbles, zero=8, encode=encode):
+        models = [gg.models.load(path, quantize=name, devices=["reference"]) for name in ("mine", "q4_0")]
+    assert "mine" in {node.dtype.name for node in models[0].plan.graph.nodes}
+    np.testing.assert_array_equal(*(model.logits([1, 2]) for model in models))
 
 
 def test_a_format_with_no_layout_runs_on_reference_or_on_its_own_kernel():
