@@ -6,12 +6,13 @@ python -m benchmarks.ternary
 from __future__ import annotations
 
 import argparse
-import statistics
+import functools
+import timeit
 
 import numpy as np
 
 import ggjit as gg
-from benchmarks.method import print_headings, print_row, timed
+from benchmarks.method import print_headings, print_row
 from examples.ternary import ggjit_ternary
 from ggjit.backends.cpu.limits import Gauge
 
@@ -33,17 +34,17 @@ def main() -> None:
     want = np.tile(row @ gg.from_blocks(blocks, "ternary", (DISTINCT_ROWS, INNER)).numpy().T, repeats)
 
     gauge = Gauge(options.threads)
-    print(gauge.read())
-    print_headings("Kernel", "Time", "GB/s", "Share of the read bandwidth (range)")
-    for precision in ("default", "exact"):
+    print_headings("Kernel", "GB/s", "The machine's GB/s", "Share (quartiles)")
+    for precision, count in (("default", 61), ("exact", 7)):
         y = gg.linear(gg.input("x", row.shape), weights)
         plan = gg.compile(y, devices=["cpu"], threads=options.threads, precision=precision)
         assert np.sum((plan(x=row) - want) ** 2) < 1e-4 * np.sum(want**2)
-        turns = [(timed(lambda plan=plan: plan(x=row), 0.1)(), gauge.read().read_gbs) for _ in range(7)]
-        seconds, gigabytes = statistics.median(each for each, _ in turns), weights.max_bytes / 1e9
-        shares = [gigabytes / each / peak for each, peak in turns]
-        share = f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
-        print_row(plan.steps[0].kernel, f"{seconds * 1e3:.1f} ms", f"{gigabytes / seconds:.1f}", share)
+        call = functools.partial(plan, x=row)
+        turns = np.array([(timeit.timeit(call, number=1), *gauge.read_once()) for _ in range(count)])
+        ours, peaks = weights.max_bytes / 1e9 / turns[:, 0], max(turns.T[1:], key=np.median)
+        low, share, high = np.percentile(ours / peaks, [25, 50, 75])
+        rates = (f"{np.median(each):.1f}" for each in (ours, peaks))
+        print_row(plan.steps[0].kernel, *rates, f"{share:.0%} ({low:.0%} to {high:.0%})")
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ from ggjit.kernels.temporary import temporary
 
 _UNITS, _TURNS, _CHAINS = 512, 8192, 12
 _WORDS = 1 << 18  # that a unit reads; 512 MiB in all, which is well past the last cache
+_GIGABYTES = 4 * _UNITS * _WORDS / 1e9
 _RATES = "gflops", "int8_gops", "read_gbs"
 
 
@@ -128,6 +129,10 @@ class Gauge:
         program.resize({})
         return program
 
+    def read_once(self) -> list[float]:
+        """The GB/s of one pass over memory, for each number of streams."""
+        return [_GIGABYTES / timeit.timeit(reader.run, number=1) for reader in self._readers]
+
     def read(self) -> PeakRates:
         """Each rate is a median, as the rates that it is compared with are. Reads use their best number of streams."""
         isa = self._cpu.isa
@@ -137,7 +142,7 @@ class Gauge:
             self._threads,
             gigaops / _seconds(self._floats),
             gigaops * (32 // isa.dot(4).steps(32)) / _seconds(self._bytes),
-            4 * _UNITS * _WORDS / 1e9 / min(map(_seconds, self._readers)),
+            _GIGABYTES / min(map(_seconds, self._readers)),
         )
 
 
