@@ -20,7 +20,7 @@ def loop(value):
         (X(OTHER), "an axis that it does not run over"),
         (COUNTS(ROW), "int32 is stored as float32"),
         (OUT(ROW) + 1, "reads a buffer that it writes"),
-        (X(ROW) + COUNTS(ROW), "add of"),
+        (Apply(X(ROW).dtype, (X(ROW), COUNTS(ROW)), "add"), "add of"),
         (X(COUNTS(ROW)), "an index is made of"),
         (X(ROW, ROW), "has 2 indices"),
         (Apply(FLOAT32, [X(ROW)], "frobnicate"), "no op frobnicate"),
