@@ -84,4 +84,4 @@ def _digest(isa: Isa) -> str:
     if lanes == 4:
         emit("byte_matrices", ints, ints, ints)
     traits = lanes, isa.registers, isa.float_tile, isa.int_tile, isa.integer_dot, isa.has_bfloat_dot, isa.matrix_unit
-    return hashlib.sha256(f"{traits} {k.source()}".encode()).hexdigest()[:16]
+    return hashlib.sha256(f"{type(isa).__mro__} {traits} {k.source()}".encode()).hexdigest()[:16]
