@@ -62,7 +62,7 @@ RIGHT_FOR = {
     "top_k": {"k": 2},
 }
 
-LASTING = {"custom_op", "register_backend", "register_kernel"}  # a call that succeeds would outlive the test
+LASTING = {"custom_op", "register_backend", "register_format", "register_kernel"}  # they would outlive the test
 FUNCTIONS = [getattr(gg, name) for name in gg.__all__ if name not in LASTING]
 FUNCTIONS = [function for function in FUNCTIONS if inspect.isfunction(function)]
 FUNCTIONS += [gg.Dim, gg.Graph, SimulatedDevice, PLAN.variant, PLAN.explain, PLAN.profile, STATE.set, X.__getitem__]
@@ -97,7 +97,7 @@ def test_a_wrong_argument_raises_no_builtin_error(function, tmp_path, monkeypatc
 IDENTITY = parser.parse_model(
     '<ir_version: 8, opset_import: ["": 17]> g (float[n] x) => (float[n] y) {y = Identity(x)}'
 )
-FREE_TEXT = {"attrs", "backend", "name", "path", "revision"}
+FREE_TEXT = {"attrs", "backend", "name", "path", "revision", "title"}
 PINS = {"arange", "asarray", "astype", "empty", "eye", "from_dlpack", "full", "linspace", "ones", "zeros"}
 """Their `device` is a name that is looked up among a plan's devices."""
 NEEDS = {

@@ -12,12 +12,12 @@ from ggjit.graph.building import new_node, new_tensor
 from ggjit.graph.dims import Expr, Shape, product, upper
 from ggjit.graph.dtypes import (
     FLOAT32,
-    QUANTIZED,
     Array,
     DType,
     DTypeLike,
     as_dtype,
     dtype_or_default,
+    is_only_stored,
     stored_dtype,
 )
 from ggjit.graph.node import TensorType
@@ -112,7 +112,7 @@ def placeholder(shape: ShapeLike, dtype: DTypeLike | None = "float32") -> Tensor
     """A constant with no values, which takes no memory. A graph that has one can be scheduled, but not compiled."""
     target, sizes = FLOAT32 if dtype is None else stored_dtype(dtype), static_shape("placeholder", shape)
     _require_whole_blocks("placeholder", sizes, target)
-    return Placeholder(sizes, FLOAT32 if target.is_quantized and target not in QUANTIZED else target)
+    return Placeholder(sizes, FLOAT32 if is_only_stored(target) else target)
 
 
 def quantize(array: Any, dtype: DTypeLike) -> Tensor:
@@ -151,9 +151,10 @@ def from_blocks(raw: Any, dtype: DTypeLike, shape: ShapeLike) -> Tensor:
         given = raw if isinstance(raw, np.ndarray) else memoryview(raw)
     except TypeError:
         raise DTypeError(f"from_blocks: expected bytes or an array, got a {type(raw).__name__}") from None
-    with allocating("from_blocks", given.nbytes):
-        data = given.tobytes()
-    return from_source(Source(np.frombuffer(data, np.uint8)), dtype, shape)
+    with allocating("from_blocks", given.nbytes):  # NumPy asks for huge pages, which stream faster than those of bytes
+        is_plain = isinstance(given, np.ndarray) and not given.dtype.hasobject
+        data = raw_bytes(np.array(given, order="C")) if is_plain else np.frombuffer(given.tobytes(), np.uint8)
+    return from_source(Source(data), dtype, shape)
 
 
 def from_source(source: Source, dtype: DTypeLike, shape: ShapeLike, name: str | None = None) -> Tensor:
@@ -163,7 +164,7 @@ def from_source(source: Source, dtype: DTypeLike, shape: ShapeLike, name: str | 
     expected = target.nbytes(upper(product(sizes)))
     if source.memory.size != expected:
         raise ShapeError(f"from_blocks: {target} {sizes} takes {expected} bytes, not {source.memory.size}")
-    if target.is_quantized and target not in QUANTIZED:
+    if is_only_stored(target):
         values = decode(source.memory, target)
         source.release()
         source, target = Source(raw_bytes(values)), FLOAT32

@@ -13,7 +13,10 @@ PAIR |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
 BACKBONE = {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 1]}
 FAMILIES = {
     "bert": ("text", WORDS),
-    "deberta-v2": ("text", {**WORDS, "relative_attention": True, "position_buckets": 8, "pos_att_type": ["c2p", "p2c"]}),
+    "deberta-v2": (
+        "text",
+        {**WORDS, "relative_attention": True, "position_buckets": 8, "pos_att_type": ["c2p", "p2c"]},
+    ),
     "llama": ("text", {**WORDS, "num_key_value_heads": 1}),
     "gpt2": ("text", {"n_embd": 32, "n_layer": 1, "n_head": 2, "vocab_size": 99}),
     "t5": ("pair", {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 1, "num_heads": 2, "vocab_size": 99}),

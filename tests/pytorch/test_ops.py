@@ -31,7 +31,9 @@ F.conv1d(x, y[:2, :2, :3], y[0, 0, :2], 2, 1, groups=2); F.conv2d(x, y[:, None, 
 F.max_pool2d(x, 2, ceil_mode=True); F.max_pool1d(x, 3, 1, 1); F.avg_pool2d(x, 3, 2, 1, count_include_pad=False); F.adaptive_avg_pool2d(x, (3, 2))
 F.interpolate(x[None], scale_factor=2); F.interpolate(x[None], (5, 7), mode="bilinear"); F.interpolate(x[None], (5, 7), mode="bicubic")
 """
-INTEGERS = "n // m; n % m; n.fmod(m); n.div(m, rounding_mode='trunc'); n / m; n * 0.5; n > 0.5; n & m; ~n; n**2; n.sum()"
+INTEGERS = (
+    "n // m; n % m; n.fmod(m); n.div(m, rounding_mode='trunc'); n / m; n * 0.5; n > 0.5; n & m; ~n; n**2; n.sum()"
+)
 
 
 def expressions(text):

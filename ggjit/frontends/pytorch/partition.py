@@ -44,7 +44,9 @@ def _left_to_pytorch(module: GraphModule) -> set[Node]:
     for node in reversed(module.graph.nodes):
         if node.op != "call_function" or node.target is operator.getitem or is_arithmetic(node):
             continue
-        readers = [reader for user in node.users for reader in (user.users if user.target is operator.getitem else [user])]
+        readers = [
+            reader for user in node.users for reader in (user.users if user.target is operator.getitem else [user])
+        ]
         if _is_view(node) and any(reader.op == "output" or (reader in left and _is_view(reader)) for reader in readers):
             left.add(node)
         elif not _translates(node):
@@ -69,12 +71,16 @@ def _translates(node: Node) -> bool:
         got = Translation({each: tree_map(_stand_in, each.meta["val"]) for each in node.all_input_nodes}).alone(node)
     except (Error, NotImplementedError, TypeError):  # the last is for a keyword that the converter does not know
         return False
-    pairs = [(got, node)] if not isinstance(got, list) else [(got[user.args[1]], user) for user in node.users if user.users]
+    pairs = (
+        [(got, node)] if not isinstance(got, list) else [(got[user.args[1]], user) for user in node.users if user.users]
+    )
     return all(x is not None and same(x.shape, tuple(map(hint, like.meta["val"].shape))) for x, like in pairs)
 
 
 def _stand_in(value: Any) -> Any:
-    return input("x", [*map(hint, value.shape)], DTYPES[value.dtype]) if isinstance(value, torch.Tensor) else hint(value)
+    return (
+        input("x", [*map(hint, value.shape)], DTYPES[value.dtype]) if isinstance(value, torch.Tensor) else hint(value)
+    )
 
 
 def _stages(module: GraphModule, left: set[Node]) -> dict[Node, int]:

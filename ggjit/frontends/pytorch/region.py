@@ -71,7 +71,9 @@ class Region:
         ]
         return results[0] if self._is_single else results
 
-    def _compile(self, arguments: Sequence[Any], weights: Weights, sizes: Mapping[str, int], numbers: list[Any]) -> _Compiled:
+    def _compile(
+        self, arguments: Sequence[Any], weights: Weights, sizes: Mapping[str, int], numbers: list[Any]
+    ) -> _Compiled:
         for name, size in sizes.items():
             low, high = self._seen.get(name, (size, size))
             self._seen[name] = min(low, size), max(high, size)

@@ -63,7 +63,9 @@ class Symbols:
                 low, high = ranges[name]
                 return low if low == high else Dim(name, min=low, max=high)
             operands = [*map(value, part.args)]
-            return sum(operands) if part.is_Add else math.prod(operands if part.is_Mul else [operands[0]] * int(part.exp))
+            return (
+                sum(operands) if part.is_Add else math.prod(operands if part.is_Mul else [operands[0]] * int(part.exp))
+            )
 
         return value(_expression(size))
 

@@ -70,6 +70,8 @@ converts("scatter_add")(lambda *given: scatter(*given, mode="add"))
 
 
 @converts("scatter_reduce.two")
-def scatter_reduce(x: Tensor, dim: int, indices: Tensor, values: Tensor, how: str, *, include_self: bool = True) -> Tensor:
+def scatter_reduce(
+    x: Tensor, dim: int, indices: Tensor, values: Tensor, how: str, *, include_self: bool = True
+) -> Tensor:
     require(how in _MODES and (include_self or how in ("amax", "amin")))
     return scatter(x if include_self else scatter(x, dim, indices, values), dim, indices, values, _MODES[how])

@@ -24,11 +24,18 @@ def _reduced(op: Callable[..., Tensor], x: Tensor, dim: Axes = None, keepdim: bo
     return op(x, _axes(x, dim), keepdims=keepdim)
 
 
-def _accumulated(op: Callable[..., Tensor], x: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType) -> Tensor:
+def _accumulated(
+    op: Callable[..., Tensor], x: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType
+) -> Tensor:
     return _reduced(op, x.astype(dtype), dim, keepdim)
 
 
-for names, op in {"amax max.default": gg.max, "amin min.default": gg.min, "argmax": gg.argmax, "argmin": gg.argmin}.items():
+for names, op in {
+    "amax max.default": gg.max,
+    "amin min.default": gg.min,
+    "argmax": gg.argmax,
+    "argmin": gg.argmin,
+}.items():
     converts(names)(partial(_reduced, op))
 for name in ("sum", "prod", "mean"):
     converts(name, takes_dtype=True)(partial(_accumulated, getattr(gg, name)))
@@ -83,6 +90,8 @@ def top_k(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool =
 
 
 @converts("searchsorted.Tensor")
-def search(sequence: Tensor, values: Tensor, *, right: bool = False, side: str | None = None, out_int32: bool = False) -> Tensor:
+def search(
+    sequence: Tensor, values: Tensor, *, right: bool = False, side: str | None = None, out_int32: bool = False
+) -> Tensor:
     require(sequence.ndim == 1)
     return gg.searchsorted(sequence, values, side="right" if right or side == "right" else "left")
