@@ -1,4 +1,4 @@
-"""Trained models of six kinds from transformers, with an input of any of several sizes. It needs the `oracles` extra."""
+"""Trained models of six kinds from transformers, with inputs of two sizes. It needs the `oracles` extra."""
 
 import torch
 import transformers

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ggjit.buffers.host import raw_bytes
 from ggjit.graph import dtypes
+from ggjit.graph.arrays import raw_bytes
 from ggjit.graph.dtypes import BFLOAT16, Array, DType
 from ggjit.graph.leaves import Source, from_source
 from ggjit.graph.tensor import Tensor

@@ -23,7 +23,7 @@ from ggjit.graph.leaves import input
 
 
 def with_regions(module: GraphModule, weights: Collection[int], options: Options) -> GraphModule:
-    """The same graph, which calls a `Region` wherever it can. `weights` are the numbers of inputs that seldom change."""
+    """The same graph, which calls a `Region` wherever it can. `weights` numbers the inputs that seldom change."""
     stages = _stages(module, _left_to_pytorch(module))
     first = (max(stages.values()) + 1) // 2 * 2
     divided = split_module(module, module, lambda node: first - stages[node])

@@ -92,7 +92,8 @@ class Region:
 
     def _compile_for(self, arguments: Sequence[Any], weights: Weights, ranges: Ranges, numbers: list[Any]) -> _Compiled:
         constants = {self._weights[number]: constant for number, constant in weights.constants.items()}
-        values, inputs = {}, {}
+        values: dict[Node, Any] = {}
+        inputs = {}
         for number, node in enumerate(self._arguments):
             example = node.meta["val"]
             if number in constants:

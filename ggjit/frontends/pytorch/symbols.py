@@ -32,7 +32,7 @@ def _expression(size: Any) -> Any:
 
 
 class Symbols:
-    """The sizes that can change among a region's arguments. One that is a polynomial in the others is no symbol itself."""
+    """The sizes that can change among a region's arguments. A polynomial in the others is no symbol itself."""
 
     def __init__(self, examples: Sequence[Any]) -> None:
         found: dict[Any, tuple[int, int | None]] = {}

@@ -83,7 +83,7 @@ class Translation:
         if operands := arguments[converter.operands]:
             dtype = _working_dtype(node.args[converter.operands], wanted)
             arguments[converter.operands] = [None if x is None else _operand(x, dtype) for x in operands]
-        if node.target in _PRODUCTS:
+        if _PRODUCTS.get(node.target) == 1:
             arguments[-1] = self._weights(node.args[-1])
         return _cast(converter.build(*arguments, **named), wanted)
 
@@ -99,12 +99,12 @@ class Translation:
             self._quantised[node] = quantize(value.mT.numpy(), dtype)
         return self._quantised[node].mT
 
-    def _batched_product(self, reshaping: Node, shape: list[Any]) -> Tensor | None:
-        """PyTorch flattens a product's batch axes and restores them after, which would keep its neighbours from fusing."""
+    def _batched_product(self, reshaping: Node, sizes: list[Any]) -> Tensor | None:
+        """PyTorch flattens a product's batch axes and restores them after, which would prevent fusion."""
         node = reshaping.args[0]
         if (kept := _PRODUCTS.get(node.target)) is None or node.op != "call_function" or len(node.users) > 1:
             return None
-        shape, flat = reshape(self.values[node], shape).shape, self.values[node].shape
+        shape, flat = reshape(self.values[node], sizes).shape, self.values[node].shape
         if len(shape) < kept or not same(shape[-kept:], flat[-kept:]):
             return None
         arguments = [self.values[each] for each in node.args]
@@ -112,8 +112,9 @@ class Translation:
             return None
         arguments[-2] = self._unflattened(node.args[-2], shape[:-kept], kept)
         if kept == 2:
-            return _cast(arguments[0] @ self._unflattened(node.args[1], shape[:-2], 2), node.meta["val"])  # type: ignore[no-any-return]
-        return self._converted(node, arguments)  # type: ignore[no-any-return]
+            arguments[-1] = self._unflattened(node.args[-1], shape[:-kept], kept)
+        product: Tensor = self._converted(node, arguments)
+        return product
 
     def _unflattened(self, node: Node, batch: dims.Shape, kept: int) -> Tensor:
         source = node.args[0] if node.target in _RESHAPES else node

@@ -1,4 +1,4 @@
-"""Keeps the constants and the plans that were made from some of PyTorch's tensors, for as long as those are unchanged."""
+"""Keeps the constants and plans that were made from some of PyTorch's tensors, while those are unchanged."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ class Weights:
         for number, (tensor, stamp) in enumerate(zip(tensors, self.stamps, strict=True)):
             if before is not None and stamp == before.stamps[number] and number in before.constants:
                 self.constants[number] = before.constants[number]
-            elif not tensor.is_inference() and not (before is not None and before._keeps_changing(number, stamp)):
+            elif not tensor.is_inference() and not (before is not None and before.keeps_changing(number, stamp)):
                 self.constants[number] = as_constant(tensor)
         self._was_brief = before is not None and before.calls == 1
         self._inputs = [number for number in range(len(tensors)) if number not in self.constants]
         self.quantised: dict[Any, Tensor] = {}
         self.plans: deque[Any] = deque(maxlen=_MOST_PLANS)
 
-    def _keeps_changing(self, number: int, stamp: tuple[int, int]) -> bool:
+    def keeps_changing(self, number: int, stamp: tuple[int, int]) -> bool:
         return number not in self.constants or (self.calls == 1 and self._was_brief and stamp != self.stamps[number])
 
     def describes(self, tensors: Sequence[torch.Tensor]) -> bool:

@@ -34,7 +34,7 @@ _OTHER_NAMES = {
 for theirs, ours in ({name: name for name in _SAME_NAMES.split()} | _OTHER_NAMES).items():
     converts(theirs, operands=ALL)(getattr(gg, ours))
 for name in ("logical_and", "logical_or", "logical_xor", "logical_not"):
-    converts(name)(lambda *xs, op=getattr(gg, name): op(*(x.astype("bool") for x in xs)))
+    converts(name)(lambda *xs, name=name: getattr(gg, name)(*(x.astype("bool") for x in xs)))
 
 converts("where.self", operands=slice(1, None))(gg.where)
 converts("gelu", operands=slice(1))(gg.gelu)

@@ -66,7 +66,7 @@ def scatter(x: Tensor, dim: int, indices: Tensor, values: Any, mode: str = "set"
     return changed if same(changed.shape, x.shape) else with_items(x, corner, changed)
 
 
-converts("scatter_add")(lambda *given: scatter(*given, mode="add"))
+converts("scatter_add")(lambda x, dim, indices, values: scatter(x, dim, indices, values, "add"))
 
 
 @converts("scatter_reduce.two")

@@ -9,7 +9,7 @@ Build = TypeVar("Build", bound=Callable[..., Any])
 
 
 class Converter(NamedTuple):
-    """`build` raises `NotImplementedError` for arguments that it does not take. Its results are cast to PyTorch's dtypes."""
+    """`build` raises `NotImplementedError` for arguments that it does not take. Its results are cast afterwards."""
 
     build: Callable[..., Any]
     operands: slice
