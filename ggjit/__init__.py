@@ -36,8 +36,10 @@ from ggjit.errors import (
     OutOfMemoryError,
     ShapeError,
 )
-from ggjit.formats import load_onnx, load_weights
+from ggjit.formats import load, load_onnx, load_weights, save
+from ggjit.frontends.control import cond, scan, while_loop
 from ggjit.frontends.jit import jit
+from ggjit.frontends.transforms import grad, stop_gradient, value_and_grad, vjp, vmap
 from ggjit.graph import dtypes as _dtypes
 from ggjit.graph.dims import Dim
 from ggjit.graph.dispatch import dispatch_functions
@@ -259,6 +261,7 @@ __all__ = [
     "complex64",
     "complex128",
     "concat",
+    "cond",
     "conj",
     "constant",
     "conv1d",
@@ -302,6 +305,7 @@ __all__ = [
     "full_like",
     "fwht",
     "gelu",
+    "grad",
     "greater",
     "greater_equal",
     "hypot",
@@ -326,6 +330,7 @@ __all__ = [
     "linalg",
     "linear",
     "linspace",
+    "load",
     "load_onnx",
     "load_weights",
     "log",
@@ -382,6 +387,8 @@ __all__ = [
     "rope",
     "round",
     "rsqrt",
+    "save",
+    "scan",
     "scatter",
     "scatter_add",
     "schedule",
@@ -403,6 +410,7 @@ __all__ = [
     "start_mpi",
     "state",
     "std",
+    "stop_gradient",
     "subtract",
     "sum",
     "take",
@@ -425,9 +433,13 @@ __all__ = [
     "unique_inverse",
     "unique_values",
     "unstack",
+    "value_and_grad",
     "var",
     "vecdot",
+    "vjp",
+    "vmap",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]
@@ -448,4 +460,4 @@ def __dir__() -> list[str]:
 
 
 set_evaluator(OnDemand())
-dispatch_functions(globals(), __all__)
+dispatch_functions(globals(), {*__all__} - {"cond", "scan", "stop_gradient", "vjp", "while_loop"})  # these trace too

@@ -23,6 +23,7 @@ RIGHT = {
     "condition": X > 0,
     "device": "reference",
     "dtype": "float32",
+    "f": lambda *given: X.sum(),
     "fill_value": 1,
     "graph_or_plan": PLAN,
     "indices": gg.input("indices", (4,), "int32"),
@@ -49,6 +50,7 @@ RIGHT = {
 }
 """By the name of a parameter that has no default; any other gets `X`."""
 RIGHT_FOR = {
+    "cond": {"pred": True, "true_fun": lambda: X, "false_fun": lambda: X},
     "conv1d": {"weight": gg.input("weight", (3, 4, 2))},
     "conv2d": {"x": IMAGE, "weight": gg.input("weight", (3, 2, 2, 2))},
     "cumulative_prod": {"x": X[0, 0]},
@@ -57,9 +59,12 @@ RIGHT_FOR = {
     "linspace": {"stop": 4},
     "moveaxis": {"source": 0, "destination": 1},
     "quantize": {"dtype": "q8_0"},
+    "save": {"path": "graph.ggjit"},
+    "scan": {"f": lambda carry, x: (carry, x)},
     "searchsorted": {"x1": X[0, 0]},
     "take_along_axis": {"indices": X.astype("int32")},
     "top_k": {"k": 2},
+    "while_loop": {"cond_fun": lambda x: False, "body_fun": lambda x: x},
 }
 
 LASTING = {"custom_op", "register_backend", "register_format", "register_kernel"}  # they would outlive the test

@@ -22,7 +22,7 @@ def cover(selection: Selection, device: Device) -> list[Step]:
         in_loop = (match.group.nodes, match.group.stored) if match.group else ((), ())
         listing, overwrites = Listing(kernel.name, prologue, match.sources, *in_loop), launches[-1].overwrites
         nodes = (*prologue, *match.nodes[:-1], *match.root.results)
-        steps.append(
-            Step(nodes, device, kernel.name, reason, (*read,), (*written,), overwrites, launches, loops=(listing,))
-        )
+        step = Step(nodes, device, kernel.name, reason, (*read,), (*written,), overwrites, launches, loops=(listing,))
+        step.written_together = (*launches[-1].writes,) if overwrites and len(launches[-1].writes) > 1 else ()
+        steps.append(step)
     return steps

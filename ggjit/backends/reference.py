@@ -29,14 +29,17 @@ def name_steps(split: Split) -> None:
 class ReferenceBackend(Backend):
     """Computes one node at a time, on arrays over host buffers."""
 
+    def operands(self, node: Tensor, bindings: Bindings, sizes: Sizes) -> list[Array]:
+        return [bindings.array(operand, sizes) for operand in node.inputs]
+
     def compute(self, node: Tensor, inputs: Sequence[Array], outputs: Sequence[Array], sizes: Sizes) -> None:
         for out, values in zip(outputs, evaluate_results(node, inputs, sizes), strict=True):
             out[...] = values
 
     def _compute_all(self, nodes: Sequence[Tensor], bindings: Bindings, sizes: Sizes) -> None:
         for node in computed(nodes):
-            inputs = [bindings.array(operand, sizes) for operand in node.inputs]
-            self.compute(node, inputs, [bindings.array(result, sizes) for result in node.results], sizes)
+            outputs = [bindings.array(result, sizes) for result in node.results]
+            self.compute(node, self.operands(node, bindings, sizes), outputs, sizes)
 
     def graph_optimize(self, split: Split) -> None:
         name_steps(split)

@@ -55,6 +55,8 @@ class Step:
     candidates: tuple[Candidate, ...] = field(repr=False, default=())
     loops: tuple[Listing, ...] = field(repr=False, default=())
     """What it computes, if its code is generated."""
+    written_together: tuple[Tensor, ...] = field(repr=False, default=())
+    """Results that are written element by element in one loop, so that any of them may take one of `overwrites`."""
 
     def code(self, language: str = "ir") -> str:
         """The step's generated code, as "loops", "ir" or "assembly"."""

@@ -9,7 +9,7 @@ import numpy as np
 from typer import Argument, Option
 
 from ggjit.calibration import calibrate
-from ggjit.cli.measuring import Dims, MeasuredCall, is_onnx, onnx_call
+from ggjit.cli.measuring import Dims, MeasuredCall, graph_call, is_graph_file
 from ggjit.cli.options import DevicesOption, Quantize, Revision, Threads, load_model
 from ggjit.cli.terminal import note, print_table
 from ggjit.models.batch import MAX_TOKENS
@@ -41,10 +41,10 @@ def bench(
         print_table(("rate", "value"), [(kind.replace("_", " "), f"{rate:.3g}") for kind, rate in rates.items()])
         note("later plans on this machine estimate their times from these rates")
         return
-    if is_onnx(
+    if is_graph_file(
         name, dims, prompt_tokens=prompt_tokens, decode_tokens=decode_tokens, quantize=quantize, revision=revision
     ):
-        _time_calls(onnx_call(name, dims, devices, threads), repeats)
+        _time_calls(graph_call(name, dims, devices, threads), repeats)
         return
     prompt_tokens, decode_tokens = prompt_tokens or 512, decode_tokens or 128
     context = max(prompt_tokens, decode_tokens)

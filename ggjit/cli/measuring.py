@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ AnyModelName = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="A .onnx or GGUF file, a checkpoint's folder, or a hub repository: owner/name or owner/name:Q4_K_M.",
+        help="A saved graph, a .onnx or GGUF file, a checkpoint's folder, or a hub repository: owner/name[:Q4_K_M].",
     ),
 ]
 Profiled = Annotated[bool, Option("--profile", help="Run the model, and time each step.")]
@@ -53,20 +54,31 @@ class MeasuredCall(NamedTuple):
         return min((self.plan.profile(self.inputs) for _ in range(_CALLS)), key=lambda profile: profile.seconds)
 
 
-def is_onnx(name: str, dims: list[str] | None, **language_options: object) -> bool:
-    """Whether a model is an ONNX file. An option that is for the other kind of model is an error."""
-    if not name.lower().endswith(".onnx"):
-        if dims:
-            raise ArgumentError(f"--dim is for .onnx files, not for {name}")
+def _is_saved_graph(name: str) -> bool:
+    from ggjit.formats.saved.container import Container
+
+    try:
+        return name.lower().endswith(".ggjit") or Container(Path(name).expanduser()).holds_a_graph
+    except (gg.Error, ValueError, RuntimeError):  # it is no such file, and the models' loader will say what it is
+        return False
+
+
+def is_graph_file(name: str, dims: list[str] | None, **language_options: object) -> bool:
+    """Whether a model is an ONNX file or a saved graph. An option that is for another kind of model is an error."""
+    is_onnx = name.lower().endswith(".onnx")
+    if dims and not is_onnx:
+        raise ArgumentError(f"--dim is for .onnx files, not for {name}")
+    if not (is_onnx or _is_saved_graph(name)):
         return False
     if given := [option for option, value in language_options.items() if value is not None]:
-        raise ArgumentError(
-            f"--{given[0].replace('_', '-')} is for language models; a .onnx file takes --dim NAME=SIZE"
-        )
+        hint = "; a .onnx file takes --dim NAME=SIZE" * is_onnx
+        raise ArgumentError(f"--{given[0].replace('_', '-')} is for language models{hint}")
     return True
 
 
-def _onnx_graph(name: str, dims: list[str] | None) -> gg.Graph:
+def _graph_in(name: str, dims: list[str] | None) -> gg.Graph:
+    if not name.lower().endswith(".onnx"):
+        return gg.load(name)
     bounds = {}
     for text in dims or ():
         if not (found := re.fullmatch("(.+)=([0-9]{1,18})", text)):
@@ -75,9 +87,9 @@ def _onnx_graph(name: str, dims: list[str] | None) -> gg.Graph:
     return gg.load_onnx(name, bounds)
 
 
-def onnx_call(name: str, dims: list[str] | None, devices: list[str] | None, threads: int | None) -> MeasuredCall:
-    """A call of an ONNX model at its bounds. Floats are random, and integers are 1, a valid index and mask."""
-    plan = gg.compile(_onnx_graph(name, dims), devices=resolved(devices), threads=threads)
+def graph_call(name: str, dims: list[str] | None, devices: list[str] | None, threads: int | None) -> MeasuredCall:
+    """A call of a graph's file at its bounds. Floats are random, and integers are 1, a valid index and mask."""
+    plan = gg.compile(_graph_in(name, dims), devices=resolved(devices), threads=threads)
     random, inputs = np.random.default_rng(0), {}
     for label, tensor in plan.graph.inputs.items():
         shape = tuple(map(upper, tensor.shape))
@@ -99,9 +111,9 @@ class Request(NamedTuple):
     revision: str | None
 
     @property
-    def is_onnx(self) -> bool:
+    def is_graph_file(self) -> bool:
         options = {key: getattr(self, key) for key in ("tokens", "context", "quantize", "revision")}
-        return is_onnx(self.name, self.dims, **options)
+        return is_graph_file(self.name, self.dims, **options)
 
     def is_dry(self, asked: bool, measures: bool, policy: str | None, balance: str | None) -> bool:
         """Whether to schedule the model without loading it."""
@@ -115,8 +127,8 @@ class Request(NamedTuple):
             raise ArgumentError(f"--balance takes layers or tensor, not {balance!r}")
         chosen: Balance = "tensor" if balance == "tensor" else bool(balance) or is_balanced(self.devices)
         graph: gg.Graph | gg.Tensor
-        if self.is_onnx:
-            graph, sizes = _onnx_graph(self.name, self.dims), {}
+        if self.is_graph_file:
+            graph, sizes = _graph_in(self.name, self.dims), {}
         else:
             graph, context = outline(self.name, self.context, self.quantize, chosen is True, self.revision)
             sizes = {} if self.tokens is None else {"tokens": self._count(context), "rows": 1}
@@ -125,8 +137,8 @@ class Request(NamedTuple):
 
     def call(self) -> MeasuredCall:
         """For a language model, the call reads some tokens into an empty cache for one row of logits."""
-        if self.is_onnx:
-            return onnx_call(self.name, self.dims, self.devices, self.threads)
+        if self.is_graph_file:
+            return graph_call(self.name, self.dims, self.devices, self.threads)
         model = load_model(self.name, self.context, self.quantize, self.devices, self.threads, self.revision)
         ids = np.random.default_rng(0).integers(model.vocabulary, size=(count := self._count(model.context)))
         shown = model.plan if self.tokens is None else model.plan.variant({"tokens": count, "rows": 1})

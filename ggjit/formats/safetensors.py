@@ -58,7 +58,7 @@ def _join(path: Path, shards: list[Path]) -> Weights:
         if identify(shard) != "safetensors":
             raise FormatError(f"{shard}: this shard is not a safetensors file")
         file = MappedFile(shard)
-        header, start = _read_header(shard, file)
+        header, start = read_header(shard, file)
         notes = header.pop("__metadata__", None) or {}
         if not isinstance(notes, dict):
             raise FormatError(f"{shard}: __metadata__ must be an object, but is a {type(notes).__name__}")
@@ -67,7 +67,7 @@ def _join(path: Path, shards: list[Path]) -> Weights:
     return Weights(path, entries, metadata)
 
 
-def _read_header(path: Path, file: MappedFile) -> tuple[dict[str, Any], int]:
+def read_header(path: Path, file: MappedFile) -> tuple[dict[str, Any], int]:
     """The header, and the offset of the data after it."""
     length = int.from_bytes(file.memory[:8].tobytes(), "little")
     end = 8 + length

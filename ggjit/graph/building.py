@@ -11,7 +11,7 @@ from ggjit.graph.dims import Shape, counts_needed
 from ggjit.graph.dtypes import DType
 from ggjit.graph.layout import Layout
 from ggjit.graph.node import Node, TensorType
-from ggjit.graph.origins import current_origin
+from ggjit.graph.origins import current_origin, inherited_origin
 from ggjit.graph.scopes import Pin, current_pin, current_scope
 from ggjit.graph.shapes import require_addressable
 from ggjit.graph.tensor import Alias, Tensor
@@ -71,6 +71,13 @@ def with_layouts(
     """Copies a node so that it fills the same memory in other layouts, and returns the copy's results."""
     node = _copied_node(tensor, inputs, after, tensor.pin)
     return [_handle_like(x, node, Alias(x.home, layout)) for x, layout in zip(tensor.results, layouts, strict=True)]
+
+
+def build_like(node: Tensor, *outer_scopes: str) -> None:
+    """Gives the nodes that are built from now on the scope, the pin and the line of a node. Use a copied context."""
+    current_scope.set((*outer_scopes, *node.scope))
+    current_pin.set(node.pin)
+    inherited_origin.set(node.node.origin)
 
 
 def standing_for(new: Handle, old: Tensor) -> Handle:

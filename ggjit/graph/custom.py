@@ -11,13 +11,14 @@ import numpy as np
 
 from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.building import new_tensors
-from ggjit.graph.dims import Expr, Size, product, upper
+from ggjit.graph.dims import Expr, Size, product, same, upper
 from ggjit.graph.dispatch import dispatched
 from ggjit.graph.dtypes import FLOAT32, DType, plain_dtype, promote
 from ggjit.graph.functions import ArrayFunction
 from ggjit.graph.node import TensorType
 from ggjit.graph.op import CUSTOM_OPS, CustomName, Op
-from ggjit.graph.operands import TensorLike
+from ggjit.graph.operands import TensorLike, plain
+from ggjit.graph.ops.creation import zeros_like
 from ggjit.graph.shapes import as_shape
 from ggjit.graph.tensor import Tensor
 
@@ -35,7 +36,26 @@ def work(function: ArrayFunction, node: Tensor) -> Size:
     return max(map(product, shapes), key=upper) * function.flops
 
 
-def define(name: str, rule: Callable[..., Any], function: ArrayFunction) -> Op:
+def checked_gradient(name: str, gradient: Callable[..., Any]) -> Callable[..., list[Tensor | None]]:
+    """A user's rule as an op's. It gets zeros for a result that nothing read, and must give each input's own shape."""
+
+    def rule(g: Any, y: Any, *inputs: Tensor, **attrs: Any) -> list[Tensor | None]:
+        if isinstance(g, tuple):
+            g = tuple(zeros_like(result) if each is None else each for each, result in zip(g, y, strict=True))
+        answer = gradient(g, y, *inputs, **attrs)
+        given = answer if isinstance(answer, tuple | list) else [answer]
+        if answer is None or len(given) != len(inputs):
+            raise ArgumentError(f"{name}: its gradient must give a tensor or None for each of {len(inputs)} inputs")
+        found = [None if each is None else plain(each) for each in given]
+        for each, x in zip(found, inputs, strict=True):
+            if each is not None and not same(each.shape, x.shape):
+                raise ShapeError(f"{name}: its gradient gave the shape {each.shape} for an input of shape {x.shape}")
+        return found
+
+    return rule
+
+
+def define(name: str, rule: Callable[..., Any], function: ArrayFunction, gradient: Callable[..., Any] | None) -> Op:
     op = CustomName(name)
     wanted = _keywords(rule, function.attributes)
     seen_as = computed_as if function.kind == "numba" else lambda dtype: dtype
@@ -63,7 +83,14 @@ def define(name: str, rule: Callable[..., Any], function: ArrayFunction) -> Op:
     build.__name__ = build.__qualname__ = name
     build.__doc__, build.__module__ = function.python.__doc__, function.python.__module__
     defaults = {each: _plain_data(name, each, value) for each, value in function.defaults.items()}
-    op.definition = Op(op, build, function=function, defaults=defaults, flops=lambda node: work(function, node))
+    op.definition = Op(
+        op,
+        build,
+        function=function,
+        defaults=defaults,
+        flops=lambda node: work(function, node),
+        gradient=gradient and checked_gradient(name, gradient),
+    )
     qualified = f"{build.__module__}.{name}"
     _times_defined[qualified] += 1
     op.address = f"{qualified}#{_times_defined[qualified]}"

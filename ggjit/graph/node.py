@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Mapping
 from typing import Any, Final, NamedTuple
@@ -15,6 +16,9 @@ from ggjit.graph.tensor import Tensor
 from ggjit.locks import Lock
 
 _making_handles = Lock()
+
+next_serial = itertools.count().__next__
+"""Numbers nodes in the order of their making, which tells those that a function built from those that it captured."""
 
 
 class TensorType(NamedTuple):
@@ -41,6 +45,7 @@ class Node:
         "originals",
         "pin",
         "scope",
+        "serial",
         "types",
     )
 
@@ -72,6 +77,7 @@ class Node:
         """The line of the user's program that built it."""
         self.handles: Final[list[weakref.ref[Tensor] | None]] = [None] * len(types)
         """Each tensor enters itself here when it is made."""
+        self.serial: Final = next_serial()
         self._flops: Size | None = None
 
     @property

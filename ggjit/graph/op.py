@@ -51,6 +51,10 @@ def per_element(flops: int) -> Callable[[Tensor], Size]:
     return lambda node: flops * product(node.shape)
 
 
+def piecewise_constant(g: Tensor, y: Tensor, *inputs: Tensor) -> None:
+    """The gradient of an op such as `floor`, which is zero wherever it is defined."""
+
+
 @dataclass(frozen=True)
 class Op:
     name: str
@@ -69,11 +73,19 @@ class Op:
     """Optional attributes. A kernel that does not declare one is used only while it has this value."""
     decompose: Callable[..., Tensor | Sequence[Tensor]] | None = None
     """The same results from other ops, given the inputs and attributes, for devices that lack this one."""
+    gradient: Callable[..., Tensor | Sequence[Tensor | None] | None] | None = None
+    """`gradient(g, y, *inputs, **attrs)` gives the gradient of each input, from the gradient `g` of the result `y`.
+
+    None stands for zero. Each is then summed or broadcast to its input's shape, and converted to its dtype. For an op
+    with several results, `g` and `y` are tuples. An op with no rule is differentiated through `decompose`.
+    """
     guards: Callable[[Tensor], Iterable[Guard]] | None = None
     indices: Callable[[Tensor], IndexRange | None] | None = None
     elementwise: bool = False
     takes_complex: bool = False
     """Elementwise ops, views and users' ops need not say so."""
+    has_bodies: bool = False
+    """Whether some attributes are subgraphs; see `bodies.py`. Such a node is never folded, as it may run for long."""
     updates: bool = False
     """Whether the result is the first input with some elements changed, which is cheap if that input is then dead."""
     writes_state: bool = False
@@ -118,6 +130,15 @@ OPS: dict[str, Op] = _Definitions()
 
 CUSTOM_OPS: weakref.WeakValueDictionary[str, Op] = weakref.WeakValueDictionary()
 """The users' ops that are still in use, oldest first, by address."""
+
+
+class _Builders:
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
+        return OPS[name].build
+
+
+ops = _Builders()
+"""The function of each op, as in `ops.where`. A gradient often needs an op whose module imports the rule's own."""
 
 
 def op(*, name: str = "", **definition: Any) -> Callable[[BuildFunction], BuildFunction]:

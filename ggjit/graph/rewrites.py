@@ -11,7 +11,7 @@ import numpy as np
 
 from ggjit import settings
 from ggjit.graph.arrays import decode, raw_bytes
-from ggjit.graph.building import standing_for, with_inputs
+from ggjit.graph.building import build_like, standing_for, with_inputs
 from ggjit.graph.convolutions import BatchNorms, without_pad
 from ggjit.graph.dims import dims_in, key, product, same, upper
 from ggjit.graph.evaluation import evaluate_results, strided
@@ -20,13 +20,14 @@ from ggjit.graph.leaves import Constant, NoValues, Placeholder, Source
 from ggjit.graph.op import OPS
 from ggjit.graph.ops.arithmetic import minimum
 from ggjit.graph.ops.complexes import from_parts, imag, real
+from ggjit.graph.ops.control import ScanMerger
 from ggjit.graph.ops.creation import arange
+from ggjit.graph.ops.identities import IDENTITIES
 from ggjit.graph.ops.indexing import concat, take
 from ggjit.graph.ops.normalization import rms_norm
 from ggjit.graph.ops.views import copy, reshape
-from ggjit.graph.origins import inherited_origin
 from ggjit.graph.patterns import ChainPattern, Uses
-from ggjit.graph.scopes import current_pin, current_scope, on
+from ggjit.graph.scopes import on
 from ggjit.graph.state import Write
 from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import CONVOLUTIONS
@@ -65,9 +66,7 @@ def _rewrite_nodes(
                 if new[dependency] is not dependency:
                     node = with_inputs(old, [new[x] for x in old.inputs], [new[x] for x in old.after])
                     break
-            current_scope.set(old.scope)  # for the nodes that the rule builds
-            current_pin.set(old.pin)
-            inherited_origin.set(old.node.origin)
+            build_like(old)
             replacement = rule(old, node)
             if not isinstance(replacement, Tensor):
                 new.update(zip(old.results, replacement, strict=True))
@@ -91,7 +90,7 @@ def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lam
 
     nodes = ordered(roots)
     uses = Uses(nodes, kept=roots, may_fuse=may_change)
-    batch_norms = BatchNorms(uses, constant_values)
+    batch_norms, scans = BatchNorms(uses, constant_values), ScanMerger(nodes, roots)
     seen: dict[object, Tensor] = {}
 
     def merged(node: Tensor) -> Tensor:
@@ -99,6 +98,12 @@ def simplify(roots: Sequence[Tensor], is_claimed: Callable[[Tensor], bool] = lam
         return seen.setdefault((_identity(node), pin), node)
 
     def rule(old: Tensor, node: Tensor) -> Replacement:
+        if node.op == "scan":
+            return scans.merged(old, node)
+        if node.op in IDENTITIES:
+            if node.inputs[0].layout.is_dense:  # views of a result count on its being dense
+                return node.inputs[0]
+            node = copy(node.inputs[0])
         if may_change(node):
             node = batch_norms.fold(old, _cheaper(old, node, uses))
             if _is_worth_folding(node):
@@ -130,7 +135,7 @@ def _is_worth_folding(node: Tensor) -> bool:
     for operand in node.inputs:
         if not isinstance(operand.base, Constant):
             return False
-    if node.is_leaf or node.is_view or not settings.fold():
+    if node.is_leaf or node.is_view or node.definition.has_bodies or not settings.fold():
         return False
     tensors = (*node.results, *node.inputs)
     if dims_in((*node.attrs.values(), *(x.layout for x in tensors))):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -29,6 +31,9 @@ class Evaluator(Protocol):
 
 _evaluator: Evaluator
 
+current_value_check: ContextVar[Callable[[Any], None] | None] = ContextVar("value_check", default=None)
+"""Set while a function is differentiated. It refuses the values of a tensor whose gradient they would cut off."""
+
 
 def set_evaluator(evaluator: Evaluator) -> None:
     global _evaluator
@@ -52,6 +57,8 @@ class Values:
 
     def numpy(self) -> Array:
         """Computes this tensor, which must not depend on an input."""
+        if check := current_value_check.get():
+            check(self)
         return _evaluator.compute(self)  # type: ignore[arg-type]
 
     def tolist(self) -> Any:
@@ -115,7 +122,7 @@ class Values:
         return f"<{self.label}: {' '.join(np.array2string(values).split())}>"
 
     def __str__(self) -> str:
-        return str(self.numpy()) if self.is_known else repr(self)
+        return str(_evaluator.compute(self)) if self.is_known else repr(self)  # type: ignore[arg-type]
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)

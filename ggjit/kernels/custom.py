@@ -58,6 +58,7 @@ def custom_op(
     flops: int = 50,
     isa: str | Sequence[str] | None = None,
     lowering: bool = False,
+    gradient: Function | None = None,
 ) -> Function: ...
 @overload
 def custom_op(
@@ -69,6 +70,7 @@ def custom_op(
     flops: int = 50,
     isa: str | Sequence[str] | None = None,
     lowering: bool = False,
+    gradient: Function | None = None,
 ) -> Callable[[Function], Function]: ...
 def custom_op(
     shape: Function,
@@ -80,6 +82,7 @@ def custom_op(
     flops: int = 50,
     isa: str | Sequence[str] | None = None,
     lowering: bool = False,
+    gradient: Function | None = None,
 ) -> Function:
     """Defines an op, and returns the function that applies it to tensors; also a decorator.
 
@@ -95,10 +98,13 @@ def custom_op(
     is `function(out, *inputs, **attributes)` and returns an expression for the element at `out.index`, so that the op
     runs and fuses on every device.
 
+    `gradient(g, y, *inputs, **attributes)` builds each input's gradient, from the gradient `g` of the output `y`.
+
     The nodes' op is `name`, by default the function's. It may be a name that another op has.
     """
     if not callable(shape):
         raise ArgumentError(f"custom_op: the shape rule must be a function, not {shape!r}")
+    require_type("custom_op", "gradient", gradient, Callable | None, "a function")
     require_type("custom_op", "name", name, str | None, "a string")
     if not isinstance(flops, int) or not 0 <= flops <= 10**7:
         raise ArgumentError(f"custom_op: flops must be an integer from 0 to 10,000,000, not {flops!r}")
@@ -107,6 +113,6 @@ def custom_op(
         if isinstance(python, Tensor):
             raise ArgumentError("custom_op: it needs a shape rule before the function, as in @custom_op(lambda x: x)")
         callee = function_of("custom_op", python, rows, isa, as_flag("custom_op", "lowering", lowering), flops)
-        return custom.define(name or callee.name, shape, callee).build
+        return custom.define(name or callee.name, shape, callee, gradient).build
 
     return define if function is None else define(function)

@@ -30,11 +30,16 @@ def overwritable(out: Tensor, same_index: Sequence[Tensor], others: Sequence[Ten
 
 
 def read_in_step(loop: Loop) -> set[int]:
-    """The buffers of a simplified loop that it reads only where it writes, and never after it has written there."""
+    """The buffers of a simplified loop that it reads only where it writes, and never after it has written there.
+
+    If it has several stores, all their values must be computed before the first is made.
+    """
     (store, *others), rows = loop.stores, rows_of(loop)
-    if others or store.scattered or any(node.free != rows for node in reductions_in(loop.roots)):
-        return set()
     size, place = store.target.buffer.dtype.block_bytes, store.target.operands
+    if store.scattered or any(others or node.free != rows for node in reductions_in(loop.roots)):
+        return set()
+    if any((x.target.buffer.dtype.block_bytes, x.target.operands, x.axes) != (size, place, store.axes) for x in others):
+        return set()
     elsewhere = {x.buffer.number for x in loop.loads if x.operands != place or x.buffer.dtype.block_bytes != size}
     return {load.buffer.number for load in loop.loads} - elsewhere
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from ggjit import settings
+from ggjit.backends.device import Device
 from ggjit.backends.opener import BackendOpener
 from ggjit.errors import GraphError
 from ggjit.graph.dims import Dim, same
@@ -77,7 +79,9 @@ def schedule(
     whole = _as_graph(graph, updates)
 
     def decide() -> VariantReport:
-        made = scheduling.schedule(whole, options, lambda x: x.device.optimize_without_a_backend(x, params))
+        made = scheduling.schedule(
+            whole, _with_driver(options), lambda x: x.device.optimize_without_a_backend(x, params)
+        )
         return VariantReport(
             made.shown_at("schedule", {} if sizes is None else sizes), made.needs.by_name(made.in_flight)
         )
@@ -90,6 +94,18 @@ def _as_graph(graph: Graph | Outputs, updates: Tensor | Iterable[Tensor]) -> Gra
     if not isinstance(graph, Graph):
         return Graph(graph, updates=updates)
     return graph.with_updates(more) if (more := as_tensors("updates", updates)) else graph
+
+
+def _with_driver(options: CompileOptions) -> CompileOptions:
+    """A body's own plan gets the options that suit a part of a graph."""
+
+    def driver(devices: Sequence[Device]) -> Device:
+        from ggjit.runtime.driver import HostDriver
+
+        inner = replace(options, balance=False, callback=None, policy="default", donated={}, after_step=None)
+        return HostDriver(devices, lambda graph: build_plan(graph, inner))
+
+    return replace(options, driver=driver)
 
 
 def _unpinned(work: Callable[[], Result]) -> Result:
@@ -113,7 +129,9 @@ def build_plan(graph: Graph, options: CompileOptions) -> Plan:
     def build() -> Plan:
         with contextlib.closing(BackendOpener(options.backend_params)) as backends:
             signature = InputSignature(graph)
-            return Plan(scheduling.schedule(graph, options, backends.optimize), signature, options, backends)
+            return Plan(
+                scheduling.schedule(graph, _with_driver(options), backends.optimize), signature, options, backends
+            )
 
     plan = _unpinned(build)
     if settings.debug() >= settings.Debug.PLACEMENT:

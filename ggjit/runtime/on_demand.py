@@ -117,7 +117,7 @@ def _are_small(nodes: Sequence[Tensor]) -> bool:
         return False
     return all(
         node.pin is None
-        and node.definition.function is None
+        and not (node.definition.function or node.definition.has_bodies)
         and all(x.max_bytes <= _SMALL_BYTES for x in (*node.results, *node.inputs))
         and not is_claimed(node)
         and settings.fold()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ggjit.backends import registry
 from ggjit.backends.device import Device
@@ -11,10 +11,11 @@ from ggjit.buffers.buffer import BufferType
 from ggjit.buffers.host import HOST
 from ggjit.cgroups import total_memory
 from ggjit.errors import ArgumentError, DeviceError
+from ggjit.graph.bodies import nodes_within
 from ggjit.graph.leaves import Placeholder
 from ggjit.graph.scopes import Pin
 from ggjit.graph.tensor import Tensor
-from ggjit.kernels.registry import Support
+from ggjit.kernels.registry import Support, no
 
 Devices = Sequence[str | Device] | str | Device | None
 
@@ -36,13 +37,21 @@ def fastest(devices: Iterable[Device]) -> list[Device]:
 class DeviceSet:
     """The devices that were asked for, or else the automatic ones, and any others that nodes are pinned to."""
 
-    def __init__(self, asked: Devices, nodes: Sequence[Tensor]) -> None:
+    def __init__(
+        self, asked: Devices, nodes: Sequence[Tensor], driver: Callable[[Sequence[Device]], Device] | None = None
+    ) -> None:
         self.general = _resolved(asked)
         """The devices that may take any node, by priority."""
         self._pins: dict[Pin, Device] = {device: device for device in self.general}
-        for node in nodes:
+        control = [node for node in nodes if node.definition.has_bodies and not node.number]
+        for node in (*nodes, *(inner for holder in control for inner in nodes_within(holder))):
             if node.pin is not None and node.pin not in self._pins and not node.is_view and node.op != "input":
                 self._pins[node.pin] = self._find(node, open_ended=asked is None)
+        self._driver: Device | None = None
+        best = max(self.general, key=lambda device: (device.type != "accelerator", device.speed))
+        if driver and not all(self._asked(best, node) for node in control):
+            self._driver = driver(self.general)
+            self.general = [*self.general, self._driver]
         self.all = list(dict.fromkeys([*self.general, *self._pins.values()]))
         self.fast = fastest(self.general)
         self.peers = [device for device in self.fast if device.type != "accelerator"]
@@ -77,8 +86,16 @@ class DeviceSet:
         """The answer of `device.supports_op(node)`, which is asked only once."""
         known = self._verdicts[device]
         if (verdict := known.get(node)) is None:
-            verdict = known[node] = device.supports_op(node)
+            verdict = known[node] = self._asked(device, node)
         return verdict
+
+    def _asked(self, device: Device, node: Tensor) -> Support | bool:
+        """A device runs the whole of a body, so it cannot take one with a node that is pinned to another."""
+        if node.definition.has_bodies and device is not self._driver:
+            for inner in nodes_within(node):
+                if not inner.is_view and (pinned := self.pin_of(inner)) not in (None, device):
+                    return no(f"{inner.op} in its body is pinned to {getattr(pinned, 'name', '')}")
+        return device.supports_op(node)
 
 
 def _resolved(asked: Devices) -> list[Device]:

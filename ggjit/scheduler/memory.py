@@ -126,8 +126,9 @@ def _lifetimes(routing: Routing, reuse: bool) -> _Lifetimes:
         cells, start = task.cells, time
         for step in task.split.steps:
             use([cells[tensor.home] for tensor in (*step.inputs, *step.outputs)], time)
-            if step.overwrites and (result := cells.get(step.nodes[-1])):
-                donors[result] = [cells[x] for x in step.overwrites if x in cells]
+            for result in (step.nodes[-1], *step.written_together) if step.overwrites else ():
+                if result in cells:
+                    donors[cells[result]] = [cells[x] for x in step.overwrites if x in cells]
             time += 1
         if task.split.alloc_deps:
             time_of = {x: at for at, step in enumerate(task.split.steps, start) for x in _computed_by(step)}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ggjit.backends.device import Device
 from ggjit.errors import ArgumentError, as_flag
 from ggjit.graph.dims import is_integer
 from ggjit.graph.dtypes import Array
@@ -43,6 +44,8 @@ class CompileOptions:
     No other input may share that array's memory. A call that fails may leave anything in it.
     """
 
+    driver: Callable[[Sequence[Device]], Device] | None = None
+    """Makes the device that drives, from the host, the control flow that the given devices cannot run themselves."""
     # For tests, which compare plans with these on and off:
     fuse: bool = True
     reuse_memory: bool = True

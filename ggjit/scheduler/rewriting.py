@@ -66,9 +66,23 @@ def rewrite_for(graph: Graph, devices: DeviceSet, options: CompileOptions) -> Re
             roots[position] = copy(result)
         taken.add(roots[position].base)
     roots = rewrites.protect_old_versions(roots) if last_versions else roots
-    roots, nodes = arranged(roots, options.donated.values())
+    order = _by_depth(roots) if any(node.op == "identity" for node in graph.nodes) else range(len(roots))
+    reordered, nodes = arranged([roots[number] for number in order], options.donated.values())
+    for number, root in zip(order, reordered, strict=True):
+        roots[number] = root
     operands = {node: operands_of(node) for node in computed(nodes)}
     return RewrittenGraph(graph, nodes, roots[:count], _last_versions(roots[count:]), operands)
+
+
+def _by_depth(roots: Sequence[Tensor]) -> Sequence[int]:
+    """The roots' numbers, with the shallowest first. It is for a graph that a transform has made.
+
+    A last layer's gradients are then finished, and its activations freed, before the backward pass goes on.
+    """
+    depths: dict[Tensor, int] = {}
+    for node in ordered(roots):
+        depths[node] = max((depths[x] for x in node.inputs), default=0) + (not node.is_view)
+    return sorted(range(len(roots)), key=lambda number: depths[roots[number]])
 
 
 def _last_versions(nodes: Sequence[Tensor]) -> dict[State, Tensor]:

@@ -57,7 +57,7 @@ class Schedule(NamedTuple):
 
 
 def schedule(graph: Graph, options: CompileOptions, optimize: Optimizer) -> Schedule:
-    devices = DeviceSet(options.devices, graph.nodes)
+    devices = DeviceSet(options.devices, graph.nodes, options.driver)
     rewritten = in_stages(graph, lambda whole: rewrite_for(whole, devices, options))
     choices = find_choices(rewritten, devices, only_sensible=not callable(options.policy))
     report_slow_nodes(choices, devices, options.strict)

@@ -7,11 +7,15 @@ Drawn as nodes, their long edges hide the flow and slow the layout.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ggjit.backends.split import Copy, Step
+from ggjit.graph.bodies import Body, bodies_of, parameter
+from ggjit.graph.dims import renamed
+from ggjit.graph.graph import ordered
+from ggjit.graph.ops import control
 from ggjit.graph.tensor import Tensor
 from ggjit.reports.repeats import likeness, scope_of
 from ggjit.reports.wording import printable, shortened, size_text, time_text, type_text
@@ -72,7 +76,8 @@ def _copy_card(subject: Subject, copy: Copy, source: Card) -> Card:
 
 def cards_of(subject: Subject, notes: Mapping[Step, str]) -> list[Card]:
     """The inputs, then what is computed, in order, then the outputs. Each is followed by the copies of its results."""
-    computed = list(_step_cards(subject, notes) if subject.variant else _node_cards(subject))
+    own = _step_cards(subject, notes) if subject.variant else _node_cards(subject.nodes)
+    computed = list(_with_bodies(subject, own, Counter()))
     owners = {node: card for card in computed for node in card.nodes}
     shared = _widely_shared(subject, computed, owners)
     results = {subject.origin(result) for _, result in subject.outputs}
@@ -95,7 +100,7 @@ def cards_of(subject: Subject, notes: Mapping[Step, str]) -> list[Card]:
         for node in card.nodes:
             card.rows.append(_row(node))
             is_last_result = node.number == node.result_count - 1
-            for operand in dict.fromkeys(map(subject.origin, node.inputs)) if is_last_result else ():
+            for operand in dict.fromkeys(map(subject.origin, _shown_inputs(node))) if is_last_result else ():
                 source, copy = owners.get(operand), subject.copy_to(card.device or "", operand)
                 if source is None or (source is not card and operand in shared):
                     card.rows.append(_operand_row(operand, None if copy in marked else copy))
@@ -138,9 +143,47 @@ def _widely_shared(subject: Subject, cards: Sequence[Card], owners: Mapping[Tens
     return {operand for operand, found in read_at.items() if len(found) > _MOST_LINKED_DEPTHS}
 
 
-def _node_cards(subject: Subject) -> Iterator[Card]:
-    nodes = (node for node in subject.nodes if not (node.is_leaf or node.number))
-    return (Card("node", node.results, scope=scope_of([node])) for node in nodes)
+def _node_cards(nodes: Iterable[Tensor]) -> Iterator[Card]:
+    return (Card("node", x.results, scope=scope_of([x])) for x in nodes if not (x.is_leaf or x.number))
+
+
+def _shown_inputs(node: Tensor) -> Sequence[Tensor]:
+    """What a body captures is linked to the cards that read it there."""
+    return node.inputs[: control.own_operands(node)] if node.definition.has_bodies else node.inputs
+
+
+def _with_bodies(subject: Subject, cards: Iterable[Card], counts: Counter[str]) -> Iterator[Card]:
+    """Puts the cards of each body, in a scope of their own, before the card of the node that holds it."""
+    for card in cards:
+        holder = card.nodes[-1].first
+        for name, body in bodies_of(holder).items():
+            counts[name + holder.op] += 1
+            results, nodes = _inlined(holder, body)
+            inner = list(_node_cards(x for x in nodes if subject.origin(x) is x))
+            for each in inner:
+                each.scope = (
+                    *card.scope,
+                    f"{holder.op} {counts[name + holder.op]}: {name}",
+                    *each.scope[len(holder.scope) :],
+                )
+            ends = set(map(subject.origin, results))
+            card.links += [each for each in inner if not ends.isdisjoint(each.nodes)]
+            yield from _with_bodies(subject, inner, counts)
+        yield card
+
+
+def _inlined(holder: Tensor, body: Body) -> tuple[list[Tensor], list[Tensor]]:
+    """The results and the nodes of a body, on what it captures and on an input for each carry and entry."""
+    captured, sizes = control.captured(holder), holder.attrs["sizes"]
+    own, carries = (
+        body.parameters[: len(body.parameters) - len(captured)],
+        holder.attrs.get("carries", len(body.results)),
+    )
+    names = (f"carry {number}" if number < carries else f"entry {number - carries}" for number in range(len(own)))
+    forms = (renamed(form, body.renaming(sizes)) for form in control.forms_of(own))
+    given = [*(parameter(form, name).named(name) for form, name in zip(forms, names, strict=True)), *captured]
+    results = body.inlined(sizes, *given)
+    return results, ordered(results, given)
 
 
 def _step_cards(subject: Subject, notes: Mapping[Step, str]) -> Iterator[Card]:

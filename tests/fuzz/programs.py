@@ -25,7 +25,6 @@ MOST_ELEMENTS = 20_000  # in a leaf
 
 CASES = {name: op.cases for name, op in OPS.items() if op.cases and (name in gg.__all__ or name == "slice")} | {
     "stack": [Case([floats(N, 3), floats(N, 3)], axis=1)],
-    "log_softmax": [Case(floats(3, N, low=-99, high=99), -1)],
     "squeeze": [Case(floats(3, 1, N), 1)],
     "expand_dims": [Case(floats(3, N), -1)],
     "adaptive_avg_pool2d": [Case(floats(2, 3, 7, N), (2, 3)), Case(floats(3, 7, 5), 1)],

@@ -161,3 +161,27 @@ def test_small_writes_to_an_argument_of_jit_need_no_copy_of_it():
     np.testing.assert_array_equal(got, want)
     assert jitted.plan(got).memory["host"] <= got.nbytes  # which counts the result, although that is the argument
     assert all(step.overwrites for step in jitted.plan(got).steps)
+
+
+def test_one_loop_overwrites_several_arguments_of_jit():
+    def rotate(a, b, c):
+        total = a + b + c
+        a[...], b[...], c[...] = total - b, total - c, total * a
+
+    got, want = ([numbers(512, 515) + n for n in range(3)] for _ in range(2))
+    (jitted := gg.jit(rotate))(*got)
+    rotate(*want)
+    np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-5)
+    plan = jitted.plan(*got)
+    assert len(plan.steps) == 1
+    assert all(output is given for output, given in zip(plan.run(got), got, strict=True))
+
+
+def test_the_results_of_one_loop_do_not_take_the_same_operand():
+    x = gg.input("x", (64, 64))
+    y = x @ x
+    shared = gg.tanh(y)
+    a, b = shared + y, shared * y
+    got = gg.compile(a @ b, devices=["cpu"])(x=(values := np.eye(64) + 0.01))
+    square = values @ values
+    np.testing.assert_allclose(got, (np.tanh(square) + square) @ (np.tanh(square) * square), rtol=1e-4)

@@ -86,6 +86,18 @@ def test_a_rank_gives_its_own_reason_for_refusing_a_node():
     assert gg.device("mpi:1").supports_op(wide).reason == gg.device("cpu").supports_op(wide).reason
 
 
+def test_a_rank_runs_a_loop_and_its_gradient_natively():
+    weight = gg.constant(RANDOM.standard_normal((64, 64), np.float32) / 8)
+
+    def loss(xs):
+        return gg.scan(lambda h, x: (gg.tanh(gg.linear(h, weight) + x), None), gg.sum(xs, 0) / T, xs)[0].sum()
+
+    found, x = gg.grad(loss)(gg.input("x", (T, 64))), RANDOM.standard_normal((7, 64))
+    plan = gg.compile(found, devices=["mpi:1"])
+    assert {step.device.name for step in plan.steps} == {"mpi:1"}
+    assert error(plan(x=x), gg.compile(found, devices=["reference"])(x=x)) < 1e-10
+
+
 def test_a_llama_is_split_by_tensors_over_two_ranks(tmp_path):
     llama, tokens = TinyLlama(hidden_size=128, intermediate_size=256, head_dim=64), [1, 40, 77, 5, 200, 13]
     model = ggjit.models.load(llama.save_gguf(tmp_path), context=64, devices=TWO, balance="tensor")

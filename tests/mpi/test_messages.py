@@ -1,5 +1,6 @@
 """Any graph survives the trip between ranks, and no damaged message gets through as something else."""
 
+import json
 import pickle
 import random
 
@@ -15,13 +16,13 @@ from ggjit.testing import conformance
 T, B = gg.Dim("T", max=50), gg.Dim("B", min=1, max=4)
 
 
-def message_of(nodes):
-    return messages.encode([messages.RunTask(0, messages.LoadGraph(nodes), (), ())])[0]
+def message_of(task):
+    return messages.encode([messages.RunTask(0, task, (), ())])[0]
 
 
-def travelled(nodes):
-    [run], _ = messages.decode(message_of(nodes))
-    return graphs.read(run.task.nodes)
+def travelled(task):
+    [run], _ = messages.decode(message_of(task))
+    return graphs.read(run.task)
 
 
 def facts(tensor):
@@ -31,7 +32,7 @@ def facts(tensor):
 
 def assert_travels(graph):
     writer = graphs.Writer(graph.nodes)
-    arrived = dict(zip(writer.numbers, travelled(writer.nodes), strict=True))
+    arrived = dict(zip(writer.numbers, travelled(writer.message), strict=True))
     for node in graph.nodes:
         assert facts(arrived[node]) == facts(node)
         assert all(a is arrived[b] for a, b in zip(arrived[node].inputs, node.inputs, strict=True))
@@ -56,39 +57,42 @@ def test_sizes_keep_their_spelling_and_numbers_their_type():
 def test_a_node_travels_without_what_its_operands_were_made_from():
     weights = gg.quantize(np.ones((4096, 32)), "q4_0")
     cache = gg.set_rows(gg.state((9, 32)), [0], np.ones((1, 32)))
-    nodes = graphs.Writer([gg.linear(gg.exp(gg.input("x", (T, 32))), weights[::2]), cache + cache]).nodes
-    assert [node.op for node in nodes] == ["input", "constant", "slice", "linear", "state", "add"]
-    assert len(message_of(nodes)) < 1000
+    writer = graphs.Writer([gg.linear(gg.exp(gg.input("x", (T, 32))), weights[::2]), cache + cache])
+    assert [record["op"] for record in writer.records] == ["input", "constant", "slice", "linear", "state", "add"]
+    assert len(message_of(writer.message)) < 1000
 
 
-@pytest.mark.parametrize("value", [print, [1], 2**64, "\udc80", np.ones(2)], ids=repr)
+@pytest.mark.parametrize("value", [print, [1], np.ones(2)], ids=repr)
 def test_an_attribute_that_is_not_plain_data_is_refused(value):
     with pytest.raises(gg.GraphError, match="not plain data"):
-        graphs.write_attribute((1, value))
+        graphs.write_params({"option": (1, value)})
 
 
-FLOATS = [messages.TensorForm([2], "float32")]
-INPUT = messages.Node("input", FLOATS, None)
+def record(op, *inputs, shape=(2,), dtype="float32", results=1, **more):
+    return {"op": op, "inputs": inputs, "results": [{"shape": shape, "dtype": dtype}] * results, **more}
 
 
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        (messages.Node("os.system", FLOATS, None, (0,)), "not defined on this rank"),
-        (messages.Node("exp", FLOATS, None, (1,)), "does not come before"),
-        (messages.Node("exp", FLOATS, None, (-1,)), "malformed"),
-        (messages.Node("exp", [messages.TensorForm([-2], "float32")], None, (0,)), "not a shape"),
-        (messages.Node("exp", [messages.TensorForm([2], "object")], None, (0,)), "unknown dtype"),
-        (messages.Node("exp", [messages.TensorForm([2.0], "float32")], None, (0,)), "malformed"),
-        (messages.Node("exp", [], None, (0,)), "has no result"),
-        (messages.Node("state", FLOATS * 2, None), "cannot have 2 results"),
-        (messages.Node("assign", FLOATS, None, (0, 0)), "no state to write to"),
-        (messages.Node("constant", FLOATS, None, values=messages.Payload.of(np.ones(7, np.uint8))), "with 7 bytes"),
+        (record("os.system", 0), "not defined on this rank"),
+        (record("exp", 1), "does not come before"),
+        (record("exp", -1), "does not come before"),
+        (record("exp", 0, shape=[-2]), "can be negative"),
+        (record("exp", 0, dtype="object"), "unknown dtype"),
+        (record("exp", 0, shape=[2.0]), "holds integers"),
+        (record("exp", 0, results=0), "has no result"),
+        (record("state", results=2), "have 2 and 1 arrays"),
+        (record("assign", 0, 0), "no state to write to"),
+        (record("constant", values=0), "with 7 bytes"),
+        (record("constant", values=1), "malformed"),
+        ([], "malformed"),
     ],
 )
 def test_a_bad_node_is_refused(node, message):
-    with pytest.raises(gg.Error, match=message):
-        travelled([INPUT, node])
+    nodes = json.dumps([record("input", number=0), node])
+    with pytest.raises(gg.GraphError, match=message):
+        travelled(messages.LoadGraph(nodes, [messages.Payload.of(np.ones(7, np.uint8))]))
 
 
 @pytest.mark.parametrize(
@@ -106,15 +110,15 @@ def test_another_version_or_another_format_is_refused(message, error):
 
 
 def test_a_damaged_message_is_a_clear_error_or_well_formed():
-    whole = message_of(graphs.Writer([gg.sum(gg.input("x", (T, 6))[1:], axis=1)]).nodes)
+    whole = message_of(graphs.Writer([gg.sum(gg.input("x", (T, 6))[1:], axis=1)]).message)
     rng, refused = random.Random(0), 0
     for _ in range(2000):
         damaged = bytearray(whole[: rng.choice([len(whole), rng.randrange(1, len(whole))])])
         damaged[rng.randrange(len(damaged))] = rng.randrange(256)
         try:
             [run], _ = messages.decode(bytes(damaged))
-            assert all(isinstance(node, messages.Node) for node in run.task.nodes)
-        except gg.DeviceError:
+            assert all(isinstance(tensor, gg.Tensor) for tensor in graphs.read(run.task))
+        except (gg.DeviceError, gg.GraphError):
             refused += 1
     assert refused > 1500
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ggjit.backends.backend import Backend
 from ggjit.backends.costs import CostModel
+from ggjit.backends.cpu import control  # noqa: F401  # it registers its kernel
 from ggjit.backends.cpu.backend import CpuBackend, cpu_steps
 from ggjit.backends.cpu.costs import MachineModel
 from ggjit.backends.cpu.listing import listing

@@ -3,7 +3,8 @@
 A row of the table is *published* by dealing its chunks out as one contiguous range for each thread. A thread
 claims from the front of its own range, and then steals from the tails of the others. The row ends when its
 chunks are done, not when every thread arrives, so a thread that has lost its CPU delays nobody. Whoever
-finishes last runs any serial rows that follow, and publishes the next.
+finishes last runs any serial rows that follow, and publishes the next. A serial row may jump, which is how a graph's
+loops and branches run. A job that is cancelled takes no jump, and so it ends.
 
 A claim is what makes it safe to read the job: the row cannot end while a claimed chunk is not counted as done.
 Shared words are read and written atomically: loads acquire and stores release. So, under weak memory ordering
@@ -171,6 +172,7 @@ def _refetch(b: Builder) -> None:
 
 
 def _execute(b: _LoopBuilder, thread: Value, number: Value, chunk: Value) -> None:
+    """Returns how many rows further on to jump, or 0."""
     team = b.team
     with b.when(team[Team.CANCELLED] == 0):
         job, scratch = _SharedWords(b, team[Team.JOB]), _pointer(b.seat(thread)[Seat.SCRATCH])
@@ -179,6 +181,8 @@ def _execute(b: _LoopBuilder, thread: Value, number: Value, chunk: Value) -> Non
         end = (begin + row[TableRow.CHUNK_UNITS]).at_most(row[TableRow.UNITS])
         arguments = _pointer(row[TableRow.ARGUMENTS]), _pointer(job[Job.SLOTS]), begin, end, scratch
         failed = b.call_address(row[TableRow.KERNEL], I32, *arguments) != 0
+        with b.when(failed, likely=False), b.when(row[TableRow.JUMP] != 0):
+            b.ret(row[TableRow.JUMP])
         with b.when(failed, likely=False), b.when(team.exchange(Team.CANCELLED, 1) == 0):
             team[Team.FAILURE] = number + 1
             for word in range(3):
@@ -198,9 +202,10 @@ def _advance(b: _LoopBuilder, thread: Value, first: Value, deadline: Value) -> N
     """Runs serial rows from `first` on, until it publishes a row, pauses, or ends the job."""
     team = b.team
     job, threads = _SharedWords(b, team[Team.JOB]), team[Team.THREADS]
-    unclocked = Variable(b.index(0))
-    for number in b.range(first, job[Job.ROWS]):
-        row = b.row(job, number)
+    unclocked, following = Variable(b.index(0)), Variable(first)
+    with b.loop() as exit_if:
+        exit_if((number := following.value) >= job[Job.ROWS])
+        row, following.value = b.row(job, number), number + 1
         chunks = (team[Team.CANCELLED] == 0).select(row[TableRow.CHUNKS], 0)
         with b.when(chunks > 1):
             team[Team.ROW], team[Team.UNFINISHED] = number, chunks
@@ -211,13 +216,14 @@ def _advance(b: _LoopBuilder, thread: Value, first: Value, deadline: Value) -> N
             b.ret(b.invoke("signal", threads))
         with b.when(chunks == 1):
             _stamp(b, thread, number, Stamp.START)
-            b.invoke("execute", thread, number, 0)
+            with b.when((distance := b.invoke("execute", thread, number, 0)) != 0):
+                following.value = number + distance
             _stamp(b, thread, number, Stamp.END)
             unclocked.value += row[TableRow.UNITS] * row[TableRow.UNIT_PICOSECONDS]
         with b.when(unclocked.value > 1000 * _SPIN):
             unclocked.value = 0
             with b.when(b.now() > deadline):
-                team[Team.ROW], team[Team.STATE] = number + 1, Phase.PAUSED
+                team[Team.ROW], team[Team.STATE] = following.value, Phase.PAUSED
                 b.ret(0)
     team[Team.STATE] = Phase.FINISHED
     b.invoke("signal", 1)

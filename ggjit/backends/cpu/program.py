@@ -30,19 +30,19 @@ class Program:
         self._slot_numbers: dict[HostBuffer | str, int] = {}  # of buffers, and of Dims by name
         self._libraries: dict[str, Library] = {}
         self._launches: list[tuple[Step, Launch]] = []  # one for each row
-        rows: list[tuple[int, int, int]] = []
+        rows: list[tuple[int, int, int, int]] = []
         arguments: list[tuple[int, int]] = []
         for step in steps:
             for launch in step.work:
-                if any(tensor.max_bytes for tensor in launch.writes):
+                if launch.is_needed:
                     code = self._code(launch, isa)
-                    rows.append((code["kernel"], code["measure"], 16 * len(arguments)))
+                    rows.append((code["kernel"], code["measure"], 16 * len(arguments), launch.jump))
                     arguments.extend(self._arguments(launch))
                     self._launches.append((step, launch))
 
         self._argument_blocks = np.array(arguments, np.int64)
         self._table = np.zeros((len(rows), len(TableRow)), np.int64)
-        self._table[:, [TableRow.KERNEL, TableRow.MEASURE, TableRow.ARGUMENTS]] = np.reshape(rows, (-1, 3))
+        self._table[:, : TableRow.UNITS] = np.reshape(rows, (-1, TableRow.UNITS))
         self._table[:, TableRow.ARGUMENTS] += address_of(self._argument_blocks)
         addresses = (0 if isinstance(owner, str) else owner.address for owner in self._slot_numbers)
         self._slots = (ctypes.c_int64 * len(self._slot_numbers))(*addresses)
@@ -53,6 +53,7 @@ class Program:
         self._job_address = address_of(self._job)
         self._loop = loop.load()
         self._picoseconds = 0
+        self._for_loops = pool.TINY_PICOSECONDS * any(jump < 0 for *_, jump in rows)  # a loop may run for any time
 
     def _code(self, launch: Launch, isa: Isa) -> dict[str, int]:
         key = launch.key(isa)
@@ -80,7 +81,7 @@ class Program:
     def resize(self, sizes: Sizes) -> None:
         for number, name in self._dims:
             self._slots[number] = sizes[name]
-        self._picoseconds = self._loop.measure(self._job_address)
+        self._picoseconds = self._loop.measure(self._job_address) + self._for_loops
 
     def run(self) -> None:
         for number, buffer in self._borrowed:
@@ -99,7 +100,7 @@ class Program:
         for number, name in self._dims:
             slots[number] = form.sizes[name]
         job = np.array([address_of(table), len(table), address_of(slots)], np.int64)
-        if self._loop.measure(address_of(job)) >= pool.TINY_PICOSECONDS:
+        if self._loop.measure(address_of(job)) >= pool.TINY_PICOSECONDS or table[:, TableRow.JUMP].any():
             return no_shortcut
         numbers = [self._slot_numbers.get(buffer, len(slots) - 1) for buffer in buffers]
         return shortcut.make(self._loop.shortcut, form, table, slots, numbers, in_use, self._error)

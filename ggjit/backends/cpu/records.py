@@ -11,10 +11,12 @@ class TableRow(IntEnum):
     KERNEL = 0
     MEASURE = 1
     ARGUMENTS = 2
-    UNITS = 3
-    UNIT_PICOSECONDS = 4
-    CHUNK_UNITS = 5
-    CHUNKS = 6
+    JUMP = 3
+    """Unless it is 0, a kernel that returns 1 has not failed: the row that runs next is so many further on."""
+    UNITS = 4
+    UNIT_PICOSECONDS = 5
+    CHUNK_UNITS = 6
+    CHUNKS = 7
 
 
 class Job(IntEnum):

@@ -42,7 +42,7 @@ class RemoteDevice(Device):
         self.buffer_type = RemoteMemory(self, 0, self.name)
         self._memories = {0: self.buffer_type}
         self._custom_ops = set(CUSTOM_OPS)
-        self._verdicts: dict[bytes, Support] = {}
+        self._verdicts: dict[str, Support] = {}
         self.latency = statistics.median(self._ping(0) for _ in range(9))
         seconds = min(self._ping(_PROBE_BYTES) for _ in range(3))
         self.bandwidth = _PROBE_BYTES / max(seconds - self.latency, seconds / 2)
@@ -58,7 +58,7 @@ class RemoteDevice(Device):
     def load(self, nodes: Sequence[Tensor], **options: bool) -> tuple[RemoteJob, dict[Tensor, int]]:
         """Sends some nodes, and gives the numbers by which the rank knows them and their operands."""
         writer = graphs.Writer(nodes, **options)
-        return self.run(messages.LoadGraph(writer.nodes)), writer.numbers
+        return self.run(writer.message), writer.numbers
 
     def memory_for(self, packing: messages.Packing) -> RemoteMemory:
         memory = RemoteMemory(self, packing.memory, f"{self.name} {packing.memory_name}")
@@ -75,10 +75,10 @@ class RemoteDevice(Device):
         if isinstance(node.op, CustomName) and node.op.address not in self._custom_ops:
             return no(f"{node.op} was defined after start_mpi, so the other ranks do not have it")
         try:
-            nodes = graphs.Writer([node], names=False).nodes
-            if (verdict := self._verdicts.get(likeness := messages.fingerprint(nodes))) is not None:
+            message = graphs.Writer([node], names=False).message
+            if (verdict := self._verdicts.get(likeness := message.nodes)) is not None:
                 return verdict
-            job = self.run(messages.Supports(), self.run(messages.LoadGraph(nodes)))
+            job = self.run(messages.Supports(), self.run(message))
             if isinstance(job.wait(), messages.ValuesWanted):
                 return _verdict(self.run(messages.Supports(), self.load([node], values=True)[0]))
         except GraphError as error:
@@ -99,7 +99,7 @@ class RemoteDevice(Device):
         return self.run(messages.ShowCode(number, graphs.as_text(str(language))), graph.job).answer(str)
 
     def init_backend(self, **params: Any) -> Backend:
-        job = self.run(messages.Open({name: graphs.write_attribute(value) for name, value in params.items()}))
+        job = self.run(messages.Open(graphs.write_params(params)))
         job.wait()
         return RemoteBackend(self, job)
 

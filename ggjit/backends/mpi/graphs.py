@@ -1,22 +1,21 @@
-"""Turns tensors into the nodes of a message, and back. It knows no op: a node is a name and plain attributes."""
+"""Puts the nodes of a split into a message, as the JSON records that saved graphs have too, and takes them out."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from ggjit.backends.mpi import messages
 from ggjit.errors import GraphError
-from ggjit.graph import dims
+from ggjit.graph import records
 from ggjit.graph.building import new_tensor, new_tensors, with_inputs
-from ggjit.graph.dims import Expr, Size
-from ggjit.graph.dtypes import BYTES, Array, as_dtype
-from ggjit.graph.layout import Layout
+from ggjit.graph.dtypes import Array
 from ggjit.graph.leaves import Constant, Source
 from ggjit.graph.node import TensorType
-from ggjit.graph.op import CUSTOM_OPS, OPS, CustomName
+from ggjit.graph.op import CUSTOM_OPS, OPS
+from ggjit.graph.records import Record
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
 
@@ -44,68 +43,22 @@ def as_text(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def write_attribute(value: Any) -> messages.Attribute:
-    if isinstance(value, Layout):
-        shape, strides = ([*map(_write_size, sizes)] for sizes in (value.shape, value.strides))
-        return messages.Layout(shape, strides, _write_size(value.offset))
-    if isinstance(value, tuple):
-        return messages.Tuple([write_attribute(item) for item in value])
-    if isinstance(value, Expr):
-        return _write_size(value)
-    value = value.item() if isinstance(value, np.generic) else value
-    if type(value) is int:
-        fits = -(2**63) <= value < 2**64
-    else:
-        fits = as_text(value) == value if type(value) is str else value is None or type(value) in (bool, float)
-    if not fits:
-        raise GraphError(f"{value!r} is not plain data, so it cannot be sent to another rank")
-    return value  # type: ignore[no-any-return]
+def write_params(params: Mapping[str, Any]) -> str:
+    return json.dumps({name: records.Writer().value(value) for name, value in params.items()})
 
 
-def read_attribute(value: messages.Attribute) -> Any:
-    if isinstance(value, messages.Layout):
-        return Layout((*map(_read_size, value.shape),), (*map(_read_size, value.strides),), _read_size(value.offset))
-    if isinstance(value, messages.Tuple):
-        return tuple(map(read_attribute, value.items))
-    return _read_size(value) if isinstance(value, messages.Polynomial) else value
+def read_params(text: str) -> dict[str, Any]:
+    with records.reading("a backend's parameters"):
+        return {name: _reader().value(value) for name, value in json.loads(text).items()}
 
 
-def _write_size(size: Size) -> messages.Size:
-    def variable(each: Any) -> messages.Dim | messages.Quotient | messages.PositivePart:
-        match [*map(_write_size, each.operands)]:
-            case [dividend, divisor]:
-                return messages.Quotient(dividend, divisor)
-            case [operand]:
-                return messages.PositivePart(operand)
-        return messages.Dim(str(write_attribute(each.text)), each.low, each.high)
-
-    if not isinstance(size, Expr):
-        return int(size)
-    return messages.Polynomial([(factor, [*map(variable, monomial)]) for monomial, factor in size.polynomial.items()])
+def write_form(tensor: Tensor) -> str:
+    return json.dumps(records.Writer().form(tensor))
 
 
-def _read_size(size: messages.Size) -> Size:
-    def variable(each: messages.Dim | messages.Quotient | messages.PositivePart) -> Size:
-        if isinstance(each, messages.Dim):
-            return dims.Dim(each.name, min=each.min, max=each.max)
-        if isinstance(each, messages.PositivePart):
-            return dims.positive_part(_read_size(each.operand))
-        return dims.as_size(_read_size(each.dividend) // _read_size(each.divisor))
-
-    if isinstance(size, int):
-        return size
-    return dims.as_size(sum(factor * dims.product(map(variable, monomial)) for factor, monomial in size.terms))
-
-
-def write_form(tensor: Tensor) -> messages.TensorForm:
-    return messages.TensorForm([*map(_write_size, tensor.shape)], tensor.dtype.name)
-
-
-def read_form(form: messages.TensorForm) -> TensorType:
-    shape = tuple(map(_read_size, form.shape))
-    if any(dims.upper(size) < 0 for size in shape):
-        raise GraphError(f"{shape} is not a shape")
-    return TensorType(shape, BYTES if form.dtype == BYTES.name else as_dtype(form.dtype))
+def read_form(text: str) -> TensorType:
+    with records.reading("a tensor's form"):
+        return _reader().form(json.loads(text))
 
 
 def leaf_kind(tensor: Tensor) -> str:
@@ -113,91 +66,88 @@ def leaf_kind(tensor: Tensor) -> str:
     return "constant" if isinstance(tensor, Constant) else "state" if isinstance(tensor, State | Write) else "input"
 
 
-class Writer:
+class Writer(records.Writer):
     """Lists some nodes, with the views that they read through, and a leaf for each tensor behind those."""
 
     def __init__(self, nodes: Iterable[Tensor] = (), *, names: bool = True, values: bool = False) -> None:
-        self._names, self._values = names, values
-        self.numbers: dict[Tensor, int] = {}
-        self.nodes: list[messages.Node] = []
+        super().__init__(labels=["name"] * names)
+        self._sends_values, self._values = values, list[messages.Payload]()
         for node in nodes:
             if node.is_leaf or node.is_view:
-                self.operand(node)
+                self._add_operand(node)
             elif node not in self.numbers:
                 self._add_node(node)
 
-    def operand(self, tensor: Tensor) -> int:
+    @property
+    def message(self) -> messages.LoadGraph:
+        return messages.LoadGraph(json.dumps(self.records, separators=(",", ":")), self._values)
+
+    def add_leaf(self, tensor: Tensor) -> Writer:
+        record = self.add_results({"op": leaf_kind(tensor), "number": len(self.numbers)}, [tensor])
+        if self._sends_values and isinstance(tensor, Constant):
+            record["values"] = len(self._values)
+            self._values.append(messages.Payload.of(tensor.source.memory))
+        return self
+
+    def _add_operand(self, tensor: Tensor) -> None:
         views, base = [], tensor
         while base.is_view and base not in self.numbers:
             views.append(base)
             base = base.inputs[0]
         if base not in self.numbers:
-            values = messages.Payload.of(base.source.memory) if self._values and isinstance(base, Constant) else None
-            self._add([base], leaf_kind(base), values=values)
+            self.add_leaf(base)
         for view in reversed(views):
             self._add_node(view)
-        return self.numbers[tensor]
 
     def _add_node(self, node: Tensor) -> None:
-        self._add(
-            node.results,
-            as_text(node.op.address if isinstance(node.op, CustomName) else node.op),
-            inputs=tuple(map(self.operand, node.inputs)),
-            after=tuple(self.numbers[earlier] for earlier in node.after if earlier in self.numbers),
-            attrs={name: write_attribute(value) for name, value in node.attrs.items()},
-        )
-
-    def _add(self, results: Sequence[Tensor], op: str, **fields: Any) -> None:
-        name = as_text(results[0].name) if results[0].name and self._names else None
-        for result in results:
-            self.numbers[result] = len(self.numbers)
-        self.nodes.append(messages.Node(op, [*map(write_form, results)], name, **fields))
+        for operand in node.inputs:
+            self._add_operand(operand)
+        self.add(node)["after"] = [self.numbers[earlier] for earlier in node.after if earlier in self.numbers]
 
 
-def read(nodes: Sequence[messages.Node]) -> list[Tensor]:
+def read(message: messages.LoadGraph) -> list[Tensor]:
     """The results of all the nodes, by their numbers."""
-    tensors: list[Tensor] = []
-    for node in nodes:
-        number = len(tensors)
-        if node.op not in OPS and node.op not in CUSTOM_OPS:
-            raise GraphError(f"the op {node.op!r} is not defined on this rank")
-        if any(earlier >= number for earlier in (*node.inputs, *node.after)):
-            raise GraphError(f"node {number}, {node.op}, needs a node that does not come before it")
-        if not node.forms:
-            raise GraphError(f"node {number}, {node.op}, has no result")
-        form, *more = map(read_form, node.forms)
-        tensor = _first_result(node, form, more, [tensors[earlier] for earlier in node.inputs], number)
-        if tensor.result_count != len(node.forms):
-            raise GraphError(f"node {number}, {node.op}, cannot have {len(node.forms)} results")
-        if tensor.dtype is not form.dtype or len(tensor.layout.shape) != len(form.shape):
-            raise GraphError(f"node {number} is {tensor}, but was sent as {form.shape} {form.dtype}")
-        if node.after:
-            tensor = with_inputs(tensor, tensor.inputs, [tensors[earlier] for earlier in node.after])
-        tensor.name = node.name
-        tensors += tensor.results
-    return tensors
+
+    def make(record: Record, inputs: list[Tensor], forms: list[TensorType], attrs: dict[str, Any]) -> Sequence[Tensor]:
+        first = _first_result(record, inputs, forms, attrs, message.values)
+        after = records.numbered(reader.tensors, record.get("after", []))
+        return (with_inputs(first, first.inputs, after) if after else first).results
+
+    reader = records.Reader(make)
+    with records.reading("the graph"):
+        return reader.read(json.loads(message.nodes))
+
+
+_reader = partial(records.Reader, lambda *_: ())
+"""For values alone."""
 
 
 def _first_result(
-    node: messages.Node, form: TensorType, more: Sequence[TensorType], inputs: list[Tensor], number: int
+    record: Record,
+    inputs: list[Tensor],
+    forms: list[TensorType],
+    attrs: dict[str, Any],
+    values: Sequence[messages.Payload],
 ) -> Tensor:
-    attrs = {name: read_attribute(value) for name, value in node.attrs.items()}
-    if node.op == "input":
-        return new_tensor("input", (), *form, name=str(number))
-    if node.op == "state":
+    """Makes the very node that was sent, which rewrites may have made, and no op's function would."""
+    name, (form, *more) = record["op"], forms
+    op = CUSTOM_OPS.get(f"{record['module']}.{name}#{record['definition']}") if "module" in record else OPS.get(name)
+    if op is None:
+        raise GraphError(f"the op {name!r} is not defined on this rank")
+    if op.name == "input":
+        return new_tensor("input", (), *form, name=str(record["number"]))
+    if op.name == "state":
         return State(*form)
-    if node.op == "constant":
-        constant = Constant(AbsentSource() if node.values is None else Source(node.values.array), *form)
-        if node.values is not None and node.values.size != constant.max_bytes:
-            raise GraphError(
-                f"node {number}, a constant of {constant.max_bytes} bytes, came with {node.values.size} bytes"
-            )
+    if op.name == "constant":
+        payload = values[record["values"]] if "values" in record else None
+        constant = Constant(AbsentSource() if payload is None else Source(payload.array), *form)
+        if payload is not None and payload.size != constant.max_bytes:
+            raise GraphError(f"a constant of {constant.max_bytes} bytes came with {payload.size} bytes")
         return constant
-    op = OPS[node.op] if node.op in OPS else CUSTOM_OPS[node.op]
     if op.writes_state:
         if not inputs or not isinstance(inputs[0], State | Write):
-            raise GraphError(f"node {number}, {node.op}, has no state to write to")
-        return Write(node.op, inputs[0], *inputs[1:], **attrs)
+            raise GraphError("it has no state to write to")
+        return Write(name, inputs[0], *inputs[1:], **attrs)
     if more and not op.view:
-        return new_tensors(op.name, inputs, [form, *more], **attrs)[0]
+        return new_tensors(op.name, inputs, forms, **attrs)[0]
     return new_tensor(op.name, inputs, *form, **attrs)

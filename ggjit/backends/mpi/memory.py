@@ -102,7 +102,7 @@ class RemoteMemory(BufferType):
         if not (remote := self._known.get(likeness := (kind, tensor.dtype.name, key(tensor.shape)))):
             if len(self._known) >= _REMEMBERED_TENSORS:
                 self._known.clear()
-            graph = self.device.run(messages.LoadGraph([messages.Node(kind, [graphs.write_form(tensor)], None)]))
+            graph = self.device.run(graphs.Writer(names=False).add_leaf(tensor).message)
             remote = self._known[likeness] = RemoteTensor(
                 graph, 0, self.device.run(messages.Measure(), graph).answer(int)
             )

@@ -18,7 +18,7 @@ from ggjit.buffers.host import allocate
 from ggjit.errors import DeviceError, OutOfMemoryError
 from ggjit.graph.dtypes import Array
 
-VERSION = 2
+VERSION = 3
 """Goes up with any change to this module."""
 
 _INLINE_BYTES = 1 << 16
@@ -49,61 +49,6 @@ class WireRecord(msgspec.Struct, tag=True, tag_field="record", array_like=True, 
     """The base of all that messages hold. A record is sent as its class's name and then its fields."""
 
 
-# Graphs. A tensor is known by its position among the nodes.
-
-
-class Dim(WireRecord):
-    name: str
-    min: Count
-    max: Count
-
-
-class Quotient(WireRecord):
-    dividend: Size
-    divisor: Size
-
-
-class PositivePart(WireRecord):
-    operand: Size
-
-
-class Polynomial(WireRecord):
-    terms: list[tuple[int, list[Dim | Quotient | PositivePart]]]
-
-
-class Tuple(WireRecord):
-    items: list[Attribute]
-
-
-class Layout(WireRecord):
-    shape: list[Size]
-    strides: list[Size]
-    offset: Size
-
-
-Size: TypeAlias = int | Polynomial
-Attribute: TypeAlias = bool | int | float | str | Polynomial | Tuple | Layout | None
-
-
-class TensorForm(WireRecord):
-    shape: list[Size]
-    dtype: str
-
-
-class Node(WireRecord):
-    """The results of a graph's nodes are numbered in order, and `inputs` and `after` hold such numbers."""
-
-    op: str
-    forms: list[TensorForm]
-    """One for each result."""
-    name: str | None
-    inputs: Counts = ()
-    after: Counts = ()
-    attrs: dict[str, Attribute] = {}
-    values: Payload | None = None
-    """A constant's, if they were asked for."""
-
-
 # Tasks. Each is given what the jobs that it uses have made; its docstring names those, and then its answer.
 
 
@@ -116,9 +61,12 @@ class Ping(WireRecord):
 
 
 class LoadGraph(WireRecord):
-    """Makes a graph."""
+    """Makes a graph. A tensor is known by its number there."""
 
-    nodes: list[Node]
+    nodes: str
+    """The records of `graph/records.py`, in JSON."""
+    values: list[Payload]
+    """Those of the constants, if they were asked for."""
 
 
 class Supports(WireRecord):
@@ -132,7 +80,8 @@ class Measure(WireRecord):
 class Open(WireRecord):
     """Makes a backend."""
 
-    params: dict[str, Attribute]
+    params: str
+    """In JSON."""
 
 
 class Optimize(WireRecord):
@@ -265,7 +214,8 @@ class Packing(WireRecord):
 
 
 class Added(WireRecord):
-    form: TensorForm
+    form: str
+    """Its shape and dtype, in JSON."""
     packing: Packing | None
 
 
@@ -395,8 +345,3 @@ def decode(message: bytes) -> tuple[list[Item], list[Payload]]:
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise DeviceError(f"sent a malformed message: {error}") from None
     return items, following
-
-
-def fingerprint(nodes: list[Node]) -> bytes:
-    """Equal for nodes that would travel alike."""
-    return msgspec.msgpack.encode(nodes)

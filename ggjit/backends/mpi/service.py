@@ -103,8 +103,8 @@ class Service:
                 return self._description()
             case [messages.Ping()]:
                 return None
-            case [messages.LoadGraph(nodes)]:
-                return _ServedGraph(graphs.read(nodes))
+            case [messages.LoadGraph() as message]:
+                return _ServedGraph(graphs.read(message))
             case messages.Supports(), _ServedGraph(tensors):
                 return _unless_values_are_needed(partial(self._verdict, tensors[-1]))
             case messages.Measure(), _ServedGraph(tensors):
@@ -146,8 +146,8 @@ class Service:
         verdict = self._device.supports_op(node)
         return messages.Verdict(None if verdict else getattr(verdict, "reason", "no reason given"))
 
-    def _open(self, params: dict[str, messages.Attribute]) -> _ServedStream:
-        backend = self._device.init_backend(**{name: graphs.read_attribute(value) for name, value in params.items()})
+    def _open(self, params: str) -> _ServedStream:
+        backend = self._device.init_backend(**graphs.read_params(params))
         weakref.finalize(stream := _ServedStream(backend), self._later, backend.close)
         return stream
 

@@ -20,7 +20,7 @@ from ggjit.graph.tensor import Tensor
 
 _BRANCH = (
     "the function branches on the value of a traced array, as if, while, and, or, min and max do; choose with "
-    "np.where, np.minimum or np.maximum, or return the value and branch outside the jitted function"
+    "np.where, np.minimum or np.maximum, use gg.cond or gg.while_loop, or return the value and branch outside"
 )
 _NUMBER = (
     "a traced value is turned into a Python number, or stored into a real NumPy array, but it has no value yet; "

@@ -8,9 +8,11 @@ from typing import Any, TypeAlias
 
 from ggjit.caching import cached_property
 from ggjit.frontends.traced.trace import Trace, current_trace, open_trace, outlived, refusal
+from ggjit.graph.bodies import require_local
 from ggjit.graph.dims import Shape, dims_in, product
 from ggjit.graph.layout import Layout
 from ggjit.graph.leaves import input
+from ggjit.graph.node import next_serial
 from ggjit.graph.ops.complexes import from_parts, imag, real
 from ggjit.graph.ops.creation import arange
 from ggjit.graph.ops.logic import where
@@ -45,10 +47,11 @@ def replayed(steps: Steps, tensor: Tensor) -> Tensor:
 
 
 class Storage:
-    __slots__ = ("__weakref__", "_is_doubtful", "_tensor", "_twins", "is_ordered", "layout", "trace")
+    __slots__ = ("__weakref__", "_is_doubtful", "_tensor", "_twins", "is_ordered", "layout", "serial", "trace")
 
     def __init__(self, tensor: Tensor, is_ordered: bool) -> None:
         self.trace: Trace = open_trace()
+        self.serial = next_serial()
         self.is_ordered = is_ordered or tensor.ndim < 2
         """Whether NumPy would surely keep these axes in C order."""
         self.layout: Layout | None = None
@@ -74,6 +77,7 @@ class Storage:
         return self._tensor
 
     def set(self, tensor: Tensor) -> None:
+        require_local(self.serial)
         self._tensor = tensor
         for twin in self._twins or ():
             twin.doubt(self)

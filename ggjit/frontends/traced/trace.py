@@ -41,7 +41,7 @@ class Trace:
         if self._operations > MOST_OPERATIONS:
             raise refusal(
                 f"the function makes more than {MOST_OPERATIONS:,} array operations, as a trace unrolls its loops; "
-                "work on whole arrays, or put jit on the body of the outer loop"
+                "work on whole arrays, use gg.scan, or put jit on the body of the outer loop"
             )
 
     def count_shape(self, shape: Shape) -> None:

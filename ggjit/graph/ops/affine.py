@@ -7,7 +7,7 @@ from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, floats
 from ggjit.graph.dims import Shape, Size, lower, product, upper
 from ggjit.graph.layout import Layout
-from ggjit.graph.op import op, per_element
+from ggjit.graph.op import op, ops, per_element
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.tensor import Tensor
 
@@ -24,8 +24,15 @@ def _layout(layout: Layout, shape: Shape, start: tuple[int, ...], steps: Steps) 
     return Layout(shape, strides, layout.offset + _dot(start, layout.strides))
 
 
+def _gradient(g: Tensor, y: Tensor, x: Tensor, shape: Shape, start: tuple[int, ...], steps: Steps) -> Tensor:
+    """Windows may overlap, so their gradients are added up."""
+    positions = affine_view(ops.arange(x.size).reshape(x.shape), shape, start, steps)
+    return ops.put(ops.full(x.size, 0, dtype=g.dtype), positions, g, mode="add").reshape(x.shape)
+
+
 @op(
     view=_layout,
+    gradient=_gradient,
     cases=[Case(floats(7, 9), (5,), (0, 4), ((1, 1),)), Case(floats(37), (11, 3), (36,), ((-3,), (-1,)))],
     flops=per_element(0),
 )

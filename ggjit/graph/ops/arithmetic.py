@@ -8,7 +8,7 @@ import numpy as np
 
 from ggjit.graph.cases import Case, N, bools, floats, ints
 from ggjit.graph.dtypes import Array, as_dtype
-from ggjit.graph.op import op, per_element
+from ggjit.graph.op import op, ops, per_element, piecewise_constant
 from ggjit.graph.operands import TensorLike, unify
 from ggjit.graph.ops.elementwise import any_dtype, apply, binary, numbers, ordered, reals, to_float, to_real_float
 from ggjit.graph.ops.views import copy
@@ -23,6 +23,28 @@ _DIVISIONS = [
     Case(ints(67, special=(-(2**31),)), ints(67, low=-3, high=4)),
     Case(ints(67, dtype="uint8", low=0, high=256), ints(67, dtype="uint8", low=0, high=256, special=(0, 255))),
 ]
+
+
+def _shared(g: Tensor, first_loses: Tensor, second_loses: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of a `maximum` or a `minimum`. Operands that tie get half each."""
+    pairs = (first_loses, second_loses), (second_loses, first_loses)
+    first, second = (ops.where(theirs, g, ops.where(own, 0, g * 0.5)) for own, theirs in pairs)
+    return first, second
+
+
+def _atan2_gradient(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    radius = hypot(a, b)
+    return g * (b / radius) / radius, -g * (a / radius) / radius
+
+
+def _hypot_gradient(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
+    return [g * (x / ops.where(y == 0, 1, y)) for x in (a, b)]
+
+
+def _logaddexp_gradient(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    lead = ops.where(ops.isinf(a) & (a == b), 0, a - b)
+    return g * ops.sigmoid(lead), g * ops.sigmoid(-lead)
+
 
 add = binary(
     "add",
@@ -40,24 +62,47 @@ add = binary(
         Case(floats(3, 37, dtype="bfloat16"), 2.5),
         Case(floats(7, dtype="float64"), ints(7)),
     ],
+    gradient=lambda g, y, a, b: (g, g),
 )
-subtract = binary("subtract", np.subtract, numbers, [_FLOATS, _INTS])
-multiply = binary("multiply", np.multiply, any_dtype, [_FLOATS, _INTS, _BOOLS, Case(floats(N, 3), N)])
-divide = binary("divide", np.divide, to_float, [_FLOATS, _INTS, _COMPLEX], flops=4)
-floor_divide = binary("floor_divide", np.floor_divide, reals, _DIVISIONS, flops=20)
-remainder = binary("remainder", np.remainder, reals, _DIVISIONS, flops=20)
-maximum = binary("maximum", np.maximum, ordered, [_FLOATS, _INTS, _BOOLS])
-minimum = binary("minimum", np.minimum, ordered, [_FLOATS, _INTS, _BOOLS])
+subtract = binary("subtract", np.subtract, numbers, [_FLOATS, _INTS], gradient=lambda g, y, a, b: (g, -g))
+multiply = binary(
+    "multiply",
+    np.multiply,
+    any_dtype,
+    [_FLOATS, _INTS, _BOOLS, Case(floats(N, 3), N)],
+    gradient=lambda g, y, a, b: (g * b, g * a),
+)
+divide = binary(
+    "divide",
+    np.divide,
+    to_float,
+    [_FLOATS, _INTS, _COMPLEX],
+    flops=4,
+    gradient=lambda g, y, a, b: (g / b, -(g / b) * y),
+)
+floor_divide = binary("floor_divide", np.floor_divide, reals, _DIVISIONS, flops=20, gradient=piecewise_constant)
+remainder = binary(
+    "remainder", np.remainder, reals, _DIVISIONS, flops=20, gradient=lambda g, y, a, b: (g, -g * (a // b))
+)
+maximum = binary(
+    "maximum", np.maximum, ordered, [_FLOATS, _INTS, _BOOLS], gradient=lambda g, y, a, b: _shared(g, a < b, a > b)
+)
+minimum = binary(
+    "minimum", np.minimum, ordered, [_FLOATS, _INTS, _BOOLS], gradient=lambda g, y, a, b: _shared(g, a > b, a < b)
+)
 _PLANE = [Case(floats(5, 37, special=(nan, inf, -inf, 0, -0.0, 1e30)), floats(37, special=(0, -0.0, inf, 1e30)))]
 
-atan2 = binary("atan2", np.arctan2, to_real_float, _PLANE, flops=40)
-copysign = binary("copysign", np.copysign, to_real_float, _PLANE)
-hypot = binary("hypot", np.hypot, to_real_float, _PLANE, flops=20)
-logaddexp = binary("logaddexp", np.logaddexp, to_real_float, _PLANE, flops=50)
+atan2 = binary("atan2", np.arctan2, to_real_float, _PLANE, flops=40, gradient=_atan2_gradient)
+copysign = binary(
+    "copysign", np.copysign, to_real_float, _PLANE, gradient=lambda g, y, a, b: (g * ops.sign(a) * ops.sign(y), None)
+)
+hypot = binary("hypot", np.hypot, to_real_float, _PLANE, flops=20, gradient=_hypot_gradient)
+logaddexp = binary("logaddexp", np.logaddexp, to_real_float, _PLANE, flops=50, gradient=_logaddexp_gradient)
 
 
 @op(
     evaluate=lambda a, b, dtype: np.nextafter(*(x.astype(as_dtype(dtype).dtype) for x in (a, b))),
+    gradient=lambda g, y, a, b, dtype: (g, None),
     cases=_PLANE,
     flops=per_element(8),
     elementwise=True,
@@ -76,6 +121,13 @@ def _power(base: Array, exponent: Array) -> Array:
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, whole)
 
 
+def _power_gradient(g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
+    """It avoids 0 · ∞ at a base of 0. A constant exponent stays constant, so a small power stays a few products."""
+    is_flat = exponent == 0 if exponent.base.op == "constant" else (exponent == 0) & (base == 0)
+    slope = exponent * base ** ops.where(is_flat, 0, exponent - 1)
+    return g * slope, g * y * ops.log(ops.where(base == 0, 1, base))
+
+
 pow = binary(
     "pow",
     _power,
@@ -88,6 +140,7 @@ pow = binary(
         Case(ints(67, low=-4, high=5), ints(67, low=-2, high=9)),
     ],
     flops=60,
+    gradient=_power_gradient,
 )
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from math import inf
 
 import numpy as np
@@ -12,9 +14,9 @@ from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, Data, N, bools, floats, ints
 from ggjit.graph.dims import Expr, Shape, Size, exact_quotient, is_integer, product, same, upper
 from ggjit.graph.dtypes import Array, as_dtype, promote
-from ggjit.graph.op import IndexRange, op
+from ggjit.graph.op import IndexRange, op, ops
 from ggjit.graph.operands import TensorLike, as_float, as_floats, as_indices, plain, side_by_side
-from ggjit.graph.ops.views import expand_dims
+from ggjit.graph.ops.views import broadcast_to, expand_dims, reshape
 from ggjit.graph.shapes import broadcast, require_broadcasts, require_same
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
@@ -68,6 +70,48 @@ def _attention(
     return np.asarray(result)
 
 
+def _gradient(
+    g: Tensor, y: Tensor, q: Tensor, k: Tensor, v: Tensor, *optional: Tensor, scale: float, causal: bool,
+    window: int | None, positioned: bool, masked: bool, spelled_in: str | None, fill: float,
+) -> list[Tensor | None]:  # fmt: skip
+    """The weights are computed again, so that the forward pass keeps no tokens × tokens matrix.
+
+    Each product has `g` in its first operand. Nodes are ordered operand by operand, so the weights are not made early.
+    """
+    heads, shared, queries, keys = q.shape[-3], k.shape[-3], q.shape[-2], k.shape[-2]
+    group = exact_quotient(heads, shared) or 1
+
+    def for_each_head(x: Tensor) -> Tensor:
+        copies = broadcast_to(expand_dims(x.astype(g.dtype), -3), (*x.shape[:-2], group, *x.shape[-2:]))
+        return reshape(copies, (*x.shape[:-3], heads, *x.shape[-2:]))
+
+    def for_each_group(x: Tensor) -> Tensor:
+        return x if same(group, 1) else reshape(x, (*x.shape[:-3], shared, group, *x.shape[-2:])).sum(-3)
+
+    q, k, v, mask = q.astype(g.dtype), for_each_head(k), for_each_head(v), optional[-1] if masked else None
+    last = (optional[0] if positioned else ops.arange(queries) + (keys - queries))[..., None]
+    tests = [ops.arange(keys) <= last] if causal or positioned else []
+    tests += [] if window is None else [ops.arange(keys) > last - window]
+    scores = q @ k.mT * scale
+    if mask is not None and mask.dtype.kind == "bool":
+        tests.append(mask)
+    elif mask is not None:
+        scores, tests = scores + mask, tests if spelled_in else [*tests, mask != -inf]
+    visible = functools.reduce(operator.and_, tests) if tests else None
+    weights = ops.softmax(scores if visible is None else ops.where(visible, scores, fill))
+    of_scores = (g @ v.mT - ops.sum(g * y, -1, keepdims=True)) * weights
+    if visible is not None:  # a hidden key or value has no effect, even if it holds NaN
+        of_scores, k = ops.where(visible, of_scores, 0), ops.where(ops.isfinite(k), k, 0)
+    of_k, of_v = (of_scores.mT @ q * scale), (g.mT @ weights).mT
+    return [
+        of_scores @ k * scale,
+        for_each_group(of_k),
+        for_each_group(of_v),
+        *[None] * positioned,
+        *[of_scores] * masked,
+    ]
+
+
 def _cases() -> list[Case]:
     def qkv(heads: int, shared: int, queries: Size, keys: Size, dim: int, of: str = "float32") -> list[Data]:
         return [floats(heads, queries, dim), *(floats(shared, keys, dim, dtype=of) for _ in "kv")]
@@ -86,6 +130,7 @@ def _cases() -> list[Case]:
 
 @op(
     evaluate=_attention,
+    gradient=_gradient,
     defaults={"causal": False, "window": None, "positioned": False, "masked": False, "spelled_in": None, "fill": -inf},
     indices=lambda node: IndexRange(3, 0, node.inputs[1].shape[-2]) if node.attrs["positioned"] else None,
     flops=lambda node: product((4, *node.shape, node.inputs[1].shape[-2])),
@@ -162,7 +207,7 @@ def spelled_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: floa
 
 
 def _reads_state(x: Tensor) -> bool:
-    while x.base.op in ("astype", "copy"):
+    while x.base.op in ("astype", "copy", "identity"):
         x = x.base.inputs[0]
     return isinstance(x.base, State | Write)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ggjit.graph.cases import Case, N, floats
 from ggjit.graph.dtypes import FLOAT32, Array, complex_dtype, promote, real_dtype
-from ggjit.graph.op import op
+from ggjit.graph.op import op, ops
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.ops.creation import zeros
 from ggjit.graph.ops.elementwise import any_dtype, apply, to_real_float
@@ -26,6 +26,7 @@ def _joined(real: Array, imag: Array) -> Array:
 @op(
     name="complex",
     evaluate=_joined,
+    gradient=lambda g, y, a, b: (ops.real(g), -ops.imag(g)),
     cases=[Case(floats(N, 37), floats(37)), Case(floats(19, dtype="float64"), 2)],
     elementwise=True,
 )
@@ -44,14 +45,14 @@ def _part(name: str, x: Tensor) -> Tensor:
     return apply(name, x, rule=any_dtype, result=real_dtype)
 
 
-@op(evaluate=np.real, cases=_CASES, elementwise=True)
+@op(evaluate=np.real, gradient=lambda g, y, x: g, cases=_CASES, elementwise=True)
 def real(x: TensorLike, /) -> Tensor:
     """The real part of each element."""
     x = plain(x)
     return _part("real", x) if x.dtype.kind == "complex" else x
 
 
-@op(evaluate=np.imag, cases=_CASES, elementwise=True)
+@op(evaluate=np.imag, gradient=lambda g, y, x: from_parts(0, -g), cases=_CASES, elementwise=True)
 def imag(x: TensorLike, /) -> Tensor:
     """The imaginary part of each element."""
     x = plain(x)

@@ -14,7 +14,10 @@ from ggjit.graph.dims import Size, dims_in, is_integer, product, same
 from ggjit.graph.dtypes import Array, promote
 from ggjit.graph.op import checked, op
 from ggjit.graph.operands import TensorLike, as_floats, side_by_side
-from ggjit.graph.ops.indexing import stack
+from ggjit.graph.ops.contractions import einsum
+from ggjit.graph.ops.creation import arange
+from ggjit.graph.ops.indexing import stack, take_or_fill
+from ggjit.graph.ops.logic import where
 from ggjit.graph.ops.padding import pad
 from ggjit.graph.ops.views import expand_dims, reshape, squeeze
 from ggjit.graph.shapes import require_same
@@ -22,6 +25,7 @@ from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import (
     Padding,
     PerAxis,
+    Slide,
     margins,
     output_sizes,
     per_axis,
@@ -127,9 +131,34 @@ def _decompose_conv2d(x: Tensor, weight: Tensor, groups: int, **window: Any) -> 
     return reshape(products, (x.shape[0], weight.shape[0], *sizes))
 
 
+def _spread_out(g: Tensor, axis: int, slide: Slide, size: Size) -> tuple[Tensor, tuple[int, int]]:
+    """Puts each output's gradient where its window ends in an input of some size. Also gives the padding to add."""
+    sides = slide.reach - 1 - slide.before, slide.reach - 1 - slide.after
+    if slide.stride == 1 and min(sides) >= 0 and same(g.shape[axis] + sum(sides), size + slide.reach - 1):
+        return g, sides
+    starts = arange(size + slide.reach - 1) - sides[0]
+    return take_or_fill(g, where(starts % slide.stride == 0, starts // slide.stride, -1), axis), (0, 0)
+
+
+def _conv2d_gradient(g: Tensor, y: Tensor, x: Tensor, weight: Tensor, groups: int, **attrs: Any) -> list[Tensor]:
+    """The image's is a convolution by the mirrored weights, and the weights' is a product with the image's windows."""
+    (filters, channels, *taps), batch = map(int, weight.shape), x.shape[0]
+    window, grouped = slides(taps, attrs), (groups, filters // groups, channels, *taps)
+    spread, rows = _spread_out(g, 2, window[0], x.shape[2])
+    spread, columns = _spread_out(spread, 3, window[1], x.shape[3])
+    mirrored = reshape(reshape(weight, grouped).swapaxes(1, 2)[..., ::-1, ::-1], (x.shape[1], grouped[1], *taps))
+    patches = reshape(im2col(x, taps, **attrs), (batch, groups, product(grouped[2:]), product(g.shape[2:])))
+    of_weight = einsum("bgop,bgip->goi", reshape(g, (batch, *grouped[:2], patches.shape[-1])), patches)
+    return [
+        conv2d(spread, mirrored, None, 1, [rows, columns], attrs["dilation"], groups),
+        reshape(of_weight, weight.shape),
+    ]
+
+
 @op(
     evaluate=_convolve,
     decompose=_decompose_conv2d,
+    gradient=_conv2d_gradient,
     guards=window_guards,
     flops=_flops,
     cases=[

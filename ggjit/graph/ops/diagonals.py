@@ -7,7 +7,7 @@ from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, ints
 from ggjit.graph.dims import is_integer, minimum
 from ggjit.graph.layout import Layout
-from ggjit.graph.op import op, per_element
+from ggjit.graph.op import op, ops, per_element
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.tensor import Tensor
 
@@ -17,7 +17,13 @@ def _diagonal(layout: Layout) -> Layout:
     return Layout((*shape[:-2], minimum(*shape[-2:])), (*strides[:-2], strides[-2] + strides[-1]), offset)
 
 
-@op(view=_diagonal, cases=[Case(floats(3, N, N)), Case(ints(N, 19), offset=2)], flops=per_element(0))
+def _gradient(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return ops.update(ops.full(x.shape, 0, dtype=g.dtype), _diagonal(Layout.dense(x.shape)), g)
+
+
+@op(
+    view=_diagonal, gradient=_gradient, cases=[Case(floats(3, N, N)), Case(ints(N, 19), offset=2)], flops=per_element(0)
+)
 def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
     """The diagonal of each matrix. A positive offset picks one above the main diagonal, and a negative one below."""
     x = plain(x)

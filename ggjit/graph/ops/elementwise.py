@@ -73,12 +73,12 @@ def unary(
 
 
 def binary(
-    name: str, evaluate: Any, rule: DTypeRule, cases: Sequence[Case], flops: int = 1, result: Result = None
+    name: str, evaluate: Any, rule: DTypeRule, cases: Sequence[Case], flops: int = 1, result: Result = None, **more: Any
 ) -> Binary:
     def build(x1: TensorLike, x2: TensorLike, /) -> Tensor:
         return apply(name, x1, x2, rule=rule, result=result)
 
-    _define(build, name, evaluate=evaluate, cases=cases, flops=per_element(flops))
+    _define(build, name, evaluate=evaluate, cases=cases, flops=per_element(flops), **more)
     return build
 
 

@@ -15,6 +15,7 @@ from ggjit.graph.dtypes import Array, DType, complex_dtype, floating, real_dtype
 from ggjit.graph.node import TensorType
 from ggjit.graph.op import BuildFunction, op
 from ggjit.graph.operands import TensorLike, as_floats, unify
+from ggjit.graph.ops import factorization_gradients as gradients
 from ggjit.graph.ops.views import broadcast_to
 from ggjit.graph.shapes import broadcast, require_same
 from ggjit.graph.tensor import Tensor
@@ -44,7 +45,9 @@ class SVDResult(NamedTuple):
     Vh: Tensor
 
 
-def _lapack(routine: Callable[..., Any], cost: int) -> Callable[[BuildFunction], BuildFunction]:
+def _lapack(
+    routine: Callable[..., Any], cost: int, gradient: Callable[..., Any]
+) -> Callable[[BuildFunction], BuildFunction]:
     """Defines an op by NumPy's routine, which takes roughly `cost` n³ flops for an n × n matrix."""
 
     def flops(node: Tensor) -> Size:
@@ -60,7 +63,7 @@ def _lapack(routine: Callable[..., Any], cost: int) -> Callable[[BuildFunction],
                 raise LinAlgError(f"{build.__name__}: {error}") from None
 
         FACTORIZATIONS.append(build.__name__)
-        return op(evaluate=evaluate, flops=flops, takes_complex=True)(build)
+        return op(evaluate=evaluate, gradient=gradient, flops=flops, takes_complex=True)(build)
 
     return define
 
@@ -86,7 +89,7 @@ def _square(op: str, x: TensorLike) -> Tensor:
     return matrices(op, as_floats(x), square=True)
 
 
-@_lapack(np.linalg.cholesky, 1)
+@_lapack(np.linalg.cholesky, 1, gradients.cholesky)
 def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
     """The lower triangular L with `L @ conj(L).mT == x`, from the lower triangle of a positive definite `x`.
 
@@ -96,28 +99,28 @@ def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
     return _node("cholesky", [a], (a.shape[-2:], a.dtype), upper=as_flag("cholesky", "upper", upper))[0]
 
 
-@_lapack(np.linalg.det, 1)
+@_lapack(np.linalg.det, 1, gradients.det)
 def det(x: TensorLike, /) -> Tensor:
     """The determinant of each matrix."""
     a = _square("det", x)
     return _node("det", [a], ((), a.dtype))[0]
 
 
-@_lapack(np.linalg.slogdet, 1)
+@_lapack(np.linalg.slogdet, 1, gradients.slogdet)
 def slogdet(x: TensorLike, /) -> SlogdetResult:
     """The sign of each determinant and the logarithm of its magnitude, which cannot overflow."""
     a = _square("slogdet", x)
     return SlogdetResult(*_node("slogdet", [a], ((), a.dtype), ((), real_dtype(a.dtype))))
 
 
-@_lapack(np.linalg.inv, 3)
+@_lapack(np.linalg.inv, 3, gradients.inv)
 def inv(x: TensorLike, /) -> Tensor:
     """The inverse of each matrix."""
     a = _square("inv", x)
     return _node("inv", [a], (a.shape[-2:], a.dtype))[0]
 
 
-@_lapack(np.linalg.solve, 2)
+@_lapack(np.linalg.solve, 2, gradients.solve)
 def solve(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """The `y` with `x1 @ y == x2`. `x2` is one vector, or matrices whose leading axes broadcast with those of `x1`."""
     a, b = unify(x1, x2, rule=floating)
@@ -129,7 +132,7 @@ def solve(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return _node("solve", [broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b)], (b.shape[-2:], a.dtype))[0]
 
 
-@_lapack(np.linalg.qr, 6)
+@_lapack(np.linalg.qr, 6, gradients.qr)
 def qr(x: TensorLike, /, *, mode: str = "reduced") -> QRResult:
     """Q, with orthonormal columns, and the upper triangular R with `Q @ R == x`. `mode="complete"` makes Q square."""
     a = matrices("qr", as_floats(x))
@@ -140,7 +143,7 @@ def qr(x: TensorLike, /, *, mode: str = "reduced") -> QRResult:
     return QRResult(*_node("qr", [a], ((rows, inner), a.dtype), ((inner, columns), a.dtype), mode=mode))
 
 
-@_lapack(np.linalg.eigh, 20)
+@_lapack(np.linalg.eigh, 20, gradients.eigh)
 def eigh(x: TensorLike, /) -> EigResult:
     """The eigenvalues of a Hermitian matrix in rising order, and its eigenvectors as columns.
 
@@ -150,14 +153,14 @@ def eigh(x: TensorLike, /) -> EigResult:
     return EigResult(*_node("eigh", [a], (a.shape[-1:], real_dtype(a.dtype)), (a.shape[-2:], a.dtype)))
 
 
-@_lapack(np.linalg.eigvalsh, 10)
+@_lapack(np.linalg.eigvalsh, 10, gradients.eigvalsh)
 def eigvalsh(x: TensorLike, /) -> Tensor:
     """The eigenvalues of a Hermitian matrix in rising order. It reads only the lower triangle."""
     a = _square("eigvalsh", x)
     return _node("eigvalsh", [a], (a.shape[-1:], real_dtype(a.dtype)))[0]
 
 
-@_lapack(np.linalg.eig, 100)
+@_lapack(np.linalg.eig, 100, gradients.eig)
 def eig(x: TensorLike, /) -> EigResult:
     """The eigenvalues of any square matrix, and its eigenvectors as columns. Both are always complex."""
     a = _square("eig", x)
@@ -165,7 +168,7 @@ def eig(x: TensorLike, /) -> EigResult:
     return EigResult(*_node("eig", [a], (a.shape[-1:], dtype), (a.shape[-2:], dtype)))
 
 
-@_lapack(np.linalg.eigvals, 50)
+@_lapack(np.linalg.eigvals, 50, gradients.eigvals)
 def eigvals(x: TensorLike, /) -> Tensor:
     """The eigenvalues of any square matrix, which are always complex."""
     a = _square("eigvals", x)
@@ -179,7 +182,7 @@ def _finite(x: Array) -> Array:
     return x
 
 
-@_lapack(lambda x, full_matrices: np.linalg.svd(_finite(x), full_matrices), 40)
+@_lapack(lambda x, full_matrices: np.linalg.svd(_finite(x), full_matrices), 40, gradients.svd)
 def svd(x: TensorLike, /, *, full_matrices: bool = True) -> SVDResult:
     """The singular values S in falling order, with the left vectors as columns of U and the right ones as rows of Vh.
 
@@ -193,7 +196,7 @@ def svd(x: TensorLike, /, *, full_matrices: bool = True) -> SVDResult:
     return SVDResult(*_node("svd", [a], *types, full_matrices=full))
 
 
-@_lapack(lambda x: np.linalg.svdvals(_finite(x)), 20)
+@_lapack(lambda x: np.linalg.svdvals(_finite(x)), 20, gradients.svdvals)
 def svdvals(x: TensorLike, /) -> Tensor:
     """The singular values of each matrix, in falling order."""
     a = matrices("svdvals", as_floats(x))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -10,10 +11,11 @@ import numpy as np
 from ggjit.errors import ArgumentError, DTypeError, ShapeError
 from ggjit.graph.building import new_tensor
 from ggjit.graph.custom import computed_as
-from ggjit.graph.dims import Size, as_size, is_size, lower, maximum, positive_part, product, upper
+from ggjit.graph.dims import Size, as_size, is_size, lower, maximum, positive_part, product, same, upper
 from ggjit.graph.dtypes import complex_dtype, real_dtype
-from ggjit.graph.op import Guard, checked, op
+from ggjit.graph.op import Guard, checked, op, ops
 from ggjit.graph.operands import TensorLike, as_floats
+from ggjit.graph.ops.indexing import take_or_fill
 from ggjit.graph.shapes import as_axis, replaced
 from ggjit.graph.tensor import Tensor
 
@@ -44,6 +46,17 @@ def _flops(node: Tensor) -> Size:
     return product(replaced(node.shape, node.attrs["axis"], n)) * 5 * upper(n).bit_length()
 
 
+def _gradient(name: str, g: Tensor, y: Tensor, x: Tensor, n: Size, axis: int, norm: str) -> Tensor:
+    """The matrix of a transform is symmetric. In `irfft`, most frequencies also stand for their mirror images."""
+    spectrum = (ifft if name.startswith("i") else fft)(g, n=n, axis=axis, norm=norm)
+    steps = ops.arange(x.shape[axis])
+    spectrum = spectrum if same(n, x.shape[axis]) else take_or_fill(spectrum, steps, axis)
+    if name != "irfft":
+        return spectrum
+    uses = (2 * steps <= n).astype(g.dtype) + ((steps > 0) & (2 * steps < n))
+    return spectrum * uses.reshape((*steps.shape, *[1] * (x.ndim - 1 - axis)))
+
+
 def _transform(name: str, summary: str) -> Transform:
     def build(x: TensorLike, /, *, n: Size | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
         x = as_floats(x)
@@ -62,7 +75,8 @@ def _transform(name: str, summary: str) -> Transform:
 
     build.__name__ = build.__qualname__ = name
     build.__doc__ = f"{summary}\n\n`n` is the length of the signal; the input is cut or padded with zeros to suit it."
-    return op(evaluate=getattr(np.fft, name), flops=_flops, guards=_has_points, takes_complex=True)(build)
+    evaluate, gradient = getattr(np.fft, name), partial(_gradient, name)
+    return op(evaluate=evaluate, gradient=gradient, flops=_flops, guards=_has_points, takes_complex=True)(build)
 
 
 fft = _transform("fft", "The discrete Fourier transform along an axis.")

@@ -10,7 +10,7 @@ from ggjit.graph.cases import Case, N, floats
 from ggjit.graph.dims import Size, product
 from ggjit.graph.dtypes import FLOAT32, Array, promote
 from ggjit.graph.leaves import constant
-from ggjit.graph.op import op
+from ggjit.graph.op import op, ops
 from ggjit.graph.operands import TensorLike, as_floats
 from ggjit.graph.ops.views import reshape
 from ggjit.graph.tensor import Tensor
@@ -44,6 +44,7 @@ def _flops(node: Tensor) -> Size:
 @op(
     evaluate=_fwht,
     decompose=_decompose,
+    gradient=lambda g, y, x: ops.fwht(g),
     flops=_flops,
     cases=[Case(floats(N, 128)), Case(floats(2, 3, 2, dtype="float16")), Case(floats(2048))],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints, weights
 from ggjit.graph.dims import Size, dims_in, same, simplest
 from ggjit.graph.dtypes import QUANTIZED, promote
-from ggjit.graph.op import IndexRange, op
+from ggjit.graph.op import IndexRange, op, ops
 from ggjit.graph.operands import TensorLike, as_indices, as_tensor, plain, unify
 from ggjit.graph.ops.views import expand_dims, reshape
 from ggjit.graph.shapes import as_axis, replaced, require_same
@@ -29,6 +30,7 @@ def take_range(node: Tensor) -> IndexRange:
 
 @op(
     evaluate=lambda x, indices, axis: np.take(x, indices, axis),
+    gradient=lambda g, y, x, at, axis: (ops.put(ops.full(x.shape, 0, dtype=g.dtype), at, g, axis, "add"), None),
     indices=take_range,
     takes_complex=True,
     cases=[
@@ -54,8 +56,25 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
     return new_tensor("take", (x, indices), replaced(x.shape, axis, *indices.shape), promote(x.dtype), axis=axis)
 
 
+def take_or_fill(x: Tensor, positions: Tensor, axis: int, fill: float = 0) -> Tensor:
+    """The entries along an axis at a vector of positions, with `fill` for a position that is outside the axis."""
+    is_inside = (positions >= 0) & (positions < x.shape[axis])
+    entries = take(x, ops.where(is_inside, positions, 0), axis)
+    return ops.where(reshape(is_inside, (*positions.shape, *[1] * (x.ndim - 1 - axis % x.ndim))), entries, fill)
+
+
+def _concat_gradient(g: Tensor, y: Tensor, *parts: Tensor, axis: int) -> list[Tensor]:
+    whole, pieces = tuple((0, size, 1) for size in g.shape), []
+    starts: Iterable[Size] = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    for start, part in zip(starts, parts, strict=False):
+        ranges = (*whole[:axis], (start, part.shape[axis], 1), *whole[axis + 1 :])
+        pieces.append(new_tensor("slice", [g], part.shape, g.dtype, ranges=ranges))
+    return pieces
+
+
 @op(
     evaluate=lambda *parts, axis: np.concatenate(parts, axis),
+    gradient=_concat_gradient,
     takes_complex=True,
     cases=[
         Case([floats(N, 37), floats(3, 37), floats(0, 37)]),

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ggjit.errors import ArgumentError, BoundsError, DTypeError, GraphError, ShapeError
+from ggjit.graph.bodies import require_local
 from ggjit.graph.counts import counted
 from ggjit.graph.dims import Shape, Size, data_dims_in, is_size, lower, product, same, upper
 from ggjit.graph.dtypes import BOOL, DType
@@ -174,6 +175,7 @@ def setitem(x: TensorLike, key: Any, value: TensorLike) -> None:
         raise GraphError(f"{x} lies in a state, which only set_rows and assign can write")
     if x.dtype.is_quantized:
         raise DTypeError(f"{x} is quantised, so it cannot be written; convert it with astype first")
+    require_local(base.node.serial)
     if is_basic(key):
         new = _updated(base, x.layout, x, key, _as_values(value, x.dtype), "set")
     else:

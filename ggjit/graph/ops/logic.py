@@ -10,7 +10,7 @@ from ggjit.errors import DTypeError
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints
 from ggjit.graph.dtypes import BOOL
-from ggjit.graph.op import op
+from ggjit.graph.op import op, ops
 from ggjit.graph.operands import TensorLike, as_tensor, unify
 from ggjit.graph.ops.elementwise import any_dtype, binary, only, ordered, to_real_float, unary
 from ggjit.graph.shapes import broadcast
@@ -57,6 +57,7 @@ signbit = unary("signbit", np.signbit, to_real_float, _CLASSES, result=BOOL)
 
 @op(
     evaluate=np.where,
+    gradient=lambda g, y, condition, a, b: (None, ops.where(condition, g, 0), ops.where(condition, 0, g)),
     cases=[Case(bools(N, 37), floats(37, special=(nan,)), floats(N, 1)), Case(bools(19), ints(19), -1)],
     elementwise=True,
 )

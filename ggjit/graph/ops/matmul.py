@@ -38,8 +38,19 @@ def _operands(name: str, x: Tensor, w: Tensor, rows: Tensor) -> tuple[Tensor, Te
     return x, w, dtype
 
 
+def _summed_outer_products(a: Tensor, b: Tensor) -> Tensor:
+    """The sum of the outer products of all their rows, as one product."""
+    first, second = (x.reshape((product(x.shape[:-1]), x.shape[-1])) for x in (a, b))
+    return matmul(first.mT, second)
+
+
+def _matmul_gradient(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    return matmul(g, b.mT), _summed_outer_products(a, g) if b.ndim == 2 else matmul(a.mT, g)
+
+
 @op(
     evaluate=np.matmul,
+    gradient=_matmul_gradient,
     flops=_flops,
     takes_complex=True,
     cases=[
@@ -83,6 +94,7 @@ def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 @op(
     evaluate=lambda x, weight: x @ weight.T,
     decompose=lambda x, weight: matmul(x, weight.mT),
+    gradient=lambda g, y, x, weight: (matmul(g, weight), _summed_outer_products(g, x)),
     flops=_flops,
     takes_complex=True,
     cases=[

@@ -28,6 +28,7 @@ def _softmax(x: Array, axis: int) -> Array:
 
 @op(
     evaluate=_softmax,
+    gradient=lambda g, y, x, axis: (g - reductions.sum(g * y, axis, keepdims=True)) * y,
     cases=[
         Case(floats(N, 67, special=(-inf, nan))),
         Case(floats(3, N, 19, low=-1e4, high=1e4), axis=1),
@@ -67,9 +68,17 @@ def _decompose_rms_norm(x: Tensor, *weight: Tensor, eps: float) -> Tensor:
     return normal * weight[0] if weight else normal
 
 
+def _rms_norm_gradient(g: Tensor, y: Tensor, x: Tensor, *weight: Tensor, eps: float) -> list[Tensor]:
+    x = x.astype(g.dtype)
+    scale, weighted = rsqrt(reductions.mean(x * x, -1, keepdims=True) + eps), g * weight[0] if weight else g
+    along_x = reductions.mean(weighted * x, -1, keepdims=True) * scale * scale
+    return [(weighted - x * along_x) * scale, g * x * scale][: 1 + len(weight)]
+
+
 @op(
     evaluate=_rms_norm,
     decompose=_decompose_rms_norm,
+    gradient=_rms_norm_gradient,
     cases=[
         Case(floats(N, 67, special=(nan,))),
         Case(floats(2, 3, 1031, low=-1e7, high=1e7), weights(1031, dtype="bfloat16"), eps=1e-5),

@@ -11,11 +11,13 @@ import numpy as np
 from ggjit.errors import ShapeError, as_flag
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints
-from ggjit.graph.dims import Size, product
+from ggjit.graph.dims import Size, product, upper
 from ggjit.graph.dtypes import BOOL, INT64, Array, DType, DTypeLike, floating, plain_dtype, sum_dtype
-from ggjit.graph.op import Guard, checked, op
+from ggjit.graph.op import Guard, checked, op, ops
 from ggjit.graph.operands import TensorLike, plain
+from ggjit.graph.ops.indexing import take_or_fill
 from ggjit.graph.ops.unary import astype
+from ggjit.graph.ops.views import reshape
 from ggjit.graph.shapes import Axes, as_axes, as_axis
 from ggjit.graph.tensor import Tensor
 
@@ -62,7 +64,7 @@ def _reduction(
     return build
 
 
-def _total(name: str, evaluate: Callable[..., Any], cases: Sequence[Case]) -> Total:
+def _total(name: str, evaluate: Callable[..., Any], cases: Sequence[Case], gradient: Callable[..., Tensor]) -> Total:
     def build(x: TensorLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tensor:
         if dtype is not None:
             target = plain_dtype(name, dtype)
@@ -71,7 +73,7 @@ def _total(name: str, evaluate: Callable[..., Any], cases: Sequence[Case]) -> To
         return _node(name, x, axis, keepdims, sum_dtype(x.dtype))
 
     details = "\n\nIntegers are widened to 64 bits. With a `dtype`, `x` is converted first, and the result has it."
-    _define(build, name, details, evaluate=evaluate, cases=cases, takes_complex=True)
+    _define(build, name, details, evaluate=evaluate, gradient=gradient, cases=cases, takes_complex=True)
     return build
 
 
@@ -89,6 +91,38 @@ def _position(find: Callable[..., Array]) -> Callable[..., Array]:
 
 def _mean(x: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
     return np.sum(x, axis, np.result_type(x, float), keepdims=keepdims) / np.prod([x.shape[a] for a in axis])
+
+
+def _with_axes(result: Tensor, x: Tensor, axis: tuple[int, ...]) -> Tensor:
+    """A reduction's result, or its gradient, as `keepdims=True` would shape it."""
+    return reshape(result, [1 if each in axis else size for each, size in enumerate(x.shape)])
+
+
+def _sum_gradient(g: Tensor, y: Tensor, x: Tensor, axis: tuple[int, ...], keepdims: bool) -> Tensor:
+    return _with_axes(g, x, axis)
+
+
+def _mean_gradient(g: Tensor, y: Tensor, x: Tensor, axis: tuple[int, ...], keepdims: bool) -> Tensor:
+    return _with_axes(g / product(x.shape[each] for each in axis), x, axis)
+
+
+def _extreme_gradient(g: Tensor, y: Tensor, x: Tensor, axis: tuple[int, ...], keepdims: bool) -> Tensor:
+    """Elements that tie share it equally."""
+    wins = (x == _with_axes(y, x, axis)) | (x != x)
+    return ops.where(wins, _with_axes(g, x, axis) / sum(wins, axis, keepdims=True), 0)
+
+
+def _products_before(x: Tensor, axis: int) -> Tensor:
+    return cumulative_prod(take_or_fill(x, ops.arange(x.shape[axis]) - 1, axis, 1), axis)
+
+
+def _prod_gradient(g: Tensor, y: Tensor, x: Tensor, axis: tuple[int, ...], keepdims: bool) -> Tensor:
+    """Each element gets the product of the others. Dividing the result by it would fail at a zero."""
+    order = [*(each for each in range(x.ndim) if each not in axis), *axis]
+    moved, kept = x.transpose(order), x.ndim - len(axis)
+    rows = reshape(moved, (*moved.shape[:kept], product(moved.shape[kept:])))
+    others = _products_before(rows, -1) * _products_before(rows[..., ::-1], -1)[..., ::-1]
+    return _with_axes(g, x, axis) * reshape(others, moved.shape).transpose(np.argsort(order).tolist())
 
 
 _EXTREMES = [
@@ -116,13 +150,19 @@ sum = _total(
         Case(ints(5, 37, special=(2**31 - 1,) * 2)),
         Case(bools(5, 37), 0),
     ],
+    gradient=_sum_gradient,
 )
 mean = _reduction(
-    "mean", _mean, floating, [Case(floats(N, 67), -1), Case(floats(N, 19), 0), Case(ints(5, 7))], takes_complex=True
+    "mean",
+    _mean,
+    floating,
+    [Case(floats(N, 67), -1), Case(floats(N, 19), 0), Case(ints(5, 7))],
+    takes_complex=True,
+    gradient=_mean_gradient,
 )
-prod = _total("prod", np.prod, [Case(floats(N, 19), -1), Case(ints(5, 19), 0)])
-max = _reduction("max", np.max, lambda dtype: dtype, _EXTREMES, guards=_not_empty)
-min = _reduction("min", np.min, lambda dtype: dtype, _EXTREMES[:3], guards=_not_empty)
+prod = _total("prod", np.prod, [Case(floats(N, 19), -1), Case(ints(5, 19), 0)], gradient=_prod_gradient)
+max = _reduction("max", np.max, lambda dtype: dtype, _EXTREMES, guards=_not_empty, gradient=_extreme_gradient)
+min = _reduction("min", np.min, lambda dtype: dtype, _EXTREMES[:3], guards=_not_empty, gradient=_extreme_gradient)
 argmax = _reduction("argmax", _position(np.argmax), lambda dtype: INT64, _EXTREMES, guards=_not_empty)
 argmin = _reduction("argmin", _position(np.argmin), lambda dtype: INT64, _EXTREMES[:3], guards=_not_empty)
 any = _reduction("any", np.any, lambda dtype: BOOL, _TRUTHS, takes_complex=True)
@@ -142,8 +182,19 @@ def running(op: str, x: TensorLike, axis: int | None, dtype: DTypeLike | None) -
     )
 
 
+def _cumulative_prod_gradient(g: Tensor, y: Tensor, x: Tensor, axis: int) -> Tensor:
+    """Solves `total[i] = g[i] + x[i + 1] * total[i + 1]` in steps that double their reach, with no division."""
+    positions, size = ops.arange(x.shape[axis]), x.shape[axis]
+    total, factor = g, take_or_fill(x, positions + 1, axis)
+    for step in range((upper(size) - 1).bit_length()):
+        ahead = positions + (1 << step)
+        total, factor = total + factor * take_or_fill(total, ahead, axis), factor * take_or_fill(factor, ahead, axis)
+    return total * take_or_fill(y, positions - 1, axis, 1)
+
+
 @op(
     evaluate=np.cumprod,
+    gradient=_cumulative_prod_gradient,
     cases=[
         Case(floats(N, 67, low=0.5, high=1.6), axis=-1),
         Case(floats(N, 5, 19, dtype="float64", low=0.5, high=1.6), axis=0),

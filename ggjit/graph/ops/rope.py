@@ -32,8 +32,14 @@ def _rope(x: Array, positions: Array, frequencies: tuple[float, ...], interleave
     return result
 
 
+def _gradient(g: Tensor, y: Tensor, x: Tensor, positions: Tensor, **attrs: Any) -> tuple[Tensor, None]:
+    """A rotation's transpose turns back."""
+    return new_tensor("rope", (g, -positions), g.shape, g.dtype, **attrs), None
+
+
 @op(
     evaluate=_rope,
+    gradient=_gradient,
     defaults={"interleaved": False},
     cases=[
         Case(floats(3, N, 64)),

@@ -25,7 +25,7 @@ from ggjit.graph.dims import (
     upper,
 )
 from ggjit.graph.layout import Layout
-from ggjit.graph.op import Guard, op, per_element
+from ggjit.graph.op import Guard, op, ops, per_element
 from ggjit.graph.operands import TensorLike, as_tensor
 from ggjit.graph.ops.views import reshape
 from ggjit.graph.tensor import Tensor
@@ -135,9 +135,18 @@ def select(shape: Shape, index: Any) -> Selection:
     return Selection(tuple(ranges), tuple(axes))
 
 
+def _gradient(g: Tensor, y: Tensor, x: Tensor, ranges: tuple[Range, ...]) -> Tensor:
+    """A `pad` fuses into its readers, and an `update` does not."""
+    widths = [(start, size - start - length) for (start, length, _), size in zip(ranges, x.shape, strict=True)]
+    if all(step == 1 for _, _, step in ranges) and all(lower(side) >= 0 for sides in widths for side in sides):
+        return ops.pad(g, widths)
+    return ops.update(ops.full(x.shape, 0, dtype=g.dtype), _sliced(Layout.dense(x.shape), ranges), g)
+
+
 @op(
     name="slice",
     view=_sliced,
+    gradient=_gradient,
     guards=_guards,
     cases=[
         Case(floats(N, 37), np.s_[1:, ::-3]),

@@ -17,7 +17,7 @@ from ggjit.graph.custom import computed_as
 from ggjit.graph.dims import Size, as_size, is_size, lower, product, upper
 from ggjit.graph.dtypes import INT64, Array, DTypeLike
 from ggjit.graph.node import TensorType
-from ggjit.graph.op import Guard, checked, op
+from ggjit.graph.op import Guard, checked, op, ops
 from ggjit.graph.operands import TensorLike, plain
 from ggjit.graph.ops.creation import arange
 from ggjit.graph.ops.indexing import take
@@ -75,9 +75,12 @@ def argsort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stabl
     return _swapped("argsort", new_tensor("argsort", [rows], rows.shape, INT64, descending=descending), axis)
 
 
+def _row_starts(x: Tensor) -> Tensor:
+    return reshape(arange(product(x.shape[:-1])) * x.shape[-1], (*x.shape[:-1], 1))
+
+
 def _sort_by_indices(x: Tensor, descending: bool) -> Tensor:
-    starts = reshape(arange(product(x.shape[:-1])) * x.shape[-1], (*x.shape[:-1], 1))
-    return take(reshape(x, (product(x.shape),)), starts + argsort(x, descending=descending))
+    return take(reshape(x, (product(x.shape),)), _row_starts(x) + argsort(x, descending=descending))
 
 
 @op(
@@ -105,6 +108,10 @@ def _top(x: Array, k: int, largest: bool) -> tuple[Array, Array]:
     return np.take_along_axis(x, indices, -1), indices
 
 
+def _top_gradient(g: tuple[Tensor, None], y: tuple[Tensor, Tensor], x: Tensor, k: Size, largest: bool) -> Tensor:
+    return reshape(ops.put(ops.full(x.size, 0, dtype=x.dtype), _row_starts(x) + y[1], g[0]), x.shape)
+
+
 def _selecting_flops(node: Tensor) -> Size:
     """One pass over the rows. For a large k, keeping the best in order costs more than that."""
     return 16 * product(node.inputs[0].shape) + (4 * _sorting_flops(node) if upper(node.shape[-1]) > SHORT_ROW else 0)
@@ -117,6 +124,7 @@ def _has_enough(node: Tensor) -> Iterator[Guard]:
 
 @op(
     evaluate=_top,
+    gradient=_top_gradient,
     cases=[
         Case(floats(N, 67, special=_ODD), 5),
         Case(floats(N + 3, 5, special=_ODD), N, axis=0, largest=False),
@@ -143,8 +151,14 @@ def top_k(x: TensorLike, /, k: Size, *, axis: int = -1, largest: bool = True) ->
     return _swapped("top_k", values.astype(x.dtype), axis), _swapped("top_k", indices, axis)
 
 
+def _cumsum_gradient(g: Tensor, y: Tensor, x: Tensor, axis: int) -> Tensor:
+    backwards = (..., slice(None, None, -1), *[slice(None)] * (-1 - axis))
+    return cumsum(g[backwards], axis)[backwards]
+
+
 @op(
     evaluate=np.cumsum,
+    gradient=_cumsum_gradient,
     defaults={"axis": -1},
     cases=[
         Case(floats(N, 67), -1),

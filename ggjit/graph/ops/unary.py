@@ -14,8 +14,9 @@ from ggjit.graph.cases import Case, N, bools, floats, ints, weights
 from ggjit.graph.dims import Expr
 from ggjit.graph.dtypes import FLOAT32, QUANTIZED, Array, DTypeLike, as_dtype, plain_dtype, real_dtype
 from ggjit.graph.leaves import constant
-from ggjit.graph.op import op, per_element
+from ggjit.graph.op import op, ops, per_element, piecewise_constant
 from ggjit.graph.operands import TensorLike, as_tensor
+from ggjit.graph.ops.complexes import conj, real
 from ggjit.graph.ops.elementwise import apply, numbers, reals, to_float, to_real_float, unary
 from ggjit.graph.tensor import Tensor
 
@@ -44,6 +45,11 @@ def _sign(x: Array) -> Array:
     return np.where(np.isnan(x), complex(nan, nan), np.sign(x)) if x.dtype.kind == "c" else np.sign(x)
 
 
+def _sign_gradient(g: Tensor, y: Tensor, x: Tensor) -> Tensor | None:
+    """The sign of a complex number turns with it."""
+    return (g - conj(y) * real(g * y)) / ops.where(x == 0, inf, abs(x)) if x.dtype.kind == "complex" else None
+
+
 def _expm1(x: Array) -> Array:
     """NumPy's has none of the special values of a complex `exp`."""
     return (
@@ -51,49 +57,98 @@ def _expm1(x: Array) -> Array:
     )
 
 
-negative = unary("negative", np.negative, numbers, _NUMBERS)
-abs = unary("abs", np.abs, numbers, _NUMBERS, result=real_dtype)
-floor = unary("floor", np.floor, reals, _ROUNDED)
-ceil = unary("ceil", np.ceil, reals, _ROUNDED)
-round = unary("round", np.round, numbers, _ROUNDED)
-relu = unary("relu", lambda x: np.maximum(x, 0), reals, _NUMBERS)
-sqrt = unary("sqrt", np.sqrt, to_float, _POSITIVE, flops=4)
-rsqrt = unary("rsqrt", lambda x: 1 / np.sqrt(x), to_real_float, _POSITIVE, 8, decompose=lambda x: 1 / sqrt(x))
+negative = unary("negative", np.negative, numbers, _NUMBERS, gradient=lambda g, y, x: -g)
+abs = unary("abs", np.abs, numbers, _NUMBERS, result=real_dtype, gradient=lambda g, y, x: g * conj(ops.sign(x)))
+floor = unary("floor", np.floor, reals, _ROUNDED, gradient=piecewise_constant)
+ceil = unary("ceil", np.ceil, reals, _ROUNDED, gradient=piecewise_constant)
+round = unary("round", np.round, numbers, _ROUNDED, gradient=piecewise_constant)
+relu = unary("relu", lambda x: np.maximum(x, 0), reals, _NUMBERS, gradient=lambda g, y, x: ops.where(y <= 0, 0, g))
+sqrt = unary("sqrt", np.sqrt, to_float, _POSITIVE, flops=4, gradient=lambda g, y, x: g / (2 * y))
+rsqrt = unary(
+    "rsqrt",
+    lambda x: 1 / np.sqrt(x),
+    to_real_float,
+    _POSITIVE,
+    8,
+    decompose=lambda x: 1 / sqrt(x),
+    gradient=lambda g, y, x: g * (-0.5 * y / x),
+)
 exp = unary(
     "exp",
     np.exp,
     to_float,
     [*_USUAL, Case(floats(67, low=85, high=91)), Case(floats(67, low=-90, high=-85)), Case(ints(7, high=9))],
     flops=14,
+    gradient=lambda g, y, x: g * y,
 )
-log = unary("log", np.log, to_float, _POSITIVE, flops=20)
-sin = unary("sin", np.sin, to_float, [*_PERIODIC, Case(floats(67, dtype="float64", low=-3e6, high=3e6))], flops=30)
-cos = unary("cos", np.cos, to_float, _PERIODIC, flops=30)
-tanh = unary("tanh", np.tanh, to_float, _SATURATING, flops=20)
-erf = unary("erf", _erf, to_real_float, _SATURATING, flops=35)
-sigmoid = unary("sigmoid", _sigmoid, to_real_float, _SATURATING, 18, decompose=lambda x: 1 / (1 + exp(-x)))
-silu = unary("silu", lambda x: x * _sigmoid(x), to_real_float, _SATURATING, 18, decompose=lambda x: x * sigmoid(x))
+log = unary("log", np.log, to_float, _POSITIVE, flops=20, gradient=lambda g, y, x: g / x)
+sin = unary(
+    "sin",
+    np.sin,
+    to_float,
+    [*_PERIODIC, Case(floats(67, dtype="float64", low=-3e6, high=3e6))],
+    flops=30,
+    gradient=lambda g, y, x: g * ops.cos(x),
+)
+cos = unary("cos", np.cos, to_float, _PERIODIC, flops=30, gradient=lambda g, y, x: -g * sin(x))
+tanh = unary("tanh", np.tanh, to_float, _SATURATING, flops=20, gradient=lambda g, y, x: g * (1 - y * y))
+erf = unary(
+    "erf",
+    _erf,
+    to_real_float,
+    _SATURATING,
+    flops=35,
+    gradient=lambda g, y, x: g * exp(-x * x) * (2 / math.sqrt(math.pi)),
+)
+sigmoid = unary(
+    "sigmoid",
+    _sigmoid,
+    to_real_float,
+    _SATURATING,
+    18,
+    decompose=lambda x: 1 / (1 + exp(-x)),
+    gradient=lambda g, y, x: g * y * (1 - y),
+)
+silu = unary(
+    "silu",
+    lambda x: x * _sigmoid(x),
+    to_real_float,
+    _SATURATING,
+    18,
+    decompose=lambda x: x * sigmoid(x),
+    gradient=lambda g, y, x: g * sigmoid(x) * (1 + x - x * sigmoid(x)),
+)
 
 _WIDE = [Case(floats(67, low=-30, high=30, special=(*_ODD, -0.0, 1e-20, -1e-5, 1, -1, 0.5)))]
 _UNIT = [Case(floats(67, low=-1, high=1, special=(*_ODD, -0.0, 1e-20, -1e-5, 1, -1, 2)))]
 
-trunc = unary("trunc", np.trunc, reals, _ROUNDED[:1])
-sign = unary("sign", _sign, numbers, _NUMBERS)
-square = unary("square", np.square, numbers, _NUMBERS[:1], decompose=lambda x: x * x)
-reciprocal = unary("reciprocal", np.reciprocal, to_float, _WIDE, flops=4, decompose=lambda x: 1 / x)
-expm1 = unary("expm1", _expm1, to_float, _UNIT, flops=20)
-log1p = unary("log1p", np.log1p, to_float, _UNIT, flops=25)
-log2 = unary("log2", np.log2, to_float, _WIDE, flops=20)
-log10 = unary("log10", np.log10, to_float, _WIDE, flops=25)
-tan = unary("tan", np.tan, to_float, _UNIT, flops=35)
-asin = unary("asin", np.arcsin, to_float, _UNIT, flops=45)
-acos = unary("acos", np.arccos, to_float, _UNIT, flops=45)
-atan = unary("atan", np.arctan, to_float, _WIDE, flops=35)
-sinh = unary("sinh", np.sinh, to_float, _WIDE, flops=30)
-cosh = unary("cosh", np.cosh, to_float, _WIDE, flops=25)
-asinh = unary("asinh", np.arcsinh, to_float, _WIDE, flops=40)
-acosh = unary("acosh", np.arccosh, to_float, _WIDE, flops=40)
-atanh = unary("atanh", np.arctanh, to_float, _UNIT, flops=35)
+trunc = unary("trunc", np.trunc, reals, _ROUNDED[:1], gradient=piecewise_constant)
+sign = unary("sign", _sign, numbers, _NUMBERS, gradient=_sign_gradient)
+square = unary(
+    "square", np.square, numbers, _NUMBERS[:1], decompose=lambda x: x * x, gradient=lambda g, y, x: g * 2 * x
+)
+reciprocal = unary(
+    "reciprocal",
+    np.reciprocal,
+    to_float,
+    _WIDE,
+    flops=4,
+    decompose=lambda x: 1 / x,
+    gradient=lambda g, y, x: -g * y * y,
+)
+expm1 = unary("expm1", _expm1, to_float, _UNIT, flops=20, gradient=lambda g, y, x: g * exp(x))
+log1p = unary("log1p", np.log1p, to_float, _UNIT, flops=25, gradient=lambda g, y, x: g / (1 + x))
+log2 = unary("log2", np.log2, to_float, _WIDE, flops=20, gradient=lambda g, y, x: g / (x * math.log(2)))
+log10 = unary("log10", np.log10, to_float, _WIDE, flops=25, gradient=lambda g, y, x: g / (x * math.log(10)))
+tan = unary("tan", np.tan, to_float, _UNIT, flops=35, gradient=lambda g, y, x: g * (1 + y * y))
+asin = unary("asin", np.arcsin, to_float, _UNIT, flops=45, gradient=lambda g, y, x: g / sqrt((1 - x) * (1 + x)))
+acos = unary("acos", np.arccos, to_float, _UNIT, flops=45, gradient=lambda g, y, x: -g / sqrt((1 - x) * (1 + x)))
+atan = unary("atan", np.arctan, to_float, _WIDE, flops=35, gradient=lambda g, y, x: g / (1 + x * x))
+sinh = unary("sinh", np.sinh, to_float, _WIDE, flops=30, gradient=lambda g, y, x: g * ops.cosh(x))
+cosh = unary("cosh", np.cosh, to_float, _WIDE, flops=25, gradient=lambda g, y, x: g * sinh(x))
+asinh = unary("asinh", np.arcsinh, to_float, _WIDE, flops=40, gradient=lambda g, y, x: g / cosh(y))
+acosh = unary("acosh", np.arccosh, to_float, _WIDE, flops=40, gradient=lambda g, y, x: g / (sqrt(x - 1) * sqrt(x + 1)))
+atanh = unary("atanh", np.arctanh, to_float, _UNIT, flops=35, gradient=lambda g, y, x: g / ((1 - x) * (1 + x)))
 
 GELU_TANH_SCALE, GELU_TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -110,9 +165,18 @@ def _decompose_gelu(x: Tensor, approximate: str) -> Tensor:
     return x * (1 + erf(x * math.sqrt(0.5))) * 0.5
 
 
+def _gelu_gradient(g: Tensor, y: Tensor, x: Tensor, approximate: str) -> Tensor:
+    x = x.astype(g.dtype)
+    if approximate == "tanh":
+        gate = sigmoid(2 * GELU_TANH_SCALE * x * (1 + GELU_TANH_CUBIC * x * x))
+        return g * (gate + gate * (1 - gate) * x * (2 * GELU_TANH_SCALE) * (1 + 3 * GELU_TANH_CUBIC * x * x))
+    return g * (0.5 + 0.5 * erf(x * math.sqrt(0.5)) + x * exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi)))
+
+
 @op(
     evaluate=_gelu,
     decompose=_decompose_gelu,
+    gradient=_gelu_gradient,
     defaults={"approximate": "none"},
     cases=[*_SATURATING, Case(floats(7, 37, low=-6, high=6), approximate="tanh")],
     flops=per_element(35),
@@ -139,6 +203,7 @@ _HALF_EDGES = (*_ODD, 65504, 65520, 1e-7, 6e-5, 1e-9, 2049, 2051)
 
 @op(
     evaluate=_astype,
+    gradient=lambda g, y, x, dtype: g,
     cases=[
         *(Case(floats(N, 37, special=_HALF_EDGES), to) for to in ("float16", "bfloat16", "bool")),
         *(Case(floats(67, dtype=of, special=_HALF_EDGES), "float32") for of in ("float16", "bfloat16")),

@@ -15,9 +15,10 @@ from ggjit.graph.dims import Shape, dims_in, lower, product, same, upper
 from ggjit.graph.dtypes import Array
 from ggjit.graph.evaluation import strided
 from ggjit.graph.layout import Layout
-from ggjit.graph.op import op, per_element
+from ggjit.graph.op import op, ops, per_element
 from ggjit.graph.operands import TensorLike, as_indices, as_tensor, plain
-from ggjit.graph.ops.indexing import take_range
+from ggjit.graph.ops.affine import affine_view
+from ggjit.graph.ops.indexing import take, take_range
 from ggjit.graph.ops.views import broadcast_to, copy, reshape
 from ggjit.graph.shapes import as_axis, replaced, require_broadcasts
 from ggjit.graph.tensor import Tensor
@@ -37,8 +38,20 @@ def _update(x: Array, value: Array, window: Layout) -> Array:
     return result
 
 
+def _update_gradient(g: Tensor, y: Tensor, x: Tensor, value: Tensor, window: Layout) -> tuple[Tensor, Tensor]:
+    shape, strides, offset = window
+    if not dims_in((window, g.shape)):
+        steps = tuple((int(stride),) for stride in strides)
+        return update(g, window, 0), affine_view(g.ravel(), shape, (int(offset),), steps)
+    positions = as_tensor(offset)
+    for size, stride in zip(shape, strides, strict=True):
+        positions = positions[..., None] + ops.arange(size) * stride
+    return update(g, window, 0), take(g.ravel(), positions)
+
+
 @op(
     evaluate=_update,
+    gradient=_update_gradient,
     cases=[
         Case(floats(N, 37), Layout((N, 11), (37, 3), 2), floats(11)),
         Case(ints(5, 19, dtype="int16"), Layout((19, 2), (1, -19), 38), ints(19, 2, dtype="int16")),
@@ -131,8 +144,36 @@ def written_shape(node: Tensor) -> Shape:
     return replaced(node.shape, node.attrs["axis"], *node.inputs[1].shape)
 
 
+def put_gradient(
+    g: Tensor, y: Tensor, x: Tensor, indices: Tensor, values: Tensor, axis: int, mode: str = "set"
+) -> tuple[Tensor, None, Tensor]:
+    def at_indices(whole: Tensor) -> Tensor:
+        return take(whole, indices, axis)
+
+    def total(first: TensorLike, others: TensorLike, combine: str = "add") -> Tensor:
+        return put(broadcast_to(as_tensor(first, g.dtype), x.shape), indices, others, axis, combine)
+
+    if mode == "add":
+        return g, None, at_indices(g)
+    if mode == "set":
+        order = reshape(ops.arange(indices.size), indices.shape)
+        is_last = take(put(ops.full(x.shape[axis], 0), indices, order), indices) == order
+        is_last = reshape(is_last, (*indices.shape, *[1] * (x.ndim - axis - 1)))
+        return put(g, indices, 0, axis), None, ops.where(is_last, at_indices(g), 0)
+    if mode == "multiply":  # the product of the other factors, found with no division by zero
+        is_zero = values == 0
+        factors, zeros = ops.where(is_zero, 1, values), ops.where(is_zero, values, 0)
+        other_zeros = at_indices(total(0, is_zero)) - is_zero
+        vanishing = ops.where(other_zeros == 0, 1, ops.where(other_zeros == 1, at_indices(total(0, zeros)) - zeros, 0))
+        return total(g, values, mode), None, at_indices(g * total(x, factors, mode)) / factors * vanishing
+    old_wins, new_wins = (x == y) | (x != x), (values == at_indices(y)) | (values != values)
+    share = g / total(old_wins, new_wins)
+    return ops.where(old_wins, share, 0), None, ops.where(new_wins, at_indices(share), 0)
+
+
 @op(
     evaluate=_put,
+    gradient=put_gradient,
     indices=take_range,
     cases=[
         Case(floats(11, 37), ints(N, low=-11, high=11), floats(N, 37)),

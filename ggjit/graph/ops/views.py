@@ -11,7 +11,7 @@ from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, bools, floats, ints
 from ggjit.graph.dims import Shape, exact_quotient, product, same
 from ggjit.graph.layout import Layout
-from ggjit.graph.op import op, per_element
+from ggjit.graph.op import op, ops, per_element
 from ggjit.graph.operands import TensorLike, as_tensor, plain
 from ggjit.graph.shapes import ShapeLike, as_axes, as_axis, as_shape, as_sizes, replaced, require_broadcasts
 from ggjit.graph.tensor import Tensor
@@ -19,6 +19,7 @@ from ggjit.graph.tensor import Tensor
 
 @op(
     evaluate=np.asarray,
+    gradient=lambda g, y, x: g,
     cases=[Case(floats(N, 37)), Case(ints(3, 5, 7, dtype="int64")), Case(bools(5, 3))],
     elementwise=True,
 )
@@ -46,6 +47,7 @@ def _infer(x: Tensor, shape: Shape) -> Shape:
 
 @op(
     view=Layout.reshaped,
+    gradient=lambda g, y, x, shape: ops.reshape(g, x.shape),
     cases=[Case(floats(N, 6, 5), (-1, 10, 3)), Case(floats(N, 4, 3), (N * 4, -1)), Case(floats(1, 1), ())],
     flops=per_element(0),
 )
@@ -66,6 +68,7 @@ def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> 
 
 @op(
     view=Layout.permuted,
+    gradient=lambda g, y, x, axes: ops.permute_dims(g, np.argsort(axes).tolist()),
     cases=[Case(floats(N, 37), (1, 0)), Case(floats(2, 3, 5, 7, dtype="float16"), (2, 0, -1, 1))],
     flops=per_element(0),
 )
@@ -80,7 +83,12 @@ def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
     return new_tensor("permute_dims", [tensor], tuple(tensor.shape[a] for a in order), tensor.dtype, axes=order)
 
 
-@op(view=Layout.broadcast_to, cases=[Case(floats(5, 1), (N, 5, 7))], flops=per_element(0))
+@op(
+    view=Layout.broadcast_to,
+    gradient=lambda g, y, x, shape: g,
+    cases=[Case(floats(5, 1), (N, 5, 7))],
+    flops=per_element(0),
+)
 def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
     """Repeats `x` along new axes and axes of size 1."""
     tensor, shape = as_tensor(x), as_shape("broadcast_to", shape)

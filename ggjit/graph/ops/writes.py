@@ -11,6 +11,7 @@ from ggjit.graph.dtypes import Array, promote
 from ggjit.graph.leaves import constant
 from ggjit.graph.op import IndexRange, op
 from ggjit.graph.operands import TensorLike, as_indices, as_tensor, plain
+from ggjit.graph.ops.updates import put_gradient
 from ggjit.graph.shapes import as_axis, replaced, require_broadcasts
 from ggjit.graph.state import State, Write
 from ggjit.graph.tensor import Tensor
@@ -41,6 +42,7 @@ def _set_rows(state: Array, indices: Array, values: Array, axis: int) -> Array:
 
 @op(
     evaluate=_set_rows,
+    gradient=put_gradient,
     indices=lambda node: IndexRange(1, 0, node.shape[node.attrs["axis"]]),
     flops=lambda node: product(replaced(node.shape, node.attrs["axis"], *node.inputs[1].shape)),
     cases=[
@@ -65,6 +67,7 @@ def set_rows(state: Tensor, indices: TensorLike, values: TensorLike, axis: int =
 
 @op(
     evaluate=lambda state, value: np.broadcast_to(value, state.shape),
+    gradient=lambda g, y, state, value: (None, g),
     cases=[Case(floats(5, 19, dtype="float16", leaf="state"), floats(19)), Case(ints(leaf="state"), ints())],
     elementwise=True,
     writes_state=True,

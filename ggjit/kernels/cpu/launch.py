@@ -63,6 +63,9 @@ class Launch:
     routines, plain data and tuples of those.
     """
 
+    jump = 0
+    """See `jumps.py`."""
+
     def __init__(
         self,
         generator: Callable[..., None],
@@ -87,6 +90,10 @@ class Launch:
         """Inputs of which each element is read only just before the same element of `out` is written."""
         self.covers = tuple(covers)
         """Nodes that it computes, beyond those that its kernel matched."""
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self.jump) or any(tensor.max_bytes for tensor in self.writes)
 
     def _described(self, argument: Any) -> Any:
         if isinstance(argument, Tensor):

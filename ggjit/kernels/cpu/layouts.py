@@ -1,7 +1,7 @@
 """Keeps the channels of each pixel together, in the images that pass from one layer to the next.
 
 The nodes stay (batch, channels, ...). Kernels are chosen for copies of them, which have other strides over the same
-memory. What leaves the split stays dense; so does what a user's function reads or writes, and what is flattened.
+memory. What leaves the split stays dense; so does what a user's function or a body reads, and what is flattened.
 """
 
 from __future__ import annotations
@@ -48,7 +48,8 @@ def relaid_copies(nodes: Sequence[Tensor], leaving: Iterable[Tensor]) -> dict[Te
     if not any(node.op in CONVOLUTIONS for node in nodes):
         return {}
     dense = {x.base for x in leaving}
-    dense.update(x.base for node in nodes if is_claimed(node) for x in (node, *node.inputs))
+    opaque = (node for node in nodes if node.definition.has_bodies or is_claimed(node))
+    dense.update(x.base for node in opaque for x in (node, *node.inputs))
     dense.update(x.base for node in nodes for x in node.inputs if x.base.ndim > 2 and _needs_dense_base(x))
     copies: dict[Tensor, Tensor] = {}
     by_pixel: set[Tensor] = set()

@@ -119,7 +119,7 @@ _FORMULAS: dict[str, Callable[..., Expression]] = {
     "relu": lambda x: apply("maximum", x, 0),
     "rsqrt": lambda x: 1 / apply("sqrt", x),
     "gelu": _gelu,
-    "copy": lambda x: x,
+    **dict.fromkeys(("copy", "identity", "stop_gradient"), lambda x: x),
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
-from ggjit.graph.dtypes import BOOL, FLOAT64
+from ggjit.graph.dtypes import BOOL, FLOAT64, INT32
 from ggjit.loops.bits import by_width
 from ggjit.loops.expressions import Expression, apply, constant
 from ggjit.loops.ir import Reduce, fresh_axes, register_dtype
@@ -39,6 +39,16 @@ def softmax(out: Element, x: Operand, axis: int) -> Expression:
 
     total = row.reduce("add", lambda each: weight(each).to(FLOAT64)).to(peak.dtype)
     return weight(x(*out.index)) * total.to(BOOL).select(1 / total, 0)
+
+
+@lowering("log_softmax", family="softmax")
+def log_softmax(out: Element, x: Operand, axis: int) -> Expression:
+    """The peak's term of 1 is kept out of the sum, so that a near certainty does not round to 0."""
+    row = _Row(out, x, axis)
+    peak = row.reduce("maximum", lambda each: each)
+    others = row.reduce("add", lambda each: (each - peak).equals(0).select(0, apply("exp", each - peak)).to(FLOAT64))
+    ties = row.reduce("add", lambda each: (each - peak).equals(0).to(INT32)) - 1
+    return x(*out.index) - peak - apply("log1p", others.to(peak.dtype) + ties.to(peak.dtype))
 
 
 def _square(value: Expression) -> Expression:

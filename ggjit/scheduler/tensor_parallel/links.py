@@ -144,6 +144,6 @@ _RULES: dict[str, Callable[[Tensor, int], Links | None]] = {
     "slice": _slice,
     "take": _take,
     **dict.fromkeys(PRODUCTS, _product),
-    **dict.fromkeys(["concat", "softmax", "rms_norm", "layer_norm"], _rows),
+    **dict.fromkeys(["concat", "softmax", "log_softmax", "rms_norm", "layer_norm"], _rows),
     **dict.fromkeys(["sum", "mean", "prod", "max", "min", "argmax", "argmin", "any", "all"], _reduction),
 }

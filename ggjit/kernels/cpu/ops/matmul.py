@@ -21,6 +21,7 @@ from ggjit.kernels.cpu.products.few_rows import multiply_few_rows
 from ggjit.kernels.cpu.products.gemm import multiply, unit_routines
 from ggjit.kernels.cpu.products.method import Method
 from ggjit.kernels.cpu.products.panels import FloatPanels, PairPanels, Panels, streams
+from ggjit.kernels.cpu.products.transposed import encode_columns, is_transposed, packing
 from ggjit.kernels.in_place import overwritable
 from ggjit.kernels.parts import PRODUCTS, avoids, is_thin
 from ggjit.kernels.quant.blocks import PART
@@ -217,8 +218,12 @@ def tiled_product(match: Match, selection: Selection) -> list[Launch]:
     node = products[0]
     x, is_batched = node.inputs[0], node.inputs[1].ndim > 2
     job = _job(match, _panels(node, match.target, constant=False), node.shape[:-2] if is_batched else ())
-    packings = [job.panels.packing(_weights(each)) for each in products]
-    weights = [packing.tensors[0] for packing in packings]
+    packings = [packing(job.panels, _weights(each)) for each in products]
+    weights = [each.tensors[0] for each in packings]
+    if is_transposed(x) and node.inputs[1].dtype is FLOAT32:
+        records = temporary(records_shape(job.method, x.shape[:-2] if is_batched else (), job.rows, job.inner))
+        encoding = Launch(encode_columns, records, job.arithmetic, x)
+        return [encoding, *packings, _multiplication(match, selection, job, records, weights)]
     if job.reads_rows_once:
         last = _multiplication(match, selection, job._replace(encodes=True), x, weights)
         last.overwrites = tuple(each for each in last.overwrites if each.home is not x.home)

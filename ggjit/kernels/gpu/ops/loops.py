@@ -71,7 +71,7 @@ def _launches(group: Group, target: Target) -> list[Launch]:
             orders[n],
             reads,
             **orders[n].launch(target),
-            overwrites=donors,
+            overwrites=donors if len(writes) == 1 else (),
         )
         for n, writes, reads, donors in division.bound(
             group.tensors, lambda dtype: FLOAT32 if dtype is FLOAT64 else dtype
