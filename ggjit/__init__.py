@@ -79,7 +79,7 @@ from ggjit.graph.ops.attention import attention
 from ggjit.graph.ops.complexes import conj, imag, real
 from ggjit.graph.ops.contractions import einsum, tensordot, vecdot
 from ggjit.graph.ops.conversion import asarray, astype, from_dlpack, never_a_view, positive
-from ggjit.graph.ops.convolution import conv1d, conv2d, im2col
+from ggjit.graph.ops.convolution import conv1d, conv2d, conv3d, im2col
 from ggjit.graph.ops.creation import (
     arange,
     empty,
@@ -132,6 +132,7 @@ from ggjit.graph.ops.selection import nonzero
 from ggjit.graph.ops.sets import unique_all, unique_counts, unique_inverse, unique_values
 from ggjit.graph.ops.sorting import argsort, cumsum, sort, top_k
 from ggjit.graph.ops.statistics import count_nonzero, cumulative_prod, cumulative_sum, diff, std, var
+from ggjit.graph.ops.transposed import conv_transpose1d, conv_transpose2d
 from ggjit.graph.ops.unary import (
     abs,
     acos,
@@ -262,6 +263,9 @@ __all__ = [
     "constant",
     "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
     "copy",
     "copysign",
     "cos",

@@ -51,6 +51,9 @@ RIGHT = {
 RIGHT_FOR = {
     "conv1d": {"weight": gg.input("weight", (3, 4, 2))},
     "conv2d": {"x": IMAGE, "weight": gg.input("weight", (3, 2, 2, 2))},
+    "conv3d": {"x": IMAGE[None], "weight": gg.input("weight", (3, 1, 2, 2, 2))},
+    "conv_transpose1d": {"weight": gg.input("weight", (4, 3, 2))},
+    "conv_transpose2d": {"x": IMAGE, "weight": gg.input("weight", (2, 3, 2, 2))},
     "cumulative_prod": {"x": X[0, 0]},
     "cumulative_sum": {"x": X[0, 0]},
     "from_blocks": {"raw": bytes(34), "dtype": "q8_0", "shape": (32,)},

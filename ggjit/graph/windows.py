@@ -68,10 +68,10 @@ def _repeated(value: Any, count: int) -> list[Any]:
     return items * count if len(items) == 1 else items
 
 
-def per_axis(op: str, name: str, value: PerAxis, axes: int) -> tuple[int, ...]:
+def per_axis(op: str, name: str, value: PerAxis, axes: int, least: int = 1) -> tuple[int, ...]:
     items = _repeated(value, axes)
-    if len(items) != axes or not all(_is_integer(item, 1) for item in items):
-        raise ArgumentError(f"{op}: {name}={value!r} must be from 1 to {_LARGEST:,}: one integer, or {axes}")
+    if len(items) != axes or not all(_is_integer(item, least) for item in items):
+        raise ArgumentError(f"{op}: {name}={value!r} must be from {least} to {_LARGEST:,}: one integer, or {axes}")
     return tuple(map(int, items))
 
 

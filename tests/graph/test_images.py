@@ -11,12 +11,25 @@ from ggjit.testing.oracle import error, expected
 OPS = ("conv1d", "conv2d", "im2col", "max_pool2d", "avg_pool2d", "pad", "interpolate", "fwht")
 RANDOM = np.random.default_rng(0)
 X, W, B = RANDOM.standard_normal((2, 6, 9, 11)), RANDOM.standard_normal((4, 3, 3, 2)), RANDOM.standard_normal(4)
+SPOILT = np.where(X[0, 1, 4, 5] == X, np.nan, X)
+SMOOTH = [{"mode": mode, "align_corners": flag} for mode in ("bilinear", "bicubic") for flag in (False, True)]
 
 LIKE_PYTORCH = [
     ("conv2d", [X, W, B], {"groups": 2, "stride": (2, 1), "padding": (1, 3), "dilation": (1, 2)}),
     ("conv2d", [X[0, :3], W], {"padding": "same", "dilation": (2, 1)}),
     ("conv2d", [X[:, :2], W[:, :1]], {"padding": "valid", "groups": 2, "stride": 3}),
     ("conv1d", [X[:, :, 0], W[..., 0], B], {"groups": 2, "stride": 2, "padding": 2, "dilation": 3}),
+    ("conv3d", [X.reshape(2, 2, 3, 9, 11), W[:, None], B], {"groups": 2, "stride": (1, 2, 3), "padding": (2, 0, 1)}),
+    *(
+        ("conv_transpose2d", [SPOILT[:, :4], W, X[0, :, 0, 0]], {"groups": 2, **options})
+        for options in [
+            {"padding": (1, 0), "dilation": (1, 2)},
+            {"stride": 2, "padding": 1, "output_padding": 1},
+            {"stride": (3, 5), "output_padding": (2, 0)},
+            {"stride": (2, 3), "dilation": (3, 1), "padding": (0, 4)},
+        ]
+    ),
+    ("conv_transpose1d", [X[0, :2, 0], X[:, :, 0]], {"stride": 4, "padding": 2}),
     ("im2col", [X], {"kernel_size": (2, 3), "stride": 2, "padding": (1, 2), "dilation": (3, 1)}),
     *(
         (op, [X], {"kernel_size": size, "stride": stride, "padding": padding, "ceil_mode": ceil, **more})
@@ -34,7 +47,7 @@ LIKE_PYTORCH = [
     *(
         ("interpolate", [X], {**amount, **mode})
         for amount in ({"size": (1, 25)}, {"size": 7}, {"scale_factor": 2}, {"scale_factor": (0.75, 1.7)})
-        for mode in ({}, {"mode": "nearest-exact"}, {"mode": "bilinear"}, {"mode": "bilinear", "align_corners": True})
+        for mode in ({}, {"mode": "nearest-exact"}, *SMOOTH)
     ),
 ]
 
@@ -94,7 +107,10 @@ def test_decomposition_matches_the_definition(trial):
         (lambda: gg.pad(X, (-6, -6)), gg.ShapeError, "crops more"),
         (lambda: gg.pad(X[..., :0], (1, 1), "edge"), gg.ShapeError, "nothing to repeat"),
         (lambda: gg.interpolate(X), gg.ArgumentError, "either size or scale_factor"),
-        (lambda: gg.interpolate(X, 3, mode="bicubic"), gg.ArgumentError, "'bicubic'"),
+        (lambda: gg.interpolate(X, 3, mode="lanczos"), gg.ArgumentError, "'lanczos'"),
+        (lambda: gg.conv_transpose2d(X, W), gg.ShapeError, "input channels 6 and 4 differ"),
+        (lambda: gg.conv_transpose2d(X[:, :4], W, padding=6), gg.ShapeError, "leaves nothing"),
+        (lambda: gg.conv_transpose2d(X[:, :4], W, output_padding=-1), gg.ArgumentError, "output_padding=-1"),
         (lambda: gg.interpolate(X, scale_factor=0), gg.ArgumentError, "positive"),
         (lambda: gg.fwht(X), gg.ShapeError, "power of two"),
     ],
@@ -102,6 +118,22 @@ def test_decomposition_matches_the_definition(trial):
 def test_bad_arguments_are_refused_where_the_op_is_built(build, kind, words):
     with pytest.raises(kind, match=words):
         build()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: gg.conv_transpose2d(x, X[0].reshape(6, 11, 3, 3), stride=(1, 2), padding=1),
+        lambda x: gg.conv3d(x.reshape(2, 2, 3, -1, 11), W[:, None], padding=1, groups=2),
+        lambda x: gg.interpolate(x, (x.shape[2] + 3, 7), mode="bicubic"),
+    ],
+    ids=["conv_transpose2d", "conv3d", "bicubic"],
+)
+def test_composed_ops_run_on_the_cpu_at_changing_sizes(build):
+    y = build(gg.input("x", (2, 6, gg.Dim("h", min=1, max=9), 11)))
+    plan, oracle = (gg.compile(y, devices=[device]) for device in ("cpu", "reference"))
+    for x in (X, X[:, :, :1]):
+        assert error(plan(x=x), oracle(x=x)) <= 1e-10
 
 
 def test_an_image_smaller_than_the_window_is_refused_at_the_call():

@@ -10,13 +10,13 @@ import numpy as np
 from ggjit.errors import ArgumentError, ShapeError
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, weights
-from ggjit.graph.dims import Size, dims_in, is_integer, product, same
+from ggjit.graph.dims import Size, dims_in, is_integer, product, same, upper
 from ggjit.graph.dtypes import Array, promote
 from ggjit.graph.op import checked, op
 from ggjit.graph.operands import TensorLike, as_floats, side_by_side
 from ggjit.graph.ops.indexing import stack
 from ggjit.graph.ops.padding import pad
-from ggjit.graph.ops.views import expand_dims, reshape, squeeze
+from ggjit.graph.ops.views import expand_dims, permute_dims, reshape, squeeze
 from ggjit.graph.shapes import require_same
 from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import (
@@ -37,7 +37,7 @@ def as_images(op: str, x: TensorLike, axes: int = 2) -> Tensor:
     """`x` in floats, with a batch axis even if it came with none."""
     x = as_floats(x)
     if x.ndim not in (axes + 1, axes + 2):
-        wanted = "channels, height, width" if axes == 2 else "channels, length"
+        wanted = "channels, " + ("length", "height, width", "depth, height, width")[axes - 1]
         raise ShapeError(f"{op}: x has shape {x.shape}, but must be (batch, {wanted}) or ({wanted})")
     return x if x.ndim == axes + 2 else expand_dims(x, 0)
 
@@ -110,13 +110,20 @@ def _convolution(
     attrs = window_attrs(name, taps, *window)
     shape = images.shape[0], weight.shape[0], *output_sizes(images.shape[2:], slides(taps, attrs))
     dtype = promote(images.dtype, weight.dtype)
-    result = checked(new_tensor(name, (images, weight), shape, dtype, **attrs, groups=int(groups)))
-    if bias is not None:
-        bias = as_floats(bias)
-        if not same(bias.shape, weight.shape[:1]):
-            raise ShapeError(f"{name}: {operands}: the bias must have shape {weight.shape[:1]}, not {bias.shape}")
-        result = result + reshape(bias, (*bias.shape, *[1] * axes))
-    return batched_like(result, x, axes)
+    if axes == 3:
+        result = _by_planes(images, weight, int(groups), **attrs)
+    else:
+        result = checked(new_tensor(name, (images, weight), shape, dtype, **attrs, groups=int(groups)))
+    return batched_like(with_bias(name, operands, result, bias), x, axes)
+
+
+def with_bias(op: str, operands: str, result: Tensor, bias: TensorLike) -> Tensor:
+    """Adds a value to each channel, unless the bias is None."""
+    if bias is None:
+        return result
+    if not same((bias := as_floats(bias)).shape, result.shape[1:2]):
+        raise ShapeError(f"{op}: {operands}: the bias must have shape {result.shape[1:2]}, not {bias.shape}")
+    return result + reshape(bias, (*bias.shape, *[1] * (result.ndim - 2)))
 
 
 def _decompose_conv2d(x: Tensor, weight: Tensor, groups: int, **window: Any) -> Tensor:
@@ -184,3 +191,33 @@ def conv1d(
 ) -> Tensor:
     """Convolves (batch, in, length) with a weight of shape (out, in / groups, taps). The options are `conv2d`'s."""
     return _convolution("conv1d", 1, x, weight, bias, groups, stride, padding, dilation)
+
+
+def _by_planes(x: Tensor, weight: Tensor, groups: int, **window: Any) -> Tensor:
+    """A 3-D convolution as a 2-D one. Each depth is an image, with the input's channels at each tap along the depth."""
+    deep, *_ = slides(weight.shape[2:], window)
+    (batch, channels, size, *plane), depth = x.shape, deep.outputs(x.shape[2])
+    if not upper(depth):
+        raise ShapeError(f"conv3d: in shape {x.shape}, the padded depth is less than the window's {deep.reach}")
+    padded = pad(permute_dims(x, (0, 1, 3, 4, 2)), margins((size,), [deep], (depth,)))
+    taps = stack([permute_dims(tap, (0, 4, 2, 3, 1)) for tap in tap_views(padded, [deep], (depth,))], -1)
+    images = permute_dims(reshape(taps, (batch * depth, *plane, channels * deep.taps)), (0, 3, 1, 2))
+    filters = reshape(weight, (weight.shape[0], weight.shape[1] * deep.taps, *weight.shape[3:]))
+    result = conv2d(images, filters, groups=groups, **{name: value[1:] for name, value in window.items()})
+    return permute_dims(reshape(result, (batch, depth, *result.shape[1:])), (0, 2, 1, 3, 4))
+
+
+def conv3d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Convolves (batch, in, depth, height, width) with a weight of five axes. The options are `conv2d`'s."""
+    return _convolution("conv3d", 3, x, weight, bias, groups, stride, padding, dilation)
+
+
+CONVOLUTION_BY_AXES = {1: conv1d, 2: conv2d, 3: conv3d}
