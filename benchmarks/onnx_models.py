@@ -1,6 +1,7 @@
 """Fetches or exports the ONNX models that the benchmark and the tests run. It needs the `oracles` extra."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -49,13 +50,18 @@ def export(model, path: Path, side: int = 224, **options) -> Path:
     return path
 
 
-def exported(name: str, folder: Path) -> Path:
-    """The path of a classifier, which is exported unless the folder has it already."""
+def kept_in(folder: Path, name: str, write: Callable[[Path], object]) -> Path:
+    """The path of a model, which is written unless the folder has it already."""
     path = folder / f"{name}.onnx"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder) as scratch:
-            export(classifier(name), Path(scratch, path.name))
+            write(Path(scratch, path.name))
             for part in sorted(Path(scratch).iterdir(), reverse=True):  # the weights first
                 shutil.move(part, folder / part.name)
     return path
+
+
+def exported(name: str, folder: Path) -> Path:
+    """The path of a classifier."""
+    return kept_in(folder, name, lambda path: export(classifier(name), path))

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ggjit.graph.dims import Dim, product, same, upper
-from ggjit.graph.dtypes import COMPLEX64, COMPLEX128, FLOAT64, DType
+from ggjit.graph.dtypes import COMPLEX64, COMPLEX128, FLOAT64, INT8, INT32, DType
 from ggjit.graph.op import OPS
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.in_place import read_in_step
@@ -40,6 +40,12 @@ def is_thin(node: Tensor) -> bool:
     """Whether a product uses no element often: it has at most one row or one column, or its sums are very short."""
     rows = product(node.shape[:-1]) if node.inputs[1].ndim == 2 else node.shape[-2]
     return upper(node.inputs[0].shape[-1]) <= _FEW_TERMS or min(upper(rows), upper(node.shape[-1])) <= 1
+
+
+def is_byte_product(node: Tensor) -> bool:
+    """Whether a product in int32 has int8 weights, and a first operand that was widened from int8."""
+    x, weights = node.inputs[0].base, node.inputs[1]
+    return node.dtype is INT32 and weights.dtype is INT8 and x.op == "astype" and x.inputs[0].dtype is INT8
 
 
 def suits_a_loop(match: Match) -> Support:

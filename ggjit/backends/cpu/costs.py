@@ -15,7 +15,7 @@ from ggjit.graph.state import State
 from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import CONVOLUTIONS
 from ggjit.kernels.cpu.products.method import FEWEST_STAGED
-from ggjit.kernels.parts import PRODUCTS, is_thin
+from ggjit.kernels.parts import PRODUCTS, is_byte_product, is_thin
 
 OWN_CACHE, SHARED_CACHE, UNCACHED = 1 << 18, 1 << 22, 1 << 26
 """The bytes that a step touches when each rate of reading holds."""
@@ -104,7 +104,7 @@ class MachineModel(CostModel):
         dtype, rows = weights.dtype, max(1, evaluate(product(x.shape[:-1]), sizes))
         if not dtype.is_quantized and (node.dtype.kind == "int" or is_thin(node)) and not _is_constant_matrix(weights):
             return rates.loops / _width(node)
-        if dtype.is_quantized and not self.is_exact:
+        if (dtype.is_quantized and not self.is_exact) or is_byte_product(node):
             bits = 8 * dtype.block_bytes / dtype.block_size
             rate = _between(bits, 4.5, 8.5, rates.q4_products, rates.q8_products)
             most = rates.streamed_products * rate / rates.q4_products

@@ -6,14 +6,18 @@ A converter's signature says what it supports, so a node can be checked even whe
 - Keyword-only parameters are the attributes. A `Literal` lists the values that are supported, and a `DType` is
   an attribute that names an element type.
 - A `Known` input arrives as a number or a list, which may hold Dims. Where older opsets have an attribute in its
-  place, that arrives there too.
+  place, that arrives there too. A `Sizes` input is the same, but may also depend on data.
+- A subgraph arrives as a function from its inputs to its outputs.
 - `context` is no attribute, but the node's `NodeContext`.
+
+An op outside the standard has its domain before its name, as in "com.microsoft.Gelu".
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args, get_origin
 
 from ggjit.caching import cached_property
@@ -24,13 +28,33 @@ from ggjit.graph.dtypes import DType
 from ggjit.graph.tensor import Tensor
 
 Known: TypeAlias = Annotated[Any, "known before any call"]
+Sizes: TypeAlias = Annotated[Any, "known, or computed in each call"]
+Subgraph: TypeAlias = Callable[..., list[Any]]
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class TensorSequence:
+    """A value of ONNX's sequence type. Its length is fixed while the model is loaded."""
+
+    items: tuple[Tensor, ...]
+
+
+class Quantized(NamedTuple):
+    """The values `(codes - zero) * scale`. The last two broadcast against the first."""
+
+    codes: Tensor
+    scale: Tensor
+    zero: Tensor
 
 
 class NodeContext(NamedTuple):
     opset: int
     outputs: int
-    inputs: Sequence[Tensor | None]
+    inputs: Sequence[Any]
+    knowledge: Knowledge
+    dequantized: dict[Tensor, Quantized]
+    """What each result of a DequantizeLinear so far was made from."""
 
 
 class Converter:
@@ -44,24 +68,31 @@ class Converter:
     def attribute(self, name: str, value: Any) -> Any:
         """An attribute's value as the function takes it, if that supports it."""
         parameter = self._parameters.get(name)
-        if parameter is None or not (parameter.kind is parameter.KEYWORD_ONLY or parameter.annotation is Known):
+        if (
+            parameter is None
+            or name == "context"
+            or not (parameter.kind is parameter.KEYWORD_ONLY or parameter.annotation in (Known, Sizes))
+        ):
             raise FormatError(f"the attribute {name} is not supported")
         if get_origin(parameter.annotation) is Literal and value not in get_args(parameter.annotation):
             raise FormatError(f"{name}={value!r} is not supported")
-        return element_type(value) if parameter.annotation is DType else value
+        return element_type(value) if parameter.annotation in (DType, DType | None) else value
 
-    def build(self, context: NodeContext, attributes: dict[str, Any], knowledge: Knowledge) -> Sequence[Tensor]:
+    @cached_property
+    def known_inputs(self) -> dict[int, str]:
+        """The names of the inputs that must be known, by position."""
+        return {n: each.name for n, each in enumerate(self._parameters.values()) if each.annotation is Known}
+
+    def build(self, context: NodeContext, attributes: dict[str, Any]) -> Sequence[Any]:
         arguments: list[Any] = list(context.inputs)
+        readers = {Known: context.knowledge.numbers, Sizes: context.knowledge.sizes}
         for position, (parameter, tensor) in enumerate(zip(self._parameters.values(), context.inputs, strict=False)):
-            if parameter.annotation is Known and tensor is not None:
-                try:
-                    arguments[position] = knowledge.value(tensor).tolist()
-                except ShapeError as error:
-                    raise FormatError(f"its {parameter.name} must be known before a call, but {error}") from None
+            if parameter.annotation in readers and tensor is not None:
+                arguments[position] = readers[parameter.annotation](tensor, parameter.name)
         if "context" in self._parameters:
             attributes = attributes | {"context": context}
         results = self._function(*arguments, **attributes)
-        return [results] if isinstance(results, Tensor) else list(results)
+        return results if isinstance(results, list | tuple) else [results]
 
 
 CONVERTERS: dict[str, Converter] = {}

@@ -24,7 +24,20 @@ def is_standard(domain: str) -> bool:
     return domain in ("", "ai.onnx")
 
 
-def schema_of(op: str, opset: int) -> OpSchema:
+def qualified(node: onnx.NodeProto) -> str:
+    return str(node.op_type) if is_standard(node.domain) else f"{node.domain}.{node.op_type}"
+
+
+def schema_of(name: str, opset: int) -> OpSchema | None:
+    """None for an op that onnx does not know, such as one of ONNX Runtime's own."""
+    domain, _, op = name.rpartition(".")
+    if not onnx.defs.has(op, domain):
+        return None
+    if domain:
+        return onnx.defs.get_schema(op, domain)
+    if op == "LayerNormalization":  # ONNX Runtime writes it into models of any opset
+        opset = max(opset, 17)
+
     def version(within: int) -> int | None:
         return onnx.defs.get_schema(op, within).since_version if onnx.defs.has(op, within) else None
 
@@ -40,8 +53,10 @@ def attribute_type(schema: OpSchema, name: str) -> int | None:
     return None if attribute is None else int(attribute.type)
 
 
-def has_body(op: str) -> bool:
-    return onnx.defs.has(op) and bool(onnx.defs.get_schema(op).all_function_opset_versions)  # type: ignore[attr-defined]
+def has_body(name: str) -> bool:
+    domain, _, op = name.rpartition(".")
+    standard: Any = onnx.defs.has(op, domain) and onnx.defs.get_schema(op, domain)
+    return bool(standard and standard.all_function_opset_versions)
 
 
 def body_of(schema: OpSchema, opset: int, node: onnx.NodeProto, inputs: Sequence[Tensor | None]) -> onnx.FunctionProto:

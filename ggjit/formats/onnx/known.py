@@ -1,6 +1,7 @@
 """Works out, before any call, the tensors that follow from constants and sizes alone.
 
 This is how a model's shape arithmetic becomes expressions in Dims. An array that holds one has dtype `object`.
+A size that follows from an input's values, such as the length of some speech, becomes a Dim that each call computes.
 """
 
 from __future__ import annotations
@@ -11,15 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from ggjit.errors import ShapeError
+from ggjit.errors import FormatError, ShapeError
 from ggjit.formats.onnx import fractional
+from ggjit.formats.onnx.sizes import COMPUTED, SymbolicSizes
 from ggjit.graph import dims
-from ggjit.graph.dims import Expr, dims_in, upper
+from ggjit.graph.counts import counted
+from ggjit.graph.dims import COUNTS, Expr, Size, dims_in, product, same, upper
 from ggjit.graph.dtypes import BOOL, INT32, INT64, Array
 from ggjit.graph.evaluation import evaluate, strided
 from ggjit.graph.graph import ordered
 from ggjit.graph.leaves import Constant, constant
 from ggjit.graph.op import OPS
+from ggjit.graph.shapes import MAX_RANK
 from ggjit.graph.tensor import Tensor
 
 _MOST_ELEMENTS = 1 << 20
@@ -42,19 +46,79 @@ _ON_SIZES: dict[str, Callable[..., Any] | None] = {
 
 
 class Knowledge:
-    def __init__(self) -> None:
-        self._input_behind: dict[Tensor, Tensor | None] = {}
+    def __init__(self, sizes: SymbolicSizes) -> None:
+        self._sizes = sizes
+        self._sources: dict[Tensor, str | None] = {}
         self._values: dict[Tensor, Array] = {}
 
     def value(self, tensor: Tensor) -> Array:
         """Raises a ShapeError, with the reason, if only a call can tell."""
-        if (source := self._input(tensor)) is not None:
-            raise ShapeError(f"it depends on the values of the input {source.name!r}")
-        for node in ordered([tensor], self._values):
+        if source := self.source(tensor):
+            raise ShapeError(f"it depends on {source}")
+        counts = {count.tensor for count in COUNTS.values()}  # a node waits for those, but does not read them
+        for node in ordered([tensor], lambda x: x in self._values or (x in counts and self.source(x) is not None)):
             self._values[node] = self._computed(node)
         if fractional.has_fractions(self._values[tensor]):
             raise ShapeError("it is a fraction of a changing size")
         return self._values[tensor]
+
+    def numbers(self, tensor: Tensor, what: str) -> Any:
+        """The value as a number or a list. `what` is its name, for the refusal."""
+        try:
+            return self.value(tensor).tolist()
+        except ShapeError as error:
+            raise FormatError(f"its {what} must be known before a call, but {error}") from None
+
+    def guess(self, tensor: Tensor | None) -> Any:
+        """The value of a tensor with one element, or None if it is not known."""
+        try:
+            return None if tensor is None else self.value(tensor).item()
+        except ShapeError:
+            return None
+
+    def sizes(self, tensor: Tensor, what: str) -> Any:
+        """Like `numbers`, but integers that depend on data become Dims."""
+        if source := self.source(tensor):
+            self._count_parts(tensor, f"its {what} depends on {source}")
+            self._sources.clear()
+        return self.numbers(tensor, what)
+
+    def bound(self, cause: str) -> int:
+        """The most that a size can be which depends on data."""
+        if (bound := self._sizes.computed_bound()) is None:
+            raise FormatError(f"{cause}, so it needs a bound, as in dims={{{COMPUTED!r}: 1024}}")
+        return bound
+
+    def counted(self, number: Tensor, cause: str) -> Size:
+        """An integer that depends on data, as a Dim."""
+        bound = self.bound(cause)
+
+        def refusal(value: int) -> Exception:
+            return ShapeError(f"the model computed a size of {value:,}, but dims[{COMPUTED!r}] allows 0 to {bound:,}")
+
+        return counted("load_onnx", number.reshape(()), bound, refusal)
+
+    def _count_parts(self, tensor: Tensor, cause: str) -> None:
+        """Goes back to where a shape was put together, so that its other uses get the same Dims."""
+        size = product(tensor.shape)
+        if not self.source(tensor) or tensor in self._values:
+            return
+        if tensor.is_view and same(product(tensor.base.shape), size):
+            self._count_parts(tensor.base, cause)
+        elif tensor.op in ("concat", "where", "equal") and tensor.ndim:
+            for operand in tensor.inputs:
+                self._count_parts(operand, cause)
+        elif tensor.dtype.kind == "int" and isinstance(size, int) and size <= MAX_RANK:
+            sizes = [self.counted(tensor.reshape(-1)[index] if tensor.ndim else tensor, cause) for index in range(size)]
+            self._values[tensor] = np.array(sizes, object).reshape(tuple(map(upper, tensor.shape)))
+
+    def distance(self, start: Tensor, end: Tensor) -> Any:
+        """For two numbers of which the second is the first plus a known one, that one; and otherwise None."""
+        start, end = (x.base if same(product(x.base.shape), 1) else x for x in (start, end))
+        for first, second in (end.inputs, end.inputs[::-1]) if end.op == "add" and same(product(end.shape), 1) else ():
+            if first is start or first.base is start:
+                return self.guess(second)
+        return None
 
     def folded(self, tensor: Tensor) -> Tensor:
         """A constant in place of one number that is known, such as a scale that was computed from a shape."""
@@ -66,11 +130,16 @@ class Knowledge:
             return tensor
         return tensor if value.dtype == object else constant(value, tensor.dtype)
 
-    def _input(self, tensor: Tensor) -> Tensor | None:
-        for node in ordered([tensor], self._input_behind):
-            sources = (source for x in node.inputs if (source := self._input_behind[x]) is not None)
-            self._input_behind[node] = node if node.op == "input" else next(sources, None)
-        return self._input_behind[tensor]
+    def source(self, tensor: Tensor) -> str | None:
+        """What a tensor depends on that only a call has, if anything."""
+        for node in ordered([tensor], self._sources):
+            if node in self._values:
+                self._sources[node] = None
+            elif node.op in ("input", "state"):
+                self._sources[node] = f"the values of the input {node.name!r}" if node.name else "values that change"
+            else:
+                self._sources[node] = next(filter(None, map(self._sources.get, node.inputs)), None)
+        return self._sources[tensor]
 
     def _computed(self, node: Tensor) -> Array:
         if isinstance(node, Constant):

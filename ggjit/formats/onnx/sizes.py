@@ -11,12 +11,15 @@ from numbers import Integral
 import onnx
 
 from ggjit.errors import ArgumentError
-from ggjit.graph.dims import Dim, Expr, Shape, Size, bounds, dims_in, is_size
+from ggjit.graph.dims import Dim, Expr, Shape, Size, bounds, dims_in, is_size, upper
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _LONGEST_FORMULA = 200
 _HYPHENATED = re.compile(r"\w+(-\w+)+")
 _PLACEHOLDERS = ("None", "-1")  # what some exporters call every axis that has no name
+
+COMPUTED = "computed"
+"""The entry of `dims` that bounds every size which a model computes from its inputs' values."""
 
 
 class SymbolicSizes:
@@ -29,7 +32,7 @@ class SymbolicSizes:
         self._names = {size.dim_param for value in inputs for size in value.type.tensor_type.shape.dim} | set(dims)
         self._placeholder_bounds = {name: dims[name] for name in _PLACEHOLDERS if isinstance(dims.get(name), Integral)}
         self._tied, self._placeholders = tied, list[str]()
-        self.changing = [dim.name for dim in dims_in(self._given.values())]
+        self.changing = [dim.name for dim in dims_in(self._given.values()) if dim.name != COMPUTED]
         self.unused = list(dims)
         self.missing: dict[str, None] = {}
         """The names that have no bound. Each is 1 for now, so that the rest of the model can be checked."""
@@ -38,6 +41,9 @@ class SymbolicSizes:
     def could_tie(self) -> bool:
         """Whether several inputs so far have the same placeholder at the same position."""
         return len(set(self._placeholders)) < len(self._placeholders)
+
+    def computed_bound(self) -> int | None:
+        return upper(self._named(COMPUTED)) if COMPUTED in self._given else None
 
     def shape_of(self, value: onnx.ValueInfoProto) -> Shape:
         """A size with neither a value nor a name is named by its place, as in "x[0]"."""

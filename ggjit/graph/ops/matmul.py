@@ -10,7 +10,7 @@ from ggjit.errors import DTypeError, ShapeError
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, ints, weights
 from ggjit.graph.dims import Size, product
-from ggjit.graph.dtypes import BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, QUANTIZED, DType, promote
+from ggjit.graph.dtypes import BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT8, INT32, QUANTIZED, DType, promote
 from ggjit.graph.op import op
 from ggjit.graph.operands import TensorLike, as_tensor, plain, side_by_side
 from ggjit.graph.ops.arithmetic import add
@@ -32,6 +32,8 @@ def _operands(name: str, x: Tensor, w: Tensor, rows: Tensor) -> tuple[Tensor, Te
         raise DTypeError(f"{name}: takes int or float operands, not bool; use astype")
     if w.dtype.is_quantized and (w.ndim > 2 or not rows.layout.has_whole_blocks(w.dtype.block_size)):
         w = plain(w)
+    if dtype is INT32 and w.dtype is INT8:
+        return x, w, dtype
     x, w = (
         t.astype(dtype) if t.dtype.kind in ("int", "bool") or dtype in _DOUBLE_OR_COMPLEX else t for t in (plain(x), w)
     )
@@ -94,6 +96,7 @@ def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
         Case(floats(11, 1031), floats(N, 1031), floats(N)),
         Case(floats(1031), floats(37, 1031, dtype="float16")),
         Case(ints(19), ints(7, 19)),
+        Case(ints(N, 19), ints(7, 19, dtype="int8")),
     ],
 )
 def linear(x: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor:

@@ -54,9 +54,11 @@ def _flops(node: Tensor) -> Size:
     return product((*node.shape, *node.attrs["kernel_size"]))
 
 
-def _tap_tensors(x: Tensor, window: Sequence[Slide], fill: float, ceil_mode: bool) -> list[Tensor]:
-    outputs = output_sizes(x.shape[-2:], window, ceil_mode)
-    return tap_views(pad(x, margins(x.shape[-2:], window, outputs), value=fill), window, outputs)
+def tap_tensors(x: Tensor, window: Sequence[Slide], fill: float = 0, ceil_mode: bool = False) -> list[Tensor]:
+    """For each tap of a window, the elements that it reads."""
+    sizes = x.shape[-len(window) :]
+    outputs = output_sizes(sizes, window, ceil_mode)
+    return tap_views(pad(x, margins(sizes, window, outputs), value=fill), window, outputs)
 
 
 def _max_pool(x: Array, kernel_size: tuple[int, ...], ceil_mode: bool, **window: Any) -> Any:
@@ -64,7 +66,7 @@ def _max_pool(x: Array, kernel_size: tuple[int, ...], ceil_mode: bool, **window:
 
 
 def _decompose_max_pool(x: Tensor, kernel_size: tuple[int, ...], ceil_mode: bool, **window: Any) -> Tensor:
-    return reduce(arithmetic.maximum, _tap_tensors(x, slides(kernel_size, window), -inf, ceil_mode))
+    return reduce(arithmetic.maximum, tap_tensors(x, slides(kernel_size, window), -inf, ceil_mode))
 
 
 @op(
@@ -109,7 +111,7 @@ def _decompose_avg_pool(
 ) -> Tensor:
     window = slides(kernel_size, attrs)
     outputs = output_sizes(x.shape[2:], window, ceil_mode)
-    total = reduce(operator.add, _tap_tensors(x.astype(promote(x.dtype, FLOAT32)), window, 0, ceil_mode))
+    total = reduce(operator.add, tap_tensors(x.astype(promote(x.dtype, FLOAT32)), window, 0, ceil_mode))
     counted = pad(ones(x.shape[2:]), attrs["padding"], value=int(count_include_pad))
     counted = pad(counted, [(0, slide.stride) for slide in window])
     mean: Tensor = total / reduce(operator.add, tap_views(counted, window, outputs))

@@ -31,6 +31,8 @@ class Dot(ABC):
     """The order in which 32 activations are stored."""
     noise_ratio: ClassVar[float] = NOISE_RATIO
     """For the rule that finds outliers."""
+    takes_lowest: ClassVar[bool] = True
+    """Whether it is exact for an activation of −128, which rounding never makes."""
 
     @property
     def bias(self) -> int:

@@ -33,6 +33,8 @@ class SignedDot(Dot):
 class WideningDot(SignedDot):
     """Each byte's products are summed in 16 bits for as long as they fit, and only then those of a lane."""
 
+    takes_lowest = False
+
     @property
     def run(self) -> int:
         largest = self.bias or (1 << self.bits) - 1

@@ -86,8 +86,9 @@ lowering("cumsum")(partial(_running, "add"))
 lowering("cumulative_prod")(partial(_running, "multiply"))
 
 
-def _dot(inner: Expression, term: Expression) -> Expression:
+def _dot(inner: Expression, x: Expression, weight: Expression) -> Expression:
     """Integers wrap alike at any width, and a short sum of floats needs no more than its own."""
+    term = x * weight.to(x.dtype)
     is_plain = term.dtype.kind == "int" or most_turns(inner.free) <= _MOST_NARROW_TERMS
     return Reduce.of("add", [inner], term if is_plain else widened(term))
 
@@ -96,11 +97,11 @@ def _dot(inner: Expression, term: Expression) -> Expression:
 def matmul(out: Element, x: Operand, w: Operand) -> Expression:
     *batch, row, column = out.index
     (inner,) = fresh_axes(x.shape[-1:], out.index)
-    return _dot(inner, x(*batch, row, inner) * w(*batch, inner, column))
+    return _dot(inner, x(*batch, row, inner), w(*batch, inner, column))
 
 
 @lowering("linear", family="dot")
 def linear(out: Element, x: Operand, w: Operand) -> Expression:
     *rows, column = out.index
     (inner,) = fresh_axes(x.shape[-1:], out.index)
-    return _dot(inner, x(*rows, inner) * w(column, inner))
+    return _dot(inner, x(*rows, inner), w(column, inner))

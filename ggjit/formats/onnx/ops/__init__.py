@@ -1,3 +1,19 @@
 """The converters, a family to a file. Importing a file registers them."""
 
-from ggjit.formats.onnx.ops import early, elementwise, images, indexing, layers, reductions, shapes  # noqa: F401
+from ggjit.formats.onnx.ops import (  # noqa: F401
+    early,
+    elementwise,
+    fused,
+    images,
+    indexing,
+    layers,
+    quantized,
+    randomness,
+    reductions,
+    resizing,
+    sampling,
+    selection,
+    sequences,
+    shapes,
+    signals,
+)

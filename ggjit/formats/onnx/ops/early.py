@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from ggjit.formats.onnx.converters import Known, converts
-from ggjit.formats.onnx.ops import images, indexing
+from ggjit.formats.onnx.ops import indexing, resizing
 from ggjit.graph.leaves import constant
 from ggjit.graph.ops import arithmetic
 from ggjit.graph.ops.creation import full
@@ -43,5 +43,7 @@ def resize(x: Tensor, scales: Known, *, mode: Literal["nearest", "linear"] = "ne
     """The standard leaves the coordinates open. These are ONNX Runtime's, which rounds up on an axis that shrinks."""
     shrinking = [scale if isinstance(scale, float) and scale < 1 else 1 for scale in scales]
     growing = [1 if isinstance(scale, float) and scale < 1 else scale for scale in scales]
-    x = images.resize(x, None, shrinking, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode="ceil")
-    return images.resize(x, None, growing, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode="floor")
+    x = resizing.resize(x, None, shrinking, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode="ceil")
+    return resizing.resize(
+        x, None, growing, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode="floor"
+    )

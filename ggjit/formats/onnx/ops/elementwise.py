@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import reduce
 from typing import Any, Literal
 
@@ -116,6 +117,13 @@ def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "
     return x.astype(like.dtype)
 
 
+@converts("BitCast")
+def bit_cast(x: Tensor, *, to: DType) -> Tensor:
+    if x.dtype.kind not in ("bool", "int") or to.kind != "int" or x.dtype.block_bytes != to.block_bytes:
+        raise FormatError(f"it is supported between integers of one width, not from {x.dtype} to {to}")
+    return x.astype(to)
+
+
 @converts("Dropout")
 def dropout(
     x: Tensor, rate: Tensor | None = None, training_mode: Known = False, *, ratio: float = 0.5, seed: int = 0
@@ -149,3 +157,27 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
 def softplus(x: Tensor) -> Tensor:
     """The standard's own spelling overflows."""
     return (unary.relu(widened(x)) + log1p(unary.exp(-abs(widened(x))))).astype(x.dtype)
+
+
+ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    "Relu": unary.relu,
+    "Tanh": unary.tanh,
+    "Sigmoid": unary.sigmoid,
+    "Softplus": softplus,
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Clip": lambda x, alpha, beta: arithmetic.clip(x, alpha, beta),
+    "LeakyRelu": lambda x, alpha=0.01: leaky_relu(x, alpha=alpha),
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: hard_sigmoid(x, alpha=alpha, beta=beta),
+    "Elu": lambda x, alpha=1.0: where(x < 0, alpha * unary.expm1(x), x),
+    "ThresholdedRelu": lambda x, alpha=1.0: where(x > alpha, x, 0),
+    "Affine": lambda x, alpha, beta: alpha * x + beta,
+    "ScaledTanh": lambda x, alpha, beta: alpha * unary.tanh(beta * x),
+}
+"""Those that a recurrent layer or a fused op can name in an attribute."""
+
+
+def activation_named(name: str) -> Callable[..., Tensor]:
+    for known, function in ACTIVATIONS.items():
+        if known.lower() == name.lower():
+            return function
+    raise FormatError(f"the activation {name!r} is not supported")

@@ -1,23 +1,28 @@
-"""ONNX's convolution, pooling and resizing, and its moves between pixels and channels."""
+"""ONNX's convolution and pooling, and its moves between pixels and channels."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ggjit.errors import FormatError, ShapeError
-from ggjit.formats.onnx.converters import Known, converts
-from ggjit.graph.dims import Size, dims_in, exact_quotient, maximum, minimum, positive_part, product, same
+from ggjit.formats.onnx.converters import Known, NodeContext, converts
+from ggjit.graph.dims import Size, dims_in, positive_part, product, same
+from ggjit.graph.operands import as_floats
 from ggjit.graph.ops import reductions
-from ggjit.graph.ops.convolution import conv1d, conv2d
+from ggjit.graph.ops.convolution import CONVOLUTION_BY_AXES
+from ggjit.graph.ops.creation import arange, full, zeros
+from ggjit.graph.ops.indexing import stack
+from ggjit.graph.ops.logarithms import widened
+from ggjit.graph.ops.logic import where
 from ggjit.graph.ops.padding import pad
-from ggjit.graph.ops.pooling import avg_pool2d, max_pool2d
-from ggjit.graph.ops.resizing import Coordinates, as_fraction, resample
-from ggjit.graph.ops.views import expand_dims, permute_dims, squeeze
-from ggjit.graph.shapes import as_axes, as_shape, replaced
+from ggjit.graph.ops.pooling import avg_pool2d, max_pool2d, tap_tensors
+from ggjit.graph.ops.transposed import conv_transpose
+from ggjit.graph.ops.updates import put
+from ggjit.graph.ops.views import permute_dims
 from ggjit.graph.tensor import Tensor
+from ggjit.graph.windows import Slide, per_axis, slides, window_attrs
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Ints: TypeAlias = Sequence[int]
@@ -28,14 +33,18 @@ class _WindowOptions(NamedTuple):
     padding: Any
     dilation: Ints
 
+    def slides(self, taps: Sequence[Size]) -> tuple[Slide, ...]:
+        taps = per_axis("window", "kernel_shape", [*map(int, taps)], len(taps))
+        return slides(taps, window_attrs("window", taps, *self))
+
 
 def _window(
     x: Tensor, taps: Sequence[Size], auto_pad: AutoPad, pads: Ints, strides: Ints, dilations: Ints
 ) -> _WindowOptions:
     """The padding holds Dims if the image's size decides it."""
     axes = len(taps)
-    if axes not in (1, 2) or x.ndim != axes + 2:
-        raise FormatError(f"windows of 1 or 2 axes are supported, not one of {axes} on the shape {x.shape}")
+    if axes not in CONVOLUTION_BY_AXES or x.ndim != axes + 2:
+        raise FormatError(f"windows of 1 to 3 axes are supported, not one of {axes} on the shape {x.shape}")
     strides, dilations = strides or [1] * axes, dilations or [1] * axes
     if not auto_pad.startswith("SAME"):
         pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * axes
@@ -67,17 +76,64 @@ def convolution(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
+    x, window = convolution_window(x, weight, auto_pad, dilations, kernel_shape, pads, strides)
+    return CONVOLUTION_BY_AXES[x.ndim - 2](x, weight, bias, *window, group)
+
+
+def _require_taps(kernel_shape: Ints, weight: Tensor) -> None:
     if kernel_shape and not same(tuple(kernel_shape), weight.shape[2:]):
         raise ShapeError(f"kernel_shape={kernel_shape} does not match the weight's shape {weight.shape}")
-    x, window = _with_fixed_padding(x, _window(x, weight.shape[2:], auto_pad, pads, strides, dilations), 0)
-    return (conv1d if x.ndim == 3 else conv2d)(x, weight, bias, *window, group)
+
+
+def convolution_window(
+    x: Tensor, weight: Tensor, auto_pad: AutoPad, dilations: Ints, kernel_shape: Ints, pads: Ints, strides: Ints
+) -> tuple[Tensor, _WindowOptions]:
+    _require_taps(kernel_shape, weight)
+    return _with_fixed_padding(x, _window(x, weight.shape[2:], auto_pad, pads, strides, dilations), 0)
+
+
+@converts("ConvTranspose")
+def transposed_convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    _require_taps(kernel_shape, weight)
+    window, axes = (
+        _window(x, weight.shape[2:], "NOTSET", pads if auto_pad == "NOTSET" else (), strides, dilations),
+        x.ndim - 2,
+    )
+    padding, extras = window.padding, list(output_padding or [0] * axes)
+    if output_shape or auto_pad.startswith("SAME"):
+        for axis, (size, slide) in enumerate(zip(x.shape[2:], window.slides(weight.shape[2:]), strict=True)):
+            wanted = output_shape[axis - axes] if output_shape else size * slide.stride
+            total = int((size - 1) * slide.stride + slide.reach + extras[axis] - wanted)
+            less, more = max(total, 0) // 2, (max(total, 0) + 1) // 2
+            padding[axis] = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+            extras[axis] += max(-total, 0)
+    return conv_transpose(axes, x, weight, bias, window.stride, padding, extras, group, window.dilation)
 
 
 def _pooled(pool: Callable[..., Tensor], x: Tensor, taps: Ints, window: _WindowOptions, **flags: bool) -> Tensor:
+    """With three axes, it pools each plane and then the depth."""
     if len(taps) == 2:
         return pool(x, taps, **window._asdict(), **flags)
-    flat = _WindowOptions([1, *window.stride], [(0, 0), *window.padding], [1, *window.dilation])
-    return squeeze(_pooled(pool, expand_dims(x, 2), [1, *taps], flat, **flags), 2)
+    if len(taps) == 3:
+        planes, others = x.reshape((x.shape[0], product(x.shape[1:3]), *x.shape[3:])), (each[1:] for each in window)
+        planes = _pooled(pool, planes, taps[1:], _WindowOptions(*others), **flags)
+        x = planes.reshape((*x.shape[:3], *planes.shape[2:]))
+    first = _WindowOptions([window.stride[0], 1], [window.padding[0], (0, 0)], [window.dilation[0], 1])
+    pooled = _pooled(pool, x.reshape((*x.shape[:3], product(x.shape[3:]))), [taps[0], 1], first, **flags)
+    return pooled.reshape((*pooled.shape[:3], *x.shape[3:]))
 
 
 @converts("MaxPool")
@@ -89,11 +145,81 @@ def max_pool(
     dilations: Ints = (),
     kernel_shape: Ints,
     pads: Ints = (),
-    storage_order: int = 0,  # of the indices, which are refused
+    storage_order: Literal[0, 1] = 0,
+    strides: Ints = (),
+    context: NodeContext,
+) -> list[Tensor]:
+    given, rounds_up = _window(x, kernel_shape, auto_pad, pads, strides, dilations), _rounds_up(ceil_mode, auto_pad)
+    padded, window = _with_fixed_padding(as_floats(x), given, -math.inf)
+    peaks = _pooled(max_pool2d, padded, kernel_shape, window, ceil_mode=rounds_up)
+    if context.outputs == 1:
+        return [peaks.astype(x.dtype)]
+    places = arange(product(x.shape)).reshape((*x.shape[:2], *x.shape[2:][:: -1 if storage_order else 1]))
+    places = permute_dims(places, (0, 1, *range(x.ndim - 1, 1, -1))) if storage_order else places
+    taps = (
+        tap_tensors(each, window.slides(kernel_shape), -1, rounds_up)
+        for each in (padded, _with_fixed_padding(places, given, -1)[0])
+    )
+    found = full(peaks.shape, -1)
+    for value, place in reversed([*zip(*taps, strict=True)]):
+        found = where(((value == peaks) | (value != value)) & (place >= 0), place, found)
+    return [peaks.astype(x.dtype), found]
+
+
+@converts("MaxUnpool")
+def max_unpool(
+    x: Tensor, places: Tensor, output_shape: Known = None, *, kernel_shape: Ints, pads: Ints = (), strides: Ints = ()
+) -> Tensor:
+    window = _window(x, kernel_shape, "NOTSET", pads, strides, ()).slides(kernel_shape)
+    sizes = ((n - 1) * s.stride + s.taps - s.before - s.after for n, s in zip(x.shape[2:], window, strict=True))
+    shape = output_shape or (*x.shape[:2], *sizes)
+    return put(zeros(product(shape), dtype=x.dtype), places, x).reshape(shape)
+
+
+@converts("Col2Im")
+def overlap_add(
+    columns: Tensor,
+    image_shape: Known,
+    block_shape: Known,
+    *,
+    dilations: Ints = (),
+    pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    x, window = _with_fixed_padding(x, _window(x, kernel_shape, auto_pad, pads, strides, dilations), -math.inf)
-    return _pooled(max_pool2d, x, kernel_shape, window, ceil_mode=_rounds_up(ceil_mode, auto_pad))
+    """Whatever falls in the padding is added to one spare element."""
+    size = product(image_shape)
+    places = arange(1, size + 1).reshape((1, 1, *image_shape))
+    window = _window(places, block_shape, "NOTSET", pads, strides, dilations).slides(block_shape)
+    targets = stack([tap.reshape(-1) for tap in tap_tensors(places, window)])
+    planes = columns.shape[0], columns.shape[1] // targets.shape[0]
+    sums = put(
+        zeros((*planes, size + 1), dtype=columns.dtype), targets, columns.reshape(planes + targets.shape), 2, "add"
+    )
+    return sums[..., 1:].reshape((*planes, *image_shape))
+
+
+@converts("LpPool")
+def norm_pool(
+    x: Tensor,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    p: int = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    powers, window = _with_fixed_padding(
+        abs(widened(x)) ** p, _window(x, kernel_shape, auto_pad, pads, strides, dilations), 0
+    )
+    first, *others = tap_tensors(powers, window.slides(kernel_shape), 0, _rounds_up(ceil_mode, auto_pad))
+    return (sum(others, first) ** (1 / p)).astype(x.dtype)
+
+
+@converts("GlobalLpPool")
+def global_norm_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return (reductions.sum(abs(widened(x)) ** p, range(2, x.ndim), keepdims=True) ** (1 / p)).astype(x.dtype)
 
 
 @converts("AveragePool")
@@ -142,97 +268,3 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     blocks = permute_dims(x.reshape((batch, channels, rows, blocksize, columns, blocksize)), order)
     return blocks.reshape((batch, channels * blocksize**2, rows, columns))
-
-
-Transformation: TypeAlias = Literal[
-    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric"
-]
-Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
-
-
-class _AxisScale(NamedTuple):
-    """An axis goes from `size` to `target` elements, at a scale of `new / old`."""
-
-    size: Size
-    target: Size
-    new: Size
-    old: Size
-
-    def coordinates(self, transformation: Transformation) -> Coordinates:
-        size, target, new, old = self
-        match transformation:
-            case "asymmetric":
-                return old, 0, new
-            case "align_corners":
-                if exact_quotient(size * new, old) is None:
-                    raise FormatError("align_corners at a fractional size is not supported: runtimes disagree on it")
-                return size - 1, 0, maximum(target - 1, 1)
-            case "half_pixel":
-                start = old - new
-            case "half_pixel_symmetric":
-                start = old - new + size * new - target * old
-            case "pytorch_half_pixel":
-                start = (old - new) * minimum(target - 1, 1)
-            case "tf_half_pixel_for_nn":  # an axis that keeps its size is not shifted, even if only a call can tell
-                start = old * minimum(maximum(new - old, old - new), 1)
-        return 2 * old, start, 2 * new
-
-
-def _rounded(coordinates: Coordinates, rounding: Rounding) -> Coordinates:
-    """Coordinates whose floor is these, rounded."""
-    step, start, scale = coordinates
-    shifts = {"floor": 0, "ceil": 2 * scale - 1, "round_prefer_ceil": scale, "round_prefer_floor": scale - 1}
-    return 2 * step, 2 * start + shifts[rounding], 2 * scale
-
-
-def _stretches(old: Sequence[Size], scales: Any, sizes: Any, policy: str) -> list[_AxisScale]:
-    if not sizes:
-        if not scales or dims_in(scales) or min(scales) <= 0:
-            raise FormatError(f"it needs sizes, or scales that are fixed and positive, not {scales}")
-        ratios = [as_fraction(scale).as_integer_ratio() for scale in scales]
-        return [_AxisScale(n, n * up // down, up, down) for n, (up, down) in zip(old, ratios, strict=True)]
-    pairs = list(zip(old, as_shape("Resize", sizes), strict=True))
-    if policy == "stretch":
-        return [_AxisScale(size, target, target, size) for size, target in pairs]
-    scale = (min if policy == "not_larger" else max)(Fraction(int(target), int(size)) for size, target in pairs)
-    up, down = scale.as_integer_ratio()
-    return [_AxisScale(size, (2 * size * up + down) // (2 * down), up, down) for size in old]
-
-
-@converts("Resize")
-def resize(
-    x: Tensor,
-    roi: Tensor | None = None,  # like the first three attributes, it concerns only modes that are refused
-    scales: Known = None,
-    sizes: Known = None,
-    *,
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0,
-    antialias: Literal[0] = 0,
-    axes: Ints | None = None,
-    coordinate_transformation_mode: Transformation = "half_pixel",
-    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
-    mode: Literal["nearest", "linear"] = "nearest",
-    nearest_mode: Rounding = "round_prefer_floor",
-) -> Tensor:
-    if x.dtype.kind != "float":
-        raise FormatError(f"it is not supported for {x.dtype}")
-    chosen = as_axes("Resize", axes, x.shape)
-    stretches = _stretches([x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
-    changes = {}
-    for axis, stretch in zip(chosen, stretches, strict=True):
-        if not same(stretch.new, stretch.old):
-            coordinates = stretch.coordinates(coordinate_transformation_mode)
-            changes[axis] = stretch.target, coordinates if mode == "linear" else _rounded(coordinates, nearest_mode)
-
-    def resampled(images: Tensor, changed: dict[int, tuple[Size, Coordinates]]) -> Tensor:
-        counts, places = zip(*(changed.get(axis, (images.shape[axis], (1, 0, 1))) for axis in (2, 3)), strict=True)
-        return resample(images, counts, "bilinear" if mode == "linear" else "nearest", places)
-
-    if x.ndim == 4 and set(changes) == {2, 3}:
-        return resampled(x, changes)
-    for axis, change in changes.items():
-        images = x.reshape((product(x.shape[:axis]), 1, x.shape[axis], product(x.shape[axis + 1 :])))
-        x = resampled(images, {2: change}).reshape(replaced(x.shape, axis, change[0]))
-    return x

@@ -1,21 +1,26 @@
-"""ONNX's ops that pick, cut and pad."""
+"""ONNX's ops that pick, scatter, cut and pad."""
 
 from __future__ import annotations
 
 import itertools
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from ggjit.errors import ShapeError
-from ggjit.formats.onnx.converters import Known, NodeContext, converts
-from ggjit.graph.dims import Size, minimum, positive_part, product, same, upper
-from ggjit.graph.dtypes import BOOL
+from ggjit.formats.onnx.converters import Known, NodeContext, converts, single
+from ggjit.graph.counts import counted
+from ggjit.graph.dims import Shape, Size, minimum, positive_part, product, same, steps_over, upper
+from ggjit.graph.dtypes import BOOL, FLOAT64, INT64, sum_dtype
 from ggjit.graph.leaves import constant
 from ggjit.graph.ops import padding
+from ggjit.graph.ops.arithmetic import clip, maximum
+from ggjit.graph.ops.arranging import unstack
 from ggjit.graph.ops.creation import arange, full, zeros
 from ggjit.graph.ops.indexing import take
 from ggjit.graph.ops.logic import where
+from ggjit.graph.ops.updates import put
+from ggjit.graph.ops.views import expand_dims
 from ggjit.graph.rewrites import constant_values
-from ggjit.graph.shapes import as_axes, as_axis
+from ggjit.graph.shapes import as_axes, as_axis, replaced
 from ggjit.graph.tensor import Tensor
 
 
@@ -27,8 +32,19 @@ def flipped(x: Tensor, axis: int) -> Tensor:
     return along(x, axis, slice(None, None, -1))
 
 
-@converts("Slice")
-def cut(x: Tensor, starts: Known, ends: Known, axes: Known = None, steps: Known = None) -> Tensor:
+def _cut_by_data(x: Tensor, axis: int, start: Tensor, end: Tensor, step: int, span: Size | None) -> Tensor:
+    """If the end is the start plus a known `span`, the slice has that size, and must lie within the axis."""
+    size, start, end = x.shape[axis], start.astype(INT64), end.astype(INT64)
+    if span is not None and step > 0:
+        return take(x, where((start < 0) & (end >= 0), size, start) + arange(0, span, step), axis)
+    first, stop = (where(place < 0, place + size, place) for place in (start, end))
+    first, stop = clip(first, 0, size - (step < 0)), clip(stop, -(step < 0), size - (step < 0))
+    count = counted("Slice", maximum(-((first - stop) // step), 0), steps_over(size, step))
+    return take(x, first + arange(count) * step, axis)
+
+
+@converts("Slice", before=10)
+def fixed_cut(x: Tensor, starts: Known, ends: Known, axes: Known = None, steps: Known = None) -> Tensor:
     chosen = as_axes("Slice", range(len(starts)) if axes is None else axes, x.shape)
     for axis, *numbers in zip(chosen, starts, ends, steps or [1] * len(starts), strict=True):
         reach = upper(x.shape[axis]) + 1  # models say "to the end" with 2**63 − 1
@@ -36,6 +52,23 @@ def cut(x: Tensor, starts: Known, ends: Known, axes: Known = None, steps: Known 
         if step < 0 and upper(start) < 0:  # unlike Python, ONNX moves a start that is too low to the first element
             start = positive_part(start + x.shape[axis])
         x = along(x, axis, slice(start, end, step))
+    return x
+
+
+@converts("Slice")
+def cut(
+    x: Tensor, starts: Tensor, ends: Tensor, axes: Known = None, steps: Known = None, *, context: NodeContext
+) -> Tensor:
+    known, count = context.knowledge, int(starts.shape[0])
+    if not (known.source(starts) or known.source(ends)):
+        return fixed_cut(x, known.numbers(starts, "starts"), known.numbers(ends, "ends"), axes, steps)
+    chosen = as_axes("Slice", range(count) if axes is None else axes, x.shape)
+    for axis, start, end, step in zip(chosen, unstack(starts), unstack(ends), steps or [1] * count, strict=True):
+        first, stop = known.guess(start), known.guess(end)
+        if first is None or stop is None:
+            x = _cut_by_data(x, axis, start, end, step, known.distance(start, end))
+        else:
+            x = fixed_cut(x, [first], [stop], [axis], [step])
     return x
 
 
@@ -61,25 +94,95 @@ def _counting(shape: tuple[Size, ...], axis: int) -> Tensor:
     return arange(shape[axis]).reshape([size if other == axis else 1 for other, size in enumerate(shape)])
 
 
+def _positions(shape: Shape, coordinates: list[Tensor]) -> Tensor:
+    """Places in the first axes of a shape, counted through them. Looking each index up in a range checks it."""
+    leading = shape[: len(coordinates)]
+    offsets = [take(arange(shape[axis]), i, 0) * product(leading[axis + 1 :]) for axis, i in enumerate(coordinates)]
+    return sum(offsets[1:], offsets[0])
+
+
+def _merged(x: Tensor, axes: int) -> Tensor:
+    return x.reshape((product(x.shape[:axes]), *x.shape[axes:]))
+
+
 def _at(x: Tensor, coordinates: list[Tensor]) -> Tensor:
-    """NumPy's `x[i, j, ...]` for arrays of indices. Looking each up in a range checks it, and makes it positive."""
-    leading, rest = x.shape[: len(coordinates)], x.shape[len(coordinates) :]
-    offsets = [take(arange(x.shape[axis]), i, 0) * product(leading[axis + 1 :]) for axis, i in enumerate(coordinates)]
-    return take(x.reshape((product(leading), *rest)), sum(offsets[1:], offsets[0]), 0)
+    """NumPy's `x[i, j, ...]` for arrays of indices."""
+    return take(_merged(x, len(coordinates)), _positions(x.shape, coordinates), 0)
+
+
+def _elements(op: str, x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
+    axis = as_axis(op, axis, x.shape)
+    if indices.ndim != x.ndim:
+        raise ShapeError(f"the shapes {x.shape} and {indices.shape} differ in rank")
+    return [indices if other == axis else _counting(indices.shape, other) for other in range(x.ndim)]
 
 
 @converts("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    axis = as_axis("GatherElements", axis, x.shape)
-    if indices.ndim != x.ndim:
-        raise ShapeError(f"the shapes {x.shape} and {indices.shape} differ in rank")
-    return _at(x, [indices if other == axis else _counting(indices.shape, other) for other in range(x.ndim)])
+    return _at(x, _elements("GatherElements", x, indices, axis))
 
 
 @converts("GatherND")
 def gather_tuples(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     batches = [_counting(indices.shape[:-1], axis) for axis in range(batch_dims)]
-    return _at(x, batches + [indices[..., column] for column in range(int(indices.shape[-1]))])
+    return _at(x, [*batches, *unstack(indices, axis=-1)])
+
+
+Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
+
+
+def _scattered(x: Tensor, coordinates: list[Tensor], updates: Tensor, reduction: Reduction = "none") -> Tensor:
+    rows, positions = _merged(x, len(coordinates)), _positions(x.shape, coordinates)
+    if reduction != "mean":
+        mode = {"none": "set", "mul": "multiply"}.get(reduction, reduction)
+        return put(rows, positions, updates, 0, mode).reshape(x.shape)
+    wide = FLOAT64 if x.dtype.kind == "float" else sum_dtype(x.dtype)
+    totals = put(rows.astype(wide), positions, updates.astype(wide), 0, "add")
+    counts = put(full(rows.shape, 1, dtype=wide), positions, 1, 0, "add")
+    return (totals / counts if wide is FLOAT64 else totals // counts).astype(x.dtype).reshape(x.shape)
+
+
+@converts("Scatter", "ScatterElements")
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
+) -> Tensor:
+    return _scattered(x, _elements("ScatterElements", x, indices, axis), updates, reduction)
+
+
+@converts("ScatterND")
+def scatter_tuples(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
+    return _scattered(x, [*unstack(indices, axis=-1)], updates, reduction)
+
+
+@converts("TensorScatter")
+def write_cache(
+    cache: Tensor,
+    update: Tensor,
+    starts: Tensor | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
+) -> Tensor:
+    axis = as_axis("TensorScatter", axis, cache.shape)
+    *others, rows = (_counting(update.shape[: axis + 1], each) for each in range(axis + 1))
+    rows = rows if starts is None else rows + starts.reshape((cache.shape[0], *[1] * axis))
+    return _scattered(cache, [*others, rows % cache.shape[axis] if mode == "circular" else rows], update)
+
+
+@converts("OneHot")
+def one_hot(indices: Tensor, depth: Known, values: Tensor, *, axis: int = -1, context: NodeContext) -> Tensor:
+    count, indices = single(depth), expand_dims(indices.astype(INT64), axis)
+    count, axis = int(count) if isinstance(count, float) else count, axis % indices.ndim
+    indices = where(indices < 0, indices + count, indices) if context.opset >= 11 else indices
+    return where(indices == _counting(replaced(indices.shape, axis, count), axis), values[1], values[0])
+
+
+@converts("ReverseSequence")
+def reverse_sequences(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    times, batches = (_counting(x.shape[:2], axis) for axis in (time_axis, batch_axis))
+    lengths = lengths.reshape(batches.shape)
+    times = where(times < lengths, lengths - 1 - times, times)
+    return _at(x, [batches, times] if time_axis else [times, batches])
 
 
 @converts("Trilu")

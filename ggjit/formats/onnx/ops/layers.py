@@ -7,16 +7,33 @@ from typing import Literal
 
 from ggjit.errors import FormatError
 from ggjit.formats.onnx.converters import NodeContext, converts
+from ggjit.formats.onnx.ops import quantized
 from ggjit.graph.dims import product
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.graph.ops import normalization, reductions, unary
+from ggjit.graph.ops.contractions import einsum
+from ggjit.graph.ops.creation import arange
+from ggjit.graph.ops.factorizations import det
 from ggjit.graph.ops.logarithms import log_softmax, widened
+from ggjit.graph.ops.logic import where
 from ggjit.graph.ops.matmul import linear, matmul
+from ggjit.graph.ops.pooling import avg_pool2d
 from ggjit.graph.ops.views import broadcast_to
 from ggjit.graph.shapes import as_axis
 from ggjit.graph.tensor import Tensor
 
-converts("MatMul")(matmul)
+converts("Det")(det)
+
+
+@converts("MatMul")
+def product_of(a: Tensor, b: Tensor, *, context: NodeContext) -> Tensor:
+    exact = quantized.product_of_codes(a, b, False, context)
+    return matmul(a, b) if exact is None else exact
+
+
+@converts("Einsum")
+def contraction(*operands: Tensor, equation: str) -> Tensor:
+    return einsum(equation.replace(" ", ""), *operands).astype(operands[0].dtype)
 
 
 @converts("Gemm")
@@ -29,12 +46,14 @@ def gemm(
     beta: float = 1,
     transA: int = 0,
     transB: int = 0,
+    context: NodeContext,
 ) -> Tensor:
     if a.dtype.kind == "int":
         if alpha % 1 or beta % 1:
             raise FormatError("a fractional alpha or beta is not supported for integers")
         alpha, beta = int(alpha), int(beta)
-    result = linear(a.mT if transA and a.ndim > 1 else a, b if transB else b.mT)
+    if transA or (result := quantized.product_of_codes(a, b, bool(transB), context)) is None:
+        result = linear(a.mT if transA and a.ndim > 1 else a, b if transB else b.mT)
     result = result if alpha == 1 else result * alpha
     return result if c is None or beta == 0 else result + (c if beta == 1 else c * beta)
 
@@ -56,6 +75,27 @@ def _along_an_axis(function: Callable[[Tensor, int], Tensor]) -> Callable[..., T
 
 converts("Softmax")(_along_an_axis(normalization.softmax))
 converts("LogSoftmax")(_along_an_axis(log_softmax))
+
+
+def _hard_max(x: Tensor, axis: int) -> Tensor:
+    places = arange(x.shape[axis]).reshape((x.shape[axis], *[1] * (x.ndim - 1 - axis % x.ndim)))
+    return (reductions.argmax(x, axis, keepdims=True) == places).astype(x.dtype)
+
+
+converts("Hardmax")(_along_an_axis(_hard_max))
+
+
+@converts("LpNormalization")
+def unit_vectors(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
+    total = reductions.sum(abs(widened(x)) if p == 1 else widened(x) ** 2, axis, keepdims=True)
+    return where(total == 0, 0, x / (total if p == 1 else unary.sqrt(total))).astype(x.dtype)
+
+
+@converts("LRN")
+def local_response_norm(x: Tensor, *, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1, size: int) -> Tensor:
+    planes = widened(x).reshape((x.shape[0], 1, x.shape[1], product(x.shape[2:])))
+    means = avg_pool2d(planes * planes, (size, 1), 1, [((size - 1) // 2, size // 2), 0])
+    return (x / (bias + alpha * means.reshape(x.shape)) ** beta).astype(x.dtype)
 
 
 def _normalised(norm: Callable[..., Tensor], x: Tensor, axis: int, eps: float, *given: Tensor | None) -> Tensor:
@@ -84,7 +124,7 @@ def layer_norm(
     return result, mean, unary.rsqrt(reductions.mean((stashed - mean) ** 2, axes, keepdims=True) + epsilon)
 
 
-@converts("RMSNormalization")
+@converts("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Literal[1] = 1) -> Tensor:
     return _normalised(normalization.rms_norm, x, axis, epsilon, scale).astype(scale.dtype)
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ggjit.formats.onnx.converters import Known, converts, single
+from ggjit.formats.onnx.converters import Known, Sizes, converts, single
 from ggjit.formats.onnx.ops.elementwise import divide
 from ggjit.formats.onnx.ops.indexing import along, flipped
 from ggjit.graph.dims import product, upper
 from ggjit.graph.dtypes import FLOAT64, INT64
 from ggjit.graph.operands import as_tensor
 from ggjit.graph.ops import reductions, sorting, unary
-from ggjit.graph.ops.creation import full, zeros
-from ggjit.graph.ops.indexing import concat
+from ggjit.graph.ops.creation import full
 from ggjit.graph.ops.logarithms import widened
 from ggjit.graph.ops.logic import where
+from ggjit.graph.ops.statistics import cumulative_prod, cumulative_sum
 from ggjit.graph.ops.views import squeeze
-from ggjit.graph.shapes import as_axes, as_axis, replaced
+from ggjit.graph.shapes import as_axes, as_axis
 from ggjit.graph.tensor import Tensor
 
 Fold = Callable[[Tensor, tuple[int, ...]], Tensor]
@@ -93,16 +93,20 @@ converts("ArgMax")(_position(reductions.argmax))
 converts("ArgMin")(_position(reductions.argmin))
 
 
-@converts("CumSum")
-def running_sum(x: Tensor, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    axis = as_axis("CumSum", single(axis), x.shape)
-    x = flipped(x, axis) if reverse else x
-    if exclusive:
-        x = along(concat([zeros(replaced(x.shape, axis, 1), dtype=x.dtype), x], axis), axis, slice(-1))
-    sums = sorting.cumsum(x, axis).astype(x.dtype)
-    return flipped(sums, axis) if reverse else sums
+def _running(totals: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def convert(x: Tensor, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+        axis = as_axis("cumulative", single(axis), x.shape)
+        result = totals(flipped(x, axis) if reverse else x, axis=axis, include_initial=bool(exclusive)).astype(x.dtype)
+        result = along(result, axis, slice(-1)) if exclusive else result
+        return flipped(result, axis) if reverse else result
+
+    return convert
+
+
+converts("CumSum")(_running(cumulative_sum))
+converts("CumProd")(_running(cumulative_prod))
 
 
 @converts("TopK")
-def top_k(x: Tensor, k: Known, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
+def top_k(x: Tensor, k: Sizes, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
     return sorting.top_k(x, single(k), axis=axis, largest=bool(largest))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from ggjit.errors import FormatError, ShapeError
-from ggjit.formats.onnx.converters import Known, NodeContext, converts, single
+from ggjit.formats.onnx.converters import Known, NodeContext, Sizes, converts, single
 from ggjit.graph.dims import Expr, Size, bounds, dims_in, product, same
-from ggjit.graph.dtypes import FLOAT32, INT64
+from ggjit.graph.dtypes import FLOAT32, INT64, DType
 from ggjit.graph.leaves import constant
 from ggjit.graph.operands import as_tensor
 from ggjit.graph.ops import indexing, views
-from ggjit.graph.ops.creation import arange
+from ggjit.graph.ops.creation import arange, eye
 from ggjit.graph.shapes import as_axes, as_axis, as_shape, broadcast
 from ggjit.graph.tensor import Tensor
 
@@ -33,16 +33,25 @@ def literal(
 
 
 @converts("ConstantOfShape")
-def filled(shape: Known, *, value: Tensor | None = None) -> Tensor:
+def filled(shape: Sizes, *, value: Tensor | None = None) -> Tensor:
     return views.broadcast_to(constant(0.0) if value is None else value.reshape(()), shape)
 
 
 @converts("Range")
-def progression(start: Known, limit: Known, delta: Known, *, stash_type: int = 1, context: NodeContext) -> Tensor:
-    ends = [single(end) for end in (start, limit, delta)]
+def progression(start: Tensor, limit: Tensor, delta: Known, *, stash_type: int = 1, context: NodeContext) -> Tensor:
+    known = context.knowledge
+    if known.source(start) and (span := known.distance(start, limit)) is not None and start.dtype.kind == "int":
+        return start.reshape(()) + arange(0, span, single(delta), dtype=start.dtype)
+    ends = [single(end) for end in (known.sizes(start, "start"), known.sizes(limit, "limit"), delta)]
     if dims_in(ends):
         ends = [end if isinstance(end, Expr) or end % 1 else int(end) for end in ends]
-    return arange(*ends, dtype=as_tensor(context.inputs[0]).dtype)
+    return arange(*ends, dtype=start.dtype)
+
+
+@converts("EyeLike")
+def eye_like(x: Tensor, *, dtype: DType | None = None, k: int = 0) -> Tensor:
+    rows, columns = x.shape
+    return eye(rows, columns, k=k, dtype=dtype or x.dtype)
 
 
 @converts("Shape")
@@ -91,12 +100,12 @@ def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
 
 
 @converts("Expand")
-def expand(x: Tensor, shape: Known) -> Tensor:
+def expand(x: Tensor, shape: Sizes) -> Tensor:
     return views.broadcast_to(x, broadcast("Expand", x.shape, as_shape("Expand", shape)))
 
 
 @converts("Tile")
-def tile(x: Tensor, repeats: Known) -> Tensor:
+def tile(x: Tensor, repeats: Sizes) -> Tensor:
     if len(repeats) != x.ndim:
         raise ShapeError(f"the repeats {repeats} do not match the shape {x.shape}")
     pairs: list[tuple[Size, Size]] = list(zip(repeats, x.shape, strict=True))

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 from ggjit.buffers.packed import PackedWeights
 from ggjit.graph.dims import Shape, dims_in, key, product, same, upper
-from ggjit.graph.dtypes import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64
+from ggjit.graph.dtypes import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, INT8, INT32
 from ggjit.graph.leaves import Constant
+from ggjit.graph.rewrites import constant_values
 from ggjit.graph.tensor import Tensor
 from ggjit.kernels.cpu import matrices
+from ggjit.kernels.cpu.dots import WordDot
 from ggjit.kernels.cpu.kernel import ceil_div
 from ggjit.kernels.cpu.launch import Launch, Target
 from ggjit.kernels.cpu.ops.loops import decodable
@@ -17,15 +19,16 @@ from ggjit.kernels.cpu.products.activations import encode_rows, records_shape, r
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic, BfloatArithmetic, FloatArithmetic, IntegerArithmetic
 from ggjit.kernels.cpu.products.blocking import Product
 from ggjit.kernels.cpu.products.code_panels import CodePanels
+from ggjit.kernels.cpu.products.exact_bytes import NARROW_ZERO, WIDE_ZERO, ByteArithmetic, BytePanels
 from ggjit.kernels.cpu.products.few_rows import multiply_few_rows
 from ggjit.kernels.cpu.products.gemm import multiply, unit_routines
 from ggjit.kernels.cpu.products.method import Method
 from ggjit.kernels.cpu.products.panels import FloatPanels, PairPanels, Panels, streams
 from ggjit.kernels.in_place import overwritable
-from ggjit.kernels.parts import PRODUCTS, avoids, is_thin
+from ggjit.kernels.parts import PRODUCTS, avoids, is_byte_product, is_thin
 from ggjit.kernels.quant.blocks import PART
 from ggjit.kernels.quant.formats import format_of
-from ggjit.kernels.registry import Match, Support, no, register_kernel
+from ggjit.kernels.registry import YES, Match, Support, no, register_kernel
 from ggjit.kernels.selection import Selection
 from ggjit.kernels.temporary import temporary
 from ggjit.loops.ends import epilogue_of
@@ -56,6 +59,10 @@ def _panels(node: Tensor, target: Target, constant: bool) -> Panels:
     isa, dtype = target.isa, node.inputs[1].dtype
     if weights := format_of(dtype):
         return CodePanels(isa, streams(isa.int_tile.vectors), weights)
+    if dtype is INT8:
+        values = constant_values(node.inputs[1])
+        is_narrow = values is not None and -NARROW_ZERO <= values.min(initial=0) <= values.max(initial=0) <= NARROW_ZERO
+        return BytePanels(isa, streams(isa.int_tile.vectors), NARROW_ZERO if is_narrow else WIDE_ZERO)
     if constant and dtype.block_bytes == 2:
         return (PairPanels if dtype is BFLOAT16 else FloatPanels)(isa, streams(isa.float_tile.vectors), dtype)
     wide = FLOAT64 if dtype is FLOAT64 else FLOAT32
@@ -81,6 +88,10 @@ def _vector_arithmetic(panels: Panels, target: Target) -> Arithmetic:
 
 def _method(node: Tensor, panels: Panels, target: Target) -> Method:
     """A matrix unit takes narrow weights, unless the result is a float16, which is finer than its operands would be."""
+    if isinstance(panels, BytePanels):
+        dot = target.isa.dot(8) if target.isa.dot(8).takes_lowest else WordDot()
+        dot = (panels.zero == NARROW_ZERO and target.isa.coarser_dot(dot)) or dot
+        return Method(ByteArithmetic(*target.isa.int_tile, PART, dot, panels.zero, dtype=INT32))
     vectors, has_tiles = _vector_arithmetic(panels, target), target.isa.matrix_unit and not target.exact
     is_narrow = not isinstance(panels, FloatPanels) or (panels.dtype.block_bytes == 2 and node.dtype is not FLOAT16)
     if has_tiles and is_narrow and upper(node.inputs[0].shape[-1]) <= _LONGEST_IN_TILES:
@@ -129,7 +140,15 @@ def _is_packable(match: Match) -> Support | bool:
         return no("the second operand is not a constant matrix")
     if not match.target.packs:
         return no("the graph was not optimised, so its weights are not packed")
-    return _is_float(match) and decodable(node.inputs[1])
+    return YES
+
+
+def _packs_floats(match: Match) -> Support | bool:
+    return _is_packable(match) and _is_float(match) and decodable(match.sources[0].inputs[1])
+
+
+def _multiplies_bytes(match: Match) -> Support | bool:
+    return _is_packable(match) if is_byte_product(match.sources[0]) else no("its operands are not int8")
 
 
 def _is_float(match: Match) -> Support:
@@ -141,9 +160,18 @@ def _is_float(match: Match) -> Support:
 def _may_round(match: Match) -> Support | bool:
     if not match.sources[0].inputs[1].dtype.is_quantized:
         return no("the weights are not quantised")
-    return no('precision="exact" forbids rounding the activations') if match.target.exact else _is_packable(match)
+    return no('precision="exact" forbids rounding the activations') if match.target.exact else _packs_floats(match)
 
 
+@register_kernel(
+    *PRODUCTS,
+    name="packed_bytes",
+    backend="cpu",
+    priority=100,
+    supports=_multiplies_bytes,
+    prologue=True,
+    epilogue=True,
+)
 @register_kernel(
     *PRODUCTS,
     name="packed_int8",
@@ -159,7 +187,7 @@ def _may_round(match: Match) -> Support | bool:
     name="packed_float",
     backend="cpu",
     priority=90,
-    supports=_is_packable,
+    supports=_packs_floats,
     prologue=True,
     epilogue=True,
     pairs=_form_a_gate,

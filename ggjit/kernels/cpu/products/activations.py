@@ -11,11 +11,12 @@ from ggjit.kernels.cpu.kernel import KernelBuilder
 from ggjit.kernels.cpu.loops.generator import row_of
 from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.cpu.products.arithmetic import IntegerArithmetic
+from ggjit.kernels.cpu.products.exact_bytes import ByteArithmetic
 from ggjit.kernels.cpu.products.method import Method
 from ggjit.kernels.cpu.products.outliers import LaneReader, round_row, round_stored_row
 from ggjit.kernels.cpu.products.records import RecordLayout
 from ggjit.kernels.cpu.routines import Routine
-from ggjit.kernels.jit.values import I64, POINTER, Value
+from ggjit.kernels.jit.values import I32, I64, POINTER, Value
 from ggjit.kernels.quant.blocks import PART
 from ggjit.loops.ends import Prologue
 
@@ -71,7 +72,12 @@ def encode_row(k: KernelBuilder, layout: RecordLayout, start: Value, row: Value,
     if isinstance(arithmetic, IntegerArithmetic):
         round_row(k, own, arithmetic, read, k.index(k.size(layout.inner)))
         return
+    row_sum = k.accumulator(I32, arithmetic.depth)
     for lanes in k.vector_range(layout.inner, arithmetic.depth):
         number, _ = divmod(k.index(lanes.start), arithmetic.depth)
         record = own.records.offset(number * arithmetic.rows * arithmetic.record_bytes)
-        arithmetic.encode(record, lanes.keep(read(lanes), 0))
+        arithmetic.encode(record, values := lanes.keep(read(lanes), 0))
+        if isinstance(arithmetic, ByteArithmetic):
+            row_sum.add(values, lanes)
+    if isinstance(arithmetic, ByteArithmetic):
+        own.counts.store(arithmetic.first_sum(row_sum.total()))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from ggjit.graph.dims import Shape, Size, minimum, upper
-from ggjit.graph.dtypes import FLOAT64, DType
+from ggjit.graph.dtypes import FLOAT32, DType
 from ggjit.kernels.cpu.kernel import ceil_div
 from ggjit.kernels.cpu.matrices import BLOCK, SIDE
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic
@@ -100,7 +100,8 @@ class Product(NamedTuple):
     @property
     def float64_sums(self) -> int:
         """How many results of a unit are kept in float64, as their sums are long: all of them, or none."""
-        return self.unit[0] * self.sums_stride * (upper(self.inner) > LONGEST_SUM and self.dtype is not FLOAT64)
+        is_long = upper(self.inner) > LONGEST_SUM and self.arithmetic.dtype is FLOAT32
+        return self.unit[0] * self.sums_stride * is_long
 
     @property
     def epilogue_lanes(self) -> int:

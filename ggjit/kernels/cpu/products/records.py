@@ -2,7 +2,8 @@
 
     | the records of tile 0 | of tile 1 | ... | each row's count of outliers | each row's list of outliers |
 
-The last two are there only if activations are rounded. They come last so that the records are one stream.
+The last two are there only if activations are rounded. They come last so that the records are one stream. In an exact
+product of bytes there are no lists, and each row's "count" is the number that its sums start from.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from ggjit.graph.dims import Size, upper
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic, IntegerArithmetic
+from ggjit.kernels.cpu.products.exact_bytes import ByteArithmetic
 from ggjit.kernels.jit.values import I32, Index, Value
 from ggjit.kernels.quant.outliers import enough
 
@@ -33,12 +35,10 @@ class RecordLayout(NamedTuple):
     inner: Size
 
     @property
-    def has_outliers(self) -> bool:
-        return isinstance(self.arithmetic, IntegerArithmetic)
-
-    @property
     def list_bytes(self) -> int:
         """Of one row. After its entries, a list has room for the peak of each part, while the row is rounded."""
+        if isinstance(self.arithmetic, ByteArithmetic):
+            return 0
         return upper(ENTRY_BYTES * enough(self.inner) + 4 * (self.inner // self.arithmetic.depth))
 
     @property
@@ -52,7 +52,8 @@ class RecordLayout(NamedTuple):
     @property
     def size(self) -> Size:
         """In bytes."""
-        return self._counts_offset + self.rows * (4 + self.list_bytes if self.has_outliers else 0)
+        has_counts = isinstance(self.arithmetic, IntegerArithmetic | ByteArithmetic)
+        return self._counts_offset + self.rows * (4 + self.list_bytes) * has_counts
 
     def locate(self, k: KernelBuilder, start: Value, row: Index) -> Records:
         """Returns where a row's first record, its count and its list lie, in memory that begins at `start`."""

@@ -20,6 +20,7 @@ from ggjit.kernels.cpu.memory import Lanes
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic, IntegerArithmetic, StoredSums
 from ggjit.kernels.cpu.products.blocking import LONGEST_SUM, longest_stretch, whole_tiles
 from ggjit.kernels.cpu.products.code_panels import CodePanels
+from ggjit.kernels.cpu.products.exact_bytes import ByteArithmetic
 from ggjit.kernels.cpu.products.operands import LINE, Operands, Stretch
 from ggjit.kernels.cpu.products.outliers import listed
 from ggjit.kernels.jit.values import F32, F64, I32, Index, Value
@@ -88,11 +89,21 @@ class _ProductUnit(NamedTuple):
                         cell = self._cell(row * self.operands.width + column)
                         cell.value = weights.fma(value, cell.value)
 
+    def _start_sums(self) -> None:
+        k, operands = self.k, self.operands
+        if not isinstance(self.arithmetic, ByteArithmetic):
+            for _, cell in self._cells():
+                cell.value = k.constant(self.arithmetic.element, 0, k.lanes)
+            return
+        for row in k.range(operands.rows):
+            first = operands.counts.offset(row, I32).load(I32).splat(k.lanes)
+            for column in k.range(0, operands.width, k.lanes):
+                self._cell(row * operands.width + column).value = first
+
     def _multiply(self, first: Index, last: Value) -> None:
         """Sets `sums` to the product over the slices from `first` up to `last`."""
         k, arithmetic, strips = self.k, self.arithmetic, self.operands.panels.strips
-        for _, cell in self._cells():
-            cell.value = k.constant(arithmetic.element, 0, k.lanes)
+        self._start_sums()
         tiles = whole_tiles(arithmetic, self.operands.panels, self.operands.rows)
         if self.has_whole_tiles:
             with k.when(tiles > 0):
