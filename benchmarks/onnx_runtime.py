@@ -1,4 +1,4 @@
-"""Compares ONNX models with ONNX Runtime, or with OpenVINO, in float32. It needs the `oracles` extra.
+"""Compares ONNX models with ONNX Runtime, or with OpenVINO. It needs the `oracles` extra.
 
 python -m benchmarks.onnx_runtime [--only resnet50 ...] [--peer openvino] [--folder FOLDER] [--threads 2] [--pairs 7]
 """
@@ -17,10 +17,11 @@ from platformdirs import user_cache_path
 import ggjit as gg
 from benchmarks.method import PAUSE, compare, print_headings, print_row, timed
 from benchmarks.onnx_models import SENTENCE_DIMS, exported, minilm
+from benchmarks.onnx_zoo import ZOO, path_of
 from ggjit.backends.cpu.limits import Gauge
 from ggjit.graph.dims import evaluate
 
-MODELS = ("minilm", "resnet50", "mobilenetv2", "vit")
+MODELS = ("minilm", "resnet50", "mobilenetv2", "vit", *ZOO)
 _PRODUCTS = ("matmul", "linear", "conv2d", "attention")
 random = np.random.default_rng(0)
 
@@ -55,19 +56,28 @@ PEERS = {"onnxruntime": onnx_runtime, "openvino": openvino}
 
 
 def report(name: str, options: argparse.Namespace, gauge: Gauge) -> None:
-    path, dims = (minilm(), SENTENCE_DIMS) if name == "minilm" else (exported(name, options.folder), {})
+    if model := ZOO.get(name):
+        path, dims, bound = path_of(name, options.folder), model.dims, model.error
+        cases = [(label, inputs, None) for label, inputs in model.calls.items()]
+    else:
+        path, dims = (minilm(), SENTENCE_DIMS) if name == "minilm" else (exported(name, options.folder), {})
+        cases, bound = list(calls(name)), 1e-9
     graph = gg.load_onnx(path, dims)
     plan = gg.compile(graph, devices=["cpu"], threads=options.threads)
     run = PEERS[options.peer](path, options.threads)
-    for label, inputs, sizes in calls(name):
+    for number, (label, inputs, sizes) in enumerate(cases, 1):
         [got], want = plan(**inputs).values(), run(inputs)
-        assert np.sum((got - want) ** 2, dtype=float) <= 1e-9 * np.sum(want**2, dtype=float), "the results differ"
-        ours, peer = timed(lambda x=inputs: plan(**x)), timed(lambda x=inputs: run(x))
-        result = compare(ours, peer, options.pairs)
-        flops = sum(evaluate(node.flops, sizes) for node in graph.nodes if node.op in _PRODUCTS)
-        time.sleep(PAUSE)
-        share = flops / 1e9 / result.ours / gauge.read().gflops
-        print_row(name, label, result, f"{result.ours * 1e3:.2f} ms", f"{result.peer * 1e3:.2f} ms", f"{share:.0%}")
+        error = np.sum((got - want) ** 2, dtype=float) / np.sum(want**2, dtype=float)
+        assert error <= bound, f"{name}, {label}: the results differ by {error:.1e}"
+        if model and number < len(cases):
+            continue
+        result = compare(timed(lambda x=inputs: plan(**x)), timed(lambda x=inputs: run(x)), options.pairs)
+        share = ""
+        if sizes is not None:
+            flops = sum(evaluate(node.flops, sizes) for node in graph.nodes if node.op in _PRODUCTS)
+            time.sleep(PAUSE)
+            share = f"{flops / 1e9 / result.ours / gauge.read().gflops:.0%}"
+        print_row(name, label, result, f"{result.ours * 1e3:.2f} ms", f"{result.peer * 1e3:.2f} ms", f"{error:.0e}", share)
 
 
 def main() -> None:
@@ -82,7 +92,7 @@ def main() -> None:
     options = parser.parse_args()
     gauge = Gauge(options.threads)
     print(f"{gauge.read()}; {options.peer} {version(options.peer)}")
-    print_headings("Model", "Call", "Ratio (range)", "ggjit", options.peer, "Our share of the FMA rate")
+    print_headings("Model", "Call", "Ratio (range)", "ggjit", options.peer, "Error", "Our share of the FMA rate")
     for name in options.only:
         report(name, options, gauge)
 

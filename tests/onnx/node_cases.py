@@ -78,7 +78,7 @@ def refusal(case, device):
     try:
         with warnings.catch_warnings(action="ignore", category=gg.GgjitWarning):  # few cases need the bound
             graph = gg.load_onnx(model, {"computed": 64})
-        plan = gg.compile(graph, devices=[device])
+        plan = gg.compile(graph, devices=[device, "blas"] if "dft" in case.name or "det_" in case.name else [device])
     except (gg.FormatError, gg.DeviceError) as error:
         assert "malformed" not in str(error), f"{case.name}: {error}"
         return str(error)

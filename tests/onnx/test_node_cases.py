@@ -7,7 +7,9 @@ import pytest
 from tests.onnx import node_cases
 
 # These repeat the kernels of other cases in long graphs, and would take most of the time to compile.
-COMPOSITE = re.compile("attention|causal_conv|grouped|loss|sce|rotary|window|grid|(norm|softmax|cumsumexp).*expanded")
+COMPOSITE = re.compile(
+    "attention|causal_conv|grouped|logcum|nonmax|unique|unpack|roialign|resize.*(cubic|alias|crop)|loss|sce|rotary|window|grid|(norm|softmax|cumsumexp).*expanded"
+)
 
 
 @pytest.mark.full
@@ -17,4 +19,4 @@ def test_no_case_is_wrong_and_hundreds_pass_on_the_cpu():
         device = "reference" if COMPOSITE.search(case.name) else "cpu"
         passed[device] += node_cases.refusal(case, device) is None
     assert passed["cpu"] >= 600
-    assert passed["reference"] >= 500
+    assert sum(passed.values()) >= 1750

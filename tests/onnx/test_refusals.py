@@ -11,22 +11,28 @@ from tests.onnx.writing import model, normal
 
 BRANCHES = """yes = Constant<value = bool {1}>()  y = If(yes)
     <then_branch = t () => (float[?] a) { a = Abs(x) }, else_branch = e () => (float[?] b) { b = Abs(x) }>"""
+UNDECIDED = """n = Shape<end = 1>(x)  one = Constant<value_int = 1>()  c = Equal(n, one)  y = If(c)
+    <then_branch = t () => (float[?] a) { a = Flatten(x) }, else_branch = e () => (float[?] b) { b = Abs(x) }>"""
 
 
 def test_ops_attributes_and_dtypes_are_listed_together():
     proto = model("""g (float[1, 1, 2, 2] x, string[2] words, float[n] v) => (float[?] y) <float[4] by = {1, 1, 2, 2}> {
-        a = Det(x)  b = Resize<mode = "cubic", antialias = 1>(a, , by)  c = local.Mystery(b)  d = Relu<slope = 2>(c)
-        e = Cast<to = 17>(d)  f = Det(e)  y = NonZero(f) }""")
+        a = Multinomial(x)  b = Resize<mode = "lanczos", nearest_mode = "up">(a, , by)  c = local.Mystery(b)
+        d = Relu<slope = 2>(c)  e = Cast<to = 17>(d)  f = Multinomial(e)  g = Reshape(f, e)
+        y = If(g) <then_branch = t () => (float[?] p) { p = MaxRoiPool(g, g) },
+                   else_branch = e () => (float[?] q) { q = ImageDecoder(g) }> }""")
     with pytest.raises(gg.FormatError) as caught:
         gg.load_onnx(proto)
     words = [
-        "Det ('a' and 1 more)",
-        "cubic",
-        "antialias",
+        "Multinomial ('a' and 1 more)",
+        "lanczos",
+        "nearest_mode",
         "local.Mystery",
         "slope",
         "string",
-        "NonZero",
+        "Reshape ('g'): its shape must be known before a call, but it depends on the values of the input 'x'",
+        "MaxRoiPool in If",
+        "ImageDecoder in If",
         "float8e4m3fn",
         "'n'",
     ]
@@ -55,7 +61,9 @@ def test_ops_attributes_and_dtypes_are_listed_together():
         ("y = Concat(x, x)", 18, "malformed"),
         ("y = Cast<to = 7>(x)", 18, "declared as float32"),
         ("y = Squeeze(x)", 18, "rank would change"),
-        ("p, i = MaxPool<kernel_shape = [1]>(x)  y = Cast<to = 1>(i)", 18, "output 2 of MaxPool"),
+        ("p, y = SimplifiedLayerNormalization(x, x)", 18, "output 2 of SimplifiedLayerNormalization"),
+        ("y = Squeeze(x)", 18, r"gg.Dim\('n', min=2"),
+        (UNDECIDED, 18, r"branches differ.*n == 1 cannot be decided.*gg.Dim\('n', min=2"),
         ("y = local.Again(x)", 18, "nested calls"),
     ],
 )

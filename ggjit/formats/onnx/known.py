@@ -144,6 +144,8 @@ class Knowledge:
     def _computed(self, node: Tensor) -> Array:
         if isinstance(node, Constant):
             return node.decoded()
+        if node.definition.has_bodies:
+            raise ShapeError(f"it depends on {node}, which could run for long")
         if dims_in(node.layout):
             raise ShapeError(f"it depends on {node}, which has no fixed shape or place")
         if math.prod(map(upper, node.shape)) > _MOST_ELEMENTS:

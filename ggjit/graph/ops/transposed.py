@@ -20,7 +20,7 @@ from ggjit.graph.ops.slicing import along
 from ggjit.graph.ops.views import expand_dims, permute_dims, reshape
 from ggjit.graph.shapes import replaced, require_same
 from ggjit.graph.tensor import Tensor
-from ggjit.graph.windows import Padding, PerAxis, per_axis, window_attrs
+from ggjit.graph.windows import Padding, PerAxis, per_axis, slides, window_attrs
 
 
 def _padded_along(x: Tensor, axis: int, before: int, after: int) -> Tensor:
@@ -28,10 +28,9 @@ def _padded_along(x: Tensor, axis: int, before: int, after: int) -> Tensor:
 
 
 def _spaced_out(x: Tensor, axis: int, step: int) -> Tensor:
-    """Puts `step - 1` zeros between the elements along an axis."""
-    size = x.shape[axis]
+    """Puts `step - 1` zeros after each element along an axis."""
     spaced = _padded_along(expand_dims(x, axis + 1), axis + 1, 0, step - 1)
-    return along(reshape(spaced, replaced(x.shape, axis, size * step)), axis, slice((size - 1) * step + 1))
+    return reshape(spaced, replaced(x.shape, axis, x.shape[axis] * step))
 
 
 def _by_phases(x: Tensor, weight: Tensor, strides: Sequence[int], dilations: Sequence[int], groups: int) -> Tensor:
@@ -50,14 +49,15 @@ def _by_phases(x: Tensor, weight: Tensor, strides: Sequence[int], dilations: Seq
     order = chain(*((3 + axes + axis, 2 + axis) for axis in range(axes)))
     y = permute_dims(reshape(y, (batch, groups, *phases, filters, *sizes)), (0, 1, 2 + axes, *order))
     y = reshape(y, (batch, groups * filters, *y.shape[3:]))
-    gaps = [stride - each for stride, each in zip(strides, phases, strict=True)]
-    y = pad(y, [sides for gap in gaps for sides in ((0, 0), (0, gap))])
-    y = reshape(y, (*y.shape[:2], *(size * stride for size, stride in zip(sizes, strides, strict=True))))
-    return pad(y, [(0, -gap) for gap in gaps])
+    y = pad(y, [sides for stride, each in zip(strides, phases, strict=True) for sides in ((0, 0), (0, stride - each))])
+    return reshape(y, (*y.shape[:2], *(size * stride for size, stride in zip(sizes, strides, strict=True))))
 
 
 def _whole(x: Tensor, weight: Tensor, strides: tuple[int, ...], dilations: tuple[int, ...], groups: int) -> Tensor:
-    """Every output that some tap reaches. Taps of zero would be simpler than two parts, but would spread a NaN."""
+    """Every output that some tap reaches, and perhaps some zeros after them.
+
+    Taps of zero would be simpler than two parts, but would spread a NaN.
+    """
     for axis, (taps, stride, dilation) in enumerate(zip(map(int, weight.shape[2:]), strides, dilations, strict=True)):
         if stride > 1 and dilation > 1:
             others = (*strides[:axis], 1, *strides[axis + 1 :])
@@ -65,7 +65,7 @@ def _whole(x: Tensor, weight: Tensor, strides: tuple[int, ...], dilations: tuple
         if taps > stride and (rest := taps % stride):
             parts = (along(weight, 2 + axis, part) for part in (slice(-rest), slice(-rest, None)))
             head, tail = (_whole(x, part, strides, dilations, groups) for part in parts)
-            return _padded_along(head, 2 + axis, 0, rest) + _padded_along(tail, 2 + axis, taps - rest, 0)
+            return _padded_along(head, 2 + axis, 0, stride) + _padded_along(tail, 2 + axis, taps - rest, 0)
     return _by_phases(x, weight, strides, dilations, groups)
 
 
@@ -92,9 +92,10 @@ def conv_transpose(
     window = window_attrs(name, tuple(map(int, weight.shape[2:])), stride, padding, dilation)
     extras = per_axis(name, "output_padding", output_padding, axes, least=0)
     whole = _whole(images, weight, window["stride"], window["dilation"], int(groups))
-    crops = [(-before, extra - after) for (before, after), extra in zip(window["padding"], extras, strict=True)]
+    axes_of = zip(images.shape[2:], whole.shape[2:], slides(weight.shape[2:], window), extras, strict=True)
+    crops = [(-s.before, int((n - 1) * s.stride + s.reach - made) - s.after + extra) for n, made, s, extra in axes_of]
     if any(upper(size + sum(sides)) < 1 for size, sides in zip(whole.shape[2:], crops, strict=True)):
-        raise ShapeError(f"{name}: {operands}: padding={padding!r} leaves nothing of the result {whole.shape}")
+        raise ShapeError(f"{name}: {operands}: padding={padding!r} leaves nothing of the result")
     result = pad(pad(whole, [(0, max(after, 0)) for _, after in crops]), [(a, min(b, 0)) for a, b in crops])
     return batched_like(with_bias(name, operands, result, bias), x, axes)
 

@@ -108,7 +108,7 @@ class PairDot(Dot):
         if room >= 127 * terms:
             return top
         shares = values * (1 / peak)
-        twice_one_sign = _half_lane_sums(abs(shares), codes) + abs(_half_lane_sums(shares, codes))
+        twice_one_sign = half_lane_sums(abs(shares), codes) + abs(half_lane_sums(shares, codes))
         return top.at_most(2 * room / twice_one_sign.fold(Value.at_least)).to(I32).to(F32)
 
     def step(self, isa: Isa, partial: Value | None, weights: Value, activations: Value) -> Value:
@@ -119,7 +119,7 @@ class PairDot(Dot):
         return isa.word_pairs(partial, partial.like(1))
 
 
-def _half_lane_sums(values: Value, codes: int) -> Value:
+def half_lane_sums(values: Value, codes: int) -> Value:
     """For each group of so many values, the sum of the first two of every four, and that of the other two."""
     while codes > 4:
         codes //= 2

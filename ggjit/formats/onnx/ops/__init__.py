@@ -1,6 +1,7 @@
 """The converters, a family to a file. Importing a file registers them."""
 
 from ggjit.formats.onnx.ops import (  # noqa: F401
+    control,
     early,
     elementwise,
     fused,
@@ -9,6 +10,7 @@ from ggjit.formats.onnx.ops import (  # noqa: F401
     layers,
     quantized,
     randomness,
+    recurrent,
     reductions,
     resizing,
     sampling,

@@ -237,6 +237,8 @@ def average_pool(
     window = _window(x, kernel_shape, auto_pad, pads, strides, dilations)
     if dims_in(window.padding):
         raise FormatError(f"auto_pad={auto_pad!r} is not supported with strides on an image of changing size")
+    if ceil_mode and count_include_pad and len(dilations) == 3 and max(dilations) > 1:
+        raise FormatError("ceil_mode with count_include_pad on a dilated volume is not supported: runtimes disagree")
     flags = {"ceil_mode": _rounds_up(ceil_mode, auto_pad), "count_include_pad": bool(count_include_pad)}
     return _pooled(avg_pool2d, x, kernel_shape, window, **flags)
 

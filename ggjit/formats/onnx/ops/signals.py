@@ -20,14 +20,16 @@ from ggjit.graph.tensor import Tensor
 _LONGEST_PRODUCT = 128  # a forward transform this short is a matrix product, which needs no trip to `blas`
 
 
-def _by_matrix(name: str, x: Tensor, length: int) -> Tensor:
-    """The matrix holds the transform of each real and each imaginary unit."""
-    points, parts = map(int, x.shape[-2:])
-    units = (np.eye(points)[:, None] * np.array([1, 1j])[:parts, None]).reshape(points * parts, points)
-    images = getattr(np.fft, name)(units if parts == 2 else units.real, length)
-    matrix = np.stack([images.real, images.imag], -1).reshape(points * parts, -1)
-    rows = x.astype(FLOAT64).reshape((*x.shape[:-2], points * parts))
-    return (rows @ constant(matrix)).reshape((*x.shape[:-2], images.shape[1], 2))
+def _by_matrix(x: Tensor, length: int, bins: int) -> Tensor:
+    """The matrix holds the transform of each real and each imaginary unit.
+
+    Its sin(π) is left at 1e-16. Kokoro takes the phase as atan(imag / real), so a bin that is exactly 0 gives it NaN.
+    """
+    points, parts = map(int, (x := x[..., :length, :]).shape[-2:])
+    turns = np.outer(np.arange(points), np.arange(bins)) % length / length
+    images = np.exp(-2j * np.pi * turns)[:, None] * np.array([[1], [1j]])[:parts]
+    matrix = constant(np.stack([images.real, images.imag], -1).reshape(points * parts, 2 * bins))
+    return (x.astype(FLOAT64).reshape((*x.shape[:-2], points * parts)) @ matrix).reshape((*x.shape[:-2], bins, 2))
 
 
 def _transformed(x: Tensor, length: Size | None, inverse: int, onesided: int) -> Tensor:
@@ -37,7 +39,7 @@ def _transformed(x: Tensor, length: Size | None, inverse: int, onesided: int) ->
         raise ShapeError(f"{name} cannot take a signal of shape {x.shape}")
     length = (2 * (points - 1) if name == "irfft" else points) if length is None else length
     if not inverse and all(isinstance(size, int) and size <= _LONGEST_PRODUCT for size in (length, points)):
-        return _by_matrix(name, x, int(length)).astype(x.dtype)
+        return _by_matrix(x, int(length), int(length // 2 + 1 if onesided else length)).astype(x.dtype)
     parts = unstack(x, axis=-1)
     result = getattr(fourier, name)(from_parts(*parts) if len(parts) == 2 else parts[0], n=length)
     return (result[..., None] if name == "irfft" else stack([real(result), imag(result)], -1)).astype(x.dtype)

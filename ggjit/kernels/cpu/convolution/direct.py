@@ -6,7 +6,9 @@ them the units bring the next band there. A tile's sums collect in scratch, and 
 
 from __future__ import annotations
 
-from ggjit.graph.dims import lower, upper
+from dataclasses import replace
+
+from ggjit.graph.dims import dims_in, lower, upper
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.graph.layout import Layout
 from ggjit.graph.windows import Slide
@@ -58,6 +60,8 @@ def convolve(
         own = windows.advanced(group * filters.channels * k.size(per_channel))
         for pixels in tiling.pixels(k, first, count):
             rows, targets = [own.flat(pixel, 3) for pixel in pixels], output.pixel(first)
+            if dims_in(windows.layout):  # so that LLVM keeps the arithmetic of their addresses out of the inner loop
+                rows = [replace(row, pointer=row.pointer.pinned("r")) for row in rows]
             for panel in k.range(panel_count):
                 ahead = []
                 if filters.groups * int(bands) > 1:

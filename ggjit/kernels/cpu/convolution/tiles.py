@@ -62,8 +62,8 @@ class PixelTiling(NamedTuple):
                     yield [first + row for row in range(height)]
         elif isinstance(count, int):
             yield [first + row for row in range(count)]
-        else:
-            yield [first + (count - 1).at_most(row) for row in range(self.height)]
+        else:  # unpinned, LLVM works each out again in the innermost loop, which then takes three times as long
+            yield [(first + (count - 1).at_most(row)).pinned("r") for row in range(self.height)]
 
     @property
     def _has_two_heights(self) -> bool:

@@ -19,7 +19,7 @@ from ggjit.kernels.cpu.products.activations import encode_rows, records_shape, r
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic, BfloatArithmetic, FloatArithmetic, IntegerArithmetic
 from ggjit.kernels.cpu.products.blocking import Product
 from ggjit.kernels.cpu.products.code_panels import CodePanels
-from ggjit.kernels.cpu.products.exact_bytes import NARROW_ZERO, WIDE_ZERO, ByteArithmetic, BytePanels
+from ggjit.kernels.cpu.products.exact_bytes import NARROW_ZERO, WIDE_ZERO, ByteArithmetic, BytePanels, PairedByteArithmetic
 from ggjit.kernels.cpu.products.few_rows import multiply_few_rows
 from ggjit.kernels.cpu.products.gemm import multiply, unit_routines
 from ggjit.kernels.cpu.products.method import Method
@@ -86,12 +86,20 @@ def _vector_arithmetic(panels: Panels, target: Target) -> Arithmetic:
     return IntegerArithmetic(*isa.int_tile, PART, dot, weights.group, None if weights.has_minimum else weights.zero)
 
 
+def _byte_arithmetic(node: Tensor, panels: BytePanels, target: Target) -> ByteArithmetic:
+    isa, weights = target.isa, constant_values(_weights(node))
+    dot = isa.dot(8) if isa.dot(8).takes_lowest else WordDot()
+    pairs = isa.coarser_dot(dot) if panels.zero == NARROW_ZERO else None
+    import os
+    if int(os.environ.get("PR", 3)) and pairs and weights is not None and PairedByteArithmetic.suits(weights):
+        return PairedByteArithmetic(int(os.environ.get("PR", 3)), isa.int_tile.vectors, PART, pairs, panels.zero, dtype=INT32)
+    return ByteArithmetic(*isa.int_tile, PART, pairs or dot, panels.zero, dtype=INT32)
+
+
 def _method(node: Tensor, panels: Panels, target: Target) -> Method:
     """A matrix unit takes narrow weights, unless the result is a float16, which is finer than its operands would be."""
     if isinstance(panels, BytePanels):
-        dot = target.isa.dot(8) if target.isa.dot(8).takes_lowest else WordDot()
-        dot = (panels.zero == NARROW_ZERO and target.isa.coarser_dot(dot)) or dot
-        return Method(ByteArithmetic(*target.isa.int_tile, PART, dot, panels.zero, dtype=INT32))
+        return Method(_byte_arithmetic(node, panels, target))
     vectors, has_tiles = _vector_arithmetic(panels, target), target.isa.matrix_unit and not target.exact
     is_narrow = not isinstance(panels, FloatPanels) or (panels.dtype.block_bytes == 2 and node.dtype is not FLOAT16)
     if has_tiles and is_narrow and upper(node.inputs[0].shape[-1]) <= _LONGEST_IN_TILES:

@@ -13,12 +13,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ggjit.kernels.cpu.dots import Dot, WeightVectors
+import numpy as np
+
+from ggjit.graph.dtypes import Array
+from ggjit.kernels.cpu.dots import Dot, Sums, WeightVectors, half_lane_sums
 from ggjit.kernels.cpu.kernel import KernelBuilder, ceil_div
 from ggjit.kernels.cpu.memory import View
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic, Totals
 from ggjit.kernels.cpu.products.panels import Panels
-from ggjit.kernels.jit.values import F32, I8, I32, Index, Type, Value, bit_width
+from ggjit.kernels.jit.values import F32, I8, I16, I32, Index, Type, Value, bit_width
 from ggjit.kernels.quant.blocks import PART
 
 NARROW_ZERO, WIDE_ZERO = 64, 128
@@ -94,3 +97,44 @@ class ByteArithmetic(Arithmetic):
     ) -> None:
         for (r, v), dot in self.dot.multiply(k.isa, steps, records, self.depth).items():
             totals[r][v].value += dot
+
+
+@dataclass(frozen=True)
+class PairedByteArithmetic(ByteArithmetic):
+    """For narrow weights, where products come in pairs of 16 bits: it adds two steps before it widens them.
+
+    Their sum may wrap round, but it fits again once `zero` times their activations is taken off. The record ends with
+    those offsets. That saves a quarter of the multiplications.
+    """
+
+    @staticmethod
+    def suits(weights: Array) -> bool:
+        """Only four weights of −64 in one sum could still overflow it. The weights are (out, in)."""
+        lowest = np.pad(weights == -NARROW_ZERO, [(0, 0), (0, -weights.shape[1] % 8)])
+        return not lowest.reshape(-1, 2, 2, 2).all((1, 3)).any()
+
+    @property
+    def record_bytes(self) -> int:
+        return self.depth + self.depth // 2
+
+    def encode(self, record: Value, values: Value) -> None:
+        super().encode(record, values)
+        record.offset(self.depth).store(half_lane_sums(values.to(I16), 8) * -self.zero)
+
+    def first_sum(self, row_sum: Value) -> Value:
+        return row_sum.like(0)
+
+    def accumulate(
+        self, k: KernelBuilder, totals: Totals, steps: Iterator[WeightVectors], records: Sequence[Value]
+    ) -> None:
+        isa, sums = k.isa, Sums()
+        for run, (firsts, seconds) in enumerate(zip(steps, steps, strict=True)):
+            for r, record in enumerate(records):
+                words = 2 * run, 2 * run + 1, self.depth // 4 + run
+                a, b, offset = (record.offset(word, I32).load(I32).splat(k.lanes) for word in words)
+                for v, (first, second) in enumerate(zip(firsts, seconds, strict=True)):
+                    pairs = isa.in_register(isa.byte_pairs(first, a) + offset.bitcast(I16)) + isa.byte_pairs(second, b)
+                    total = sums[r, v] if run else totals[r][v].value
+                    sums[r, v] = isa.in_register(total + isa.word_pairs(pairs, pairs.like(1)))
+        for (r, v), total in sums.items():
+            totals[r][v].value = total

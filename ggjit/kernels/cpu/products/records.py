@@ -53,7 +53,7 @@ class RecordLayout(NamedTuple):
     def size(self) -> Size:
         """In bytes."""
         has_counts = isinstance(self.arithmetic, IntegerArithmetic | ByteArithmetic)
-        return self._counts_offset + self.rows * (4 + self.list_bytes) * has_counts
+        return self._counts_offset + self.rows * (4 + self.list_bytes if has_counts else 0)
 
     def locate(self, k: KernelBuilder, start: Value, row: Index) -> Records:
         """Returns where a row's first record, its count and its list lie, in memory that begins at `start`."""
