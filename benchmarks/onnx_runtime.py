@@ -77,7 +77,9 @@ def report(name: str, options: argparse.Namespace, gauge: Gauge) -> None:
             flops = sum(evaluate(node.flops, sizes) for node in graph.nodes if node.op in _PRODUCTS)
             time.sleep(PAUSE)
             share = f"{flops / 1e9 / result.ours / gauge.read().gflops:.0%}"
-        print_row(name, label, result, f"{result.ours * 1e3:.2f} ms", f"{result.peer * 1e3:.2f} ms", f"{error:.0e}", share)
+        print_row(
+            name, label, result, f"{result.ours * 1e3:.2f} ms", f"{result.peer * 1e3:.2f} ms", f"{error:.0e}", share
+        )
 
 
 def main() -> None:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ggjit.backends.arrays import ArrayBackend
 from ggjit.backends.backend import Backend, GraphPlan
 from ggjit.backends.device import Device
-from ggjit.backends.reference import ReferenceBackend
 from ggjit.backends.split import Split
 from ggjit.buffers.bindings import Bindings, live_bytes
 from ggjit.cgroups import total_memory
@@ -51,7 +51,7 @@ class _BodyPlan:
         return self._plan.run([*given, *(np.empty((live[dim.name], 0), np.float32) for dim in self._dims)])
 
 
-class _DriverBackend(ReferenceBackend):
+class _DriverBackend(ArrayBackend):
     def __init__(self, device: Device, compile: Compiler) -> None:
         super().__init__(device)
         self._compile, self._plans = compile, dict[tuple[int, Body], _BodyPlan]()

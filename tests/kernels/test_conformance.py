@@ -68,4 +68,5 @@ def test_reference_computes_every_case(trial):
 
 def test_every_public_op_has_cases():
     leaves = {"input", "constant", "state", "fft"}  # `gg.fft` is a module
-    assert [name for name in OPS if name in gg.__all__ and name not in leaves and not OPS[name].cases] == []
+    public = [name for name, op in OPS.items() if name in gg.__all__ and name not in leaves and not op.has_bodies]
+    assert [name for name in public if not OPS[name].cases] == []

@@ -60,7 +60,8 @@ STACKING = "bool more, float[?, ?] new, float total"
         ("m = Neg(n)  a = Unsqueeze(m, first)  y = Slice(x, first, a, first, two)", "take"),
         ("m = Add(n, three)  y = Range(n, m, one)", "add"),
         (
-            "parts = SplitToSequence<axis = 1, keepdims = 0>(x)  p = SequenceAt(parts, n)  rest = SequenceErase(parts)  "
+            "parts = SplitToSequence<axis = 1, keepdims = 0>(x)  p = SequenceAt(parts, n)  "
+            "rest = SequenceErase(parts)  "
             "all = SequenceInsert(rest, p, one)  y = ConcatFromSequence<axis = 0, new_axis = 1>(all)",
             "concat",
         ),

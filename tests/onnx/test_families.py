@@ -80,8 +80,9 @@ def test_a_family_gives_what_pytorch_does(family, tmp_path):
         module = module.decoder
         module.config = config
     feeds = [{name: array for name, (array, _) in inputs(size).items()} for size in (9, 14)]
-    axes = {name: {} if axis is None else {axis: "size"} for name, (_, axis) in inputs(9).items()}
-    least, most = ([*feed.values()][-1].shape[[*[*axes.values()][-1]][0]] for feed in feeds)
+    axes = {name: {axis: "size"} for name, (_, axis) in inputs(9).items()}
+    *_, (last, (_, axis)) = inputs(9).items()
+    least, most = (feed[last].shape[axis] for feed in feeds)
     path = export(module, feeds[0], axes, tmp_path / "model.onnx", dynamo=False)
     graph = gg.load_onnx(path, {"size": gg.Dim("size", min=least, max=most)})
     assert {step.device.name for step in gg.schedule(graph, devices=["cpu"]).steps} == {"cpu"}

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.full
 
 def network():
     proto = model("""g (float[B, 4, 6, 6] x) => (float[B, 8] y) {
-        a = Conv<pads = [1, 1, 1, 1]>(x, filters, bias)  r = Relu(a)  d = Conv<group = 8, strides = [2, 2]>(r, depthwise)
+        a = Conv<pads = [1, 1, 1, 1]>(x, filters, bias)  r = Relu(a)
+        d = Conv<group = 8, strides = [2, 2]>(r, depthwise)
         s = Sigmoid(d)  m = Mul(d, s)  c = Concat<axis = 1>(m, d)  p = GlobalAveragePool(c)  f = Flatten(p)
         h = MatMul(f, first)  l = LeakyRelu(h)  e = Gemm<transB = 1>(l, second, bias)  t = Tanh(e)  y = Add(t, e) }""")
     shapes = {"filters": (8, 4, 3, 3), "bias": (8,), "depthwise": (8, 1, 3, 3), "first": (16, 40), "second": (8, 40)}
@@ -99,7 +100,8 @@ def test_minilm_from_the_optimiser_for_transformers(tmp_path):
         "y = com.microsoft.Attention<num_heads = 2, qkv_hidden_sizes = [6, 6, 12], scale = 0.2>(x, w, bias, lengths)",
         "y, present = com.microsoft.Attention<num_heads = 2, unidirectional = 1>(x, w, bias, , past)",
         "y = com.microsoft.MultiHeadAttention<num_heads = 4>(x, x, x, bias, mask)",
-        "q, s, z = DynamicQuantizeLinear(x)  y = com.microsoft.QAttention<num_heads = 2>(q, codes, bias, s, s, mask, z)",
+        "q, s, z = DynamicQuantizeLinear(x)  "
+        "y = com.microsoft.QAttention<num_heads = 2>(q, codes, bias, s, s, mask, z)",
     ],
 )
 def test_a_fused_op(node):

@@ -122,8 +122,10 @@ def test_a_timeline_has_its_lanes_and_names_in_every_format(tmp_path):
     profile = plan.profile({AWKWARD: np.ones(4)})
     found = texts(drawn(profile, view="timeline"))
     assert [text.partition(":")[0] for text in found if ": " in text] == ["measured", "predicted"]
-    assert found.count(f"{AWKWARD[:9]} link") == 2 and f"exp '{AWKWARD}'" in found
-    assert "Timeline" in texts(drawn(plan.timeline))[0] and "peak" in " ".join(texts(drawn(plan, view="memory")))
+    assert found.count(f"{AWKWARD[:9]} link") == 2
+    predicted = texts(drawn(plan.timeline))  # the room for a measured step's name depends on the clock
+    assert "Timeline" in predicted[0] and f"exp '{AWKWARD}'" in predicted
+    assert "peak" in " ".join(texts(drawn(plan, view="memory")))
     for view in ("timeline", "memory"):
         gg.draw(profile, tmp_path / "chart.png", view=view)
         assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")

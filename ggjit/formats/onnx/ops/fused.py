@@ -199,7 +199,7 @@ def quantized_gemm(
 
 def _on_codes(function: Callable[..., Tensor], given: Sequence[Tensor], operands: int = 1) -> Tensor:
     """Each operand is given as its codes, its scale and its zero point. The result's scale and zero point follow."""
-    values = [dequantized(*given[start : start + 3]) for start in range(0, 3 * operands, 3)]
+    values = [dequantized(given[n], given[n + 1], given[n + 2]) for n in range(0, 3 * operands, 3)]
     scale, *zero = given[3 * operands :]
     return quantize(function(*values), scale, *zero, output_dtype=given[0].dtype)
 

@@ -19,7 +19,13 @@ from ggjit.kernels.cpu.products.activations import encode_rows, records_shape, r
 from ggjit.kernels.cpu.products.arithmetic import Arithmetic, BfloatArithmetic, FloatArithmetic, IntegerArithmetic
 from ggjit.kernels.cpu.products.blocking import Product
 from ggjit.kernels.cpu.products.code_panels import CodePanels
-from ggjit.kernels.cpu.products.exact_bytes import NARROW_ZERO, WIDE_ZERO, ByteArithmetic, BytePanels, PairedByteArithmetic
+from ggjit.kernels.cpu.products.exact_bytes import (
+    NARROW_ZERO,
+    WIDE_ZERO,
+    ByteArithmetic,
+    BytePanels,
+    PairedByteArithmetic,
+)
 from ggjit.kernels.cpu.products.few_rows import multiply_few_rows
 from ggjit.kernels.cpu.products.gemm import multiply, unit_routines
 from ggjit.kernels.cpu.products.method import Method
@@ -92,8 +98,11 @@ def _byte_arithmetic(node: Tensor, panels: BytePanels, target: Target) -> ByteAr
     dot = isa.dot(8) if isa.dot(8).takes_lowest else WordDot()
     pairs = isa.coarser_dot(dot) if panels.zero == NARROW_ZERO else None
     import os
+
     if int(os.environ.get("PR", 3)) and pairs and weights is not None and PairedByteArithmetic.suits(weights):
-        return PairedByteArithmetic(int(os.environ.get("PR", 3)), isa.int_tile.vectors, PART, pairs, panels.zero, dtype=INT32)
+        return PairedByteArithmetic(
+            int(os.environ.get("PR", 3)), isa.int_tile.vectors, PART, pairs, panels.zero, dtype=INT32
+        )
     return ByteArithmetic(*isa.int_tile, PART, pairs or dot, panels.zero, dtype=INT32)
 
 
