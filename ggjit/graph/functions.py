@@ -73,9 +73,10 @@ class ArrayFunction:
 
     def calls(self, op: str, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> Calls:
         if len(inputs) + len(outputs) != len(self.arrays):
+            hint = "; a generator needs isa=" * (self.kind == "numba" and "k" in self.arrays[:1])
             raise ShapeError(
                 f"{op}: {self.name} takes the arrays ({', '.join(self.arrays)}), "
-                f"but there are {len(inputs)} inputs and {len(outputs)} outputs"
+                f"but there are {len(inputs)} inputs and {len(outputs)} outputs{hint}"
             )
         if self._rows is False:
             return Calls((), (*inputs, *outputs))

@@ -6,10 +6,11 @@ import contextlib
 import inspect
 import linecache
 import os
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from types import CodeType
+from types import CodeType, FrameType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -39,16 +40,25 @@ class _LibraryFiles(dict[str, bool]):
 _is_library = _LibraryFiles()
 
 
-def current_origin() -> Origin | None:
+def users_frame() -> FrameType | None:
     """The innermost call on the stack that is not in ggjit or a library that it builds on."""
-    if origin := inherited_origin.get():
-        return origin
     frame = inspect.currentframe()
-    while frame is not None and (code := frame.f_code).co_filename != _COMPILER:
-        if not _is_library[code.co_filename]:
-            return code, frame.f_lasti
+    while frame is not None and (file := frame.f_code.co_filename) != _COMPILER:
+        if not _is_library[file]:
+            return frame
         frame = frame.f_back
     return None
+
+
+def is_called_by_the_user() -> bool:
+    """Whether the function that asks was called by the user's own code, with none of ggjit's between."""
+    return not _is_library[sys._getframe(2).f_code.co_filename]  # noqa: SLF001  # it is documented
+
+
+def current_origin() -> Origin | None:
+    if origin := inherited_origin.get():
+        return origin
+    return (frame.f_code, frame.f_lasti) if (frame := users_frame()) else None
 
 
 class SourceLine(NamedTuple):

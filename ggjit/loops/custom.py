@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -55,8 +56,10 @@ def apply(function: str, *operands: Number) -> Expression:
 
 def reduce(op: str, size: Size, term: Callable[[Expression], Number]) -> Expression:
     """The "sum", "prod", "max" or "min" of `term(j)`, for each `j` below `size`."""
-    if op not in _REDUCTIONS or not is_size(size):
-        raise ArgumentError(f"reduce takes one of {', '.join(_REDUCTIONS)} and a size, not {op!r} and {size!r}")
+    if op not in _REDUCTIONS:
+        raise ArgumentError(f"reduce takes one of {', '.join(_REDUCTIONS)}, not {op!r}")
+    if not is_size(size):
+        raise ArgumentError("the size of a reduction is an integer or a Dim; to end it at an index, use `branch`")
     draft = Axis.of(size, next(_unused_numbers))
     (body,) = expressions.alike(term(draft))
     body = body.to(INT64) if body.dtype is INDEX or body.dtype.kind == "bool" else body
@@ -91,6 +94,9 @@ class _Input:
     @property
     def dtype(self) -> DType:
         return self.operand.dtype
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TypeError("an input is read by a call, as in x(row, column)")
 
     def __call__(self, *index: Expression | Size) -> Expression:
         if len(index) < len(self.shape):
@@ -147,7 +153,9 @@ class CustomLowering(ArrayFunction):
 
     def lower(self, op: str, out: Element, /, *operands: Operand, **attributes: Any) -> Expression:
         with blaming(op, definition_of(self.python)):
-            value: Any = self.python(out, *map(_Input, operands), **attributes)
+            context = contextvars.copy_context()
+            context.run(expressions.in_a_users_lowering.set, True)
+            value: Any = context.run(self.python, out, *map(_Input, operands), **attributes)
             if not isinstance(value, Expression | Real | Expr):
                 raise TypeError(f"it must return an expression, not {value!r}")
             value = value if isinstance(value, Expression) else constant(value, out.dtype)

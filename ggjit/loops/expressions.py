@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -15,9 +16,12 @@ from ggjit.errors import DTypeError
 from ggjit.graph import dims
 from ggjit.graph.dims import Size, exact_quotient, key, lower, same, upper
 from ggjit.graph.dtypes import BOOL, FLOAT32, DType, as_dtype, complex_dtype, real_dtype
+from ggjit.graph.origins import is_called_by_the_user
 
 INDEX = DType("index", "int", 8)
 """The dtype of positions and sizes. It has 64 bits on the CPU and 32 on a GPU."""
+
+in_a_users_lowering = ContextVar("in_a_users_lowering", default=False)
 
 Number: TypeAlias = "Expression | Size | float"
 Terms: TypeAlias = "dict[Expression, Size]"
@@ -57,7 +61,11 @@ class Expression:
         return None
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expression) and self.digest == other.digest
+        if isinstance(other, Expression) and self.digest == other.digest:
+            return True
+        if in_a_users_lowering.get() and is_called_by_the_user():
+            raise TypeError("an expression has no value for == or != to compare; use `equals`")
+        return False
 
     def __hash__(self) -> int:
         return hash(self.digest)

@@ -188,7 +188,8 @@ class _Bench:
         bound = conformance.ROUNDED if rounds else conformance.error_bound(match.nodes, self._node, operands, precision)
         measured = max(error(memory.bindings.get(x, sizes), self._values[x]) for x in self._node.results)
         if not measured <= bound:
-            return replace(result, error=measured, reason=f"the error is {measured:.3g}, above {bound}")
+            hint = "" if np.isfinite(measured) else ", as when an element is not written"
+            return replace(result, error=measured, reason=f"the error is {measured:.3g}, above {bound}{hint}")
         if self._gauge is None or result.emulated:
             return replace(result, error=measured)
         result = replace(result, error=measured, seconds=_median_seconds(lambda: backend.graph_plan_compute(program)))

@@ -275,6 +275,8 @@ def test_a_mistake_is_an_error_at_its_line(line, message):
         ("pass", "author.py:1: it has no k.parallel loop"),
         ("out[0, 0] = 1", "author.py:2: .*a store belongs inside"),
         ("k.accumulator(F32)", "author.py:2: .*belongs inside"),
+        ("s = 0.0\n for unit in k.parallel(2):\n  s += x[0, 0]\n  out[0, 0] = s", "author.py:3: .*'s' cannot pass"),
+        ("for unit in k.parallel(1):\n  n = 0\n  for i in k.range(2):\n   n += 1", "author.py:4: .*use k.variable"),
         ("return x", "must store into its outputs"),
         ("for unit in k.parallel(1):\n  for i in k.range(9): break", "the loop at author.py:3 was left early"),
     ],

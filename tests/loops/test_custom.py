@@ -61,6 +61,10 @@ def test_an_edited_helper_is_seen():
         (lambda out, x: apply("exp", x(0), x(1)), r"exp\(x\)"),
         (lambda out, x: reduce("mean", 4, x), "one of sum"),
         (lambda out, x: x(0) if x(1) else x(2), "use `select`"),
+        (lambda out, x: 0 if out.index[0] == 0 else x(0), "use `equals`"),
+        (lambda out, x: 0 if x(0) != x(1) else x(0), "use `equals`"),
+        (lambda out, x: x[0], "read by a call"),
+        (lambda out, x: reduce("sum", out.index[0] + 1, x), "an integer or a Dim"),
         (lambda out, x: None, "must return an expression"),
     ],
 )

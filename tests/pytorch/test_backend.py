@@ -56,6 +56,17 @@ def test_a_weight_that_changes_is_noticed_and_one_that_keeps_changing_becomes_an
     assert len(plans) <= len(changes) + 3
 
 
+def test_a_fused_optimiser_and_a_batch_norm_are_noticed_though_they_count_no_version(torch, compiled):
+    model, x = torch.nn.Sequential(torch.nn.Linear(4, 6), torch.nn.BatchNorm1d(6)).eval(), torch.randn(8, 4)
+    ours = compiled(model, **QUICK)
+    for parameter in model.parameters():
+        parameter.grad = torch.ones_like(parameter)
+    for change in (lambda: None, torch.optim.AdamW(model.parameters(), 0.1, fused=True).step, lambda: model.train()(x)):
+        change()
+        for _ in range(2):
+            agree(torch, ours, model.eval(), x)
+
+
 def test_weights_that_count_no_versions_are_read_in_each_call(torch, compiled):
     with torch.inference_mode():
         model, x = perceptron(torch), torch.randn(3, 64)

@@ -28,6 +28,7 @@ F.group_norm(x, 2, y[0, :, 0]); F.instance_norm(x); F.batch_norm(x, y[0, :, 0], 
 attend(x[None], y[None], y[None], is_causal=True); attend(x[None], y[None, :, :2], y[None, :, 2:], is_causal=True); attend(x, y, y)
 attend(x[None], y[None], x[None], x[0, :, :4] > 0, scale=2.0); attend(x[None], y[None, :1], x[None, :1], enable_gqa=True)
 F.conv1d(x, y[:2, :2, :3], y[0, 0, :2], 2, 1, groups=2); F.conv2d(x, y[:, None, :2], padding="valid", groups=3, dilation=(2, 1))
+F.conv_transpose1d(x, y[0, :, None, :3], None, 2, 1, 1, groups=2); F.conv_transpose2d(x, y[:, None], stride=2); F.conv3d(x[None], y[None, None, :2, :2])
 F.max_pool2d(x, 2, ceil_mode=True); F.max_pool1d(x, 3, 1, 1); F.avg_pool2d(x, 3, 2, 1, count_include_pad=False); F.adaptive_avg_pool2d(x, (3, 2))
 F.interpolate(x[None], scale_factor=2); F.interpolate(x[None], (5, 7), mode="bilinear"); F.interpolate(x[None], (5, 7), mode="bicubic")
 """

@@ -16,6 +16,7 @@ from ggjit.kernels.cpu.isa import Isa
 from ggjit.kernels.cpu.kernel import Accumulator, KernelBuilder
 from ggjit.kernels.cpu.loops.scope import VectorScope
 from ggjit.kernels.cpu.memory import Lanes, View
+from ggjit.kernels.cpu.users.carries import refusing_carries
 from ggjit.kernels.cpu.users.views import CheckedView
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.tracking import TrackingBuilder
@@ -110,7 +111,7 @@ class CheckedBuilder(KernelBuilder):
 
     @contextmanager
     def loop(self) -> Iterator[Callable[[Value], None]]:
-        with super().loop() as exit_if, self.ir.region():
+        with super().loop() as exit_if, self.ir.region(), refusing_carries():
             yield exit_if
 
     def apply(self, function: str, *operands: Number) -> Value:
