@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from ggjit.errors import BoundsError, Error
+from ggjit.errors import BoundsError, Error, ShapeError
 from ggjit.graph.cases import Case
-from ggjit.graph.dims import Size, product, upper
+from ggjit.graph.dims import Size, lower, product, upper
 from ggjit.graph.layout import Layout
 
 if TYPE_CHECKING:
@@ -27,9 +27,25 @@ class Guard(NamedTuple):
     message: str
 
 
+def guards_of(node: Tensor) -> Iterator[Guard]:
+    """Those of its op, and one for each of its sizes that the bounds do not keep from being negative."""
+    if node.definition.guards:
+        yield from node.definition.guards(node)
+    for size in node.shape:
+        if type(size) is not int and lower(size) < 0:
+            yield Guard(size, ShapeError, f"{node.op}: the size {size} of shape {node.shape} is negative")
+
+
+def bounds_guards(first: Size, last: Size, size: Size, count: Size, message: Callable[[], str]) -> Iterator[Guard]:
+    """Positions from `first` up to `last` must lie in an axis of some size, unless their `count` is zero."""
+    for margin in (first, size - 1 - last):
+        if lower(margin) < 0:
+            yield Guard(margin * count, BoundsError, message())
+
+
 def checked(node: Tensor) -> Tensor:
     """The node, unless one of its guards fails at every size."""
-    for guard in node.definition.guards(node) if node.definition.guards else ():
+    for guard in guards_of(node):
         if upper(guard.margin) < 0:
             raise guard.error(guard.message)
     return node

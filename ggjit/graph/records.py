@@ -28,7 +28,7 @@ from ggjit.graph.node import TensorType
 from ggjit.graph.op import CustomName
 from ggjit.graph.ops import control
 from ggjit.graph.scopes import current_pin, current_scope
-from ggjit.graph.shapes import as_shape
+from ggjit.graph.shapes import as_shape, as_sizes
 from ggjit.graph.tensor import Tensor
 
 Record: TypeAlias = dict[str, Any]
@@ -186,12 +186,22 @@ class Reader:
     def _variable(self, variable: Mapping[str, Any]) -> Size:
         match variable:
             case {"quotient": [dividend, divisor]}:
-                return dims.as_size(self.value(dividend) // self.value(divisor))
+                return dims.as_size(self._operand(dividend) // self._operand(divisor))
             case {"positive": [operand]}:
-                return dims.positive_part(self.value(operand))
+                return dims.positive_part(self._operand(operand))
             case {"count": number, "most": most}:
-                return counted("a size that depends on data", numbered(self.tensors, [number])[0], self.value(most))
+                [count] = numbered(self.tensors, [number])
+                if count.is_known or count.shape:  # `counted` would compute a known one while the file is loaded
+                    raise GraphError("a size that depends on data must be one number that each call computes")
+                return counted(f"the count <{count.label}>", count, self._operand(most))
         return Dim(variable["dim"], min=variable["min"], max=variable["max"])
+
+    def _operand(self, value: Any) -> Size:
+        """Kernels compute sizes in int64. A sum or a product may wrap on the way, but a quotient would be wrong."""
+        [size] = as_sizes("a size", [self.value(value)])
+        if max(map(abs, dims.bounds(size))) >= 2**63:
+            raise GraphError(f"the size {size} may not fit in int64")
+        return size
 
     def _body(self, records: Sequence[Record], results: Sequence[int], tensors: list[Tensor]) -> list[Tensor]:
         self._extend(tensors, records)

@@ -29,7 +29,7 @@ from ggjit.graph.dtypes import Array
 from ggjit.graph.evaluation import check_indices, strided
 from ggjit.graph.graph import Graph
 from ggjit.graph.layout import Layout
-from ggjit.graph.op import Guard
+from ggjit.graph.op import Guard, guards_of
 from ggjit.graph.tensor import Tensor
 
 _REMEMBERED_SHAPES = 256
@@ -77,7 +77,7 @@ class InputSignature:
         self._results = [((0,) if data_dims_in(x.shape) else x.shape, x.dtype.dtype) for x in graph.results]
         self._results += [((), np.dtype(np.int64))] * len(data_dims_in(graph.dims))
         self._sources = self._find_sources([dim for dim in graph.dims if not isinstance(dim, DataDim)])
-        guards = (guard for node in graph.nodes if node.definition.guards for guard in node.definition.guards(node))
+        guards = (guard for node in graph.nodes for guard in guards_of(node))
         undecided = {key(guard.margin): guard for guard in guards if lower(guard.margin) < 0}.values()
         self._guards = [guard for guard in undecided if not data_dims_in([guard.margin])]
         self.late_guards = [guard for guard in undecided if data_dims_in([guard.margin])]
@@ -97,7 +97,10 @@ class InputSignature:
                         sources.setdefault(dim.name, _DimSource(dim, position, axis, constant, factor))
         for dim in dims:
             if dim.name not in sources:
-                raise GraphError(f"no input has Dim {dim.name!r} as a size, so a call cannot give its value")
+                raise GraphError(
+                    f"no input has Dim {dim.name!r} as a size, so a call cannot give its value; "
+                    "an input that nothing reads counts only if it is named in Graph(outputs, inputs=)"
+                )
         return list(sources.values())
 
     def _find_index_checks(self, nodes: Sequence[Tensor]) -> list[_IndexCheck]:

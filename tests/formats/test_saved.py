@@ -11,6 +11,7 @@ import pytest
 
 import ggjit as gg
 from ggjit.formats.saved.vocabulary import ATTRIBUTES
+from ggjit.graph.layout import Layout
 from ggjit.graph.op import OPS
 from ggjit.graph.records import Writer
 from tests.formats import version_1
@@ -184,6 +185,76 @@ def test_a_wrong_node_is_named(saved, change, message):
     rewrite(saved, lambda document: document["nodes"][-1].update(change))
     with pytest.raises(gg.FormatError, match=message):
         gg.load(saved)
+
+
+def written(x):
+    y = x * 2
+    y[::2] = 1
+    return y
+
+
+N = gg.Dim("N", max=9)
+VIEWS = {
+    "past the end": ("slice", lambda x: x[1:], {"ranges": ((2, N, 1),)}),
+    "before the start": ("slice", lambda x: x[::-1], {"ranges": ((N - 1, N + 1, -1),)}),
+    "long steps": ("slice", lambda x: x[::-1], {"ranges": ((0, N + 1, 2),)}),
+    "late window": ("update", written, {"window": Layout((N,), (1,), N)}),
+    "backward window": ("update", written, {"window": Layout((2,), (1 - N,), 1)}),
+    "negative window": ("update", written, {"window": Layout(((N - 3) * (N - 5),), (0,), 0)}),
+}
+
+
+@pytest.mark.parametrize("in_a_body", [False, True])
+@pytest.mark.parametrize("case", VIEWS)
+def test_a_file_cannot_make_a_plan_leave_a_tensor_whose_size_is_a_dim(path, case, in_a_body):
+    op, function, attrs = VIEWS[case]
+    x = gg.input("x", (N + 1,))
+    gg.save(gg.scan(lambda carry, _: (carry, function(x)), None, length=1)[1] if in_a_body else function(x), path)
+
+    def edit(document):
+        nodes = document["nodes"][-1]["attrs"]["body"]["body"] if in_a_body else document["nodes"]
+        [node] = [node for node in nodes if node["op"] == op]
+        node["attrs"] = {name: Writer().value(value) for name, value in attrs.items()}
+
+    rewrite(path, edit)
+    with pytest.raises(gg.Error, match=r"out of range|does not lie within|cannot be written"):
+        gg.compile(gg.load(path), devices=["reference"])(x=np.zeros(5))
+
+
+def test_a_size_that_is_negative_between_the_bounds_is_an_error_of_the_call(path):
+    graph = reloaded(gg.ones((N - 3) * (N - 5)) * gg.input("x", (N,)).sum(), path)
+    with pytest.raises(gg.ShapeError, match=r"is negative, at the sizes \{'N': 4\}"):
+        gg.compile(graph, devices=["reference"])(x=np.zeros(4))
+
+
+@pytest.mark.parametrize(
+    ("build", "change", "message"),
+    [
+        (lambda x: x[1:], {"attrs": {"ranges": [[2, 2, 1]]}}, "the indices 2 to 3 are out of range"),
+        (lambda x: x[1:], {"attrs": {"ranges": [[0.5, 2, 1]]}}, "holds integers"),
+        (lambda x: gg.arange(3, dtype="int8"), {"attrs": {"start": 0, "step": 99, "count": 3}}, "fit in int8"),
+        (lambda x: gg.interpolate(x[None, None, None], 2), {"inputs": [0]}, "it needs images"),
+        (gg.exp, {"results": [{"shape": [{"sum": [[1, {"quotient": [2**70, 3]}]]}], "dtype": "bool"}]}, "fit in int64"),
+    ],
+)
+def test_an_op_that_is_not_built_by_its_function_is_checked_too(path, build, change, message):
+    gg.save(build(gg.input("x", (3,))), path)
+    rewrite(path, lambda document: document["nodes"][-1].update(change))
+    with pytest.raises(gg.FormatError, match=message):
+        gg.load(path)
+
+
+def test_loading_computes_nothing(path):
+    gg.save(gg.arange(3) + gg.while_loop(lambda n: n > 0, lambda n: n, gg.constant(1)), path)
+
+    def edit(document):
+        results = [result for node in document["nodes"] for result in node["results"]]
+        endless = max(number for number, result in enumerate(results) if not result["shape"])
+        results[-1]["shape"] = [{"sum": [[1, {"count": endless, "most": 3}]]}]
+
+    rewrite(path, edit)
+    with pytest.raises(gg.FormatError, match="one number that each call computes"):
+        gg.load(path)
 
 
 def test_a_custom_op_must_be_defined_by_the_program_that_loads_it(path, run_python):

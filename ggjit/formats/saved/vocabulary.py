@@ -7,21 +7,22 @@ giving the old name, and the op's entry in `_BUILDERS` must translate it.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ggjit.errors import GraphError
 from ggjit.graph.building import new_tensor
-from ggjit.graph.dims import Shape, Size, dims_in
+from ggjit.graph.dims import Shape, Size, is_size
 from ggjit.graph.layout import Layout
 from ggjit.graph.lookup import ops_named
 from ggjit.graph.node import TensorType
-from ggjit.graph.op import OPS, ops
+from ggjit.graph.op import OPS, checked, ops
 from ggjit.graph.ops.attention import spelled_attention
 from ggjit.graph.ops.resizing import resample
 from ggjit.graph.ops.views import squeeze
 from ggjit.graph.records import Record
-from ggjit.graph.shapes import as_shape
+from ggjit.graph.shapes import as_shape, as_sizes
 from ggjit.graph.tensor import Tensor
 
 _BY_ATTRIBUTES = {
@@ -70,24 +71,35 @@ _BY_ATTRIBUTES = {
 ATTRIBUTES = {op: frozenset(attrs.split()) for attrs, names in _BY_ATTRIBUTES.items() for op in names.split()}
 
 
-def _require_inside(layout: Layout, size: Size) -> None:
-    """Of a layout with fixed sizes, which picks from so many elements."""
-    shape, strides, offset = layout
-    if not dims_in((layout, size)) and all(shape):
-        moves = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-        if offset + sum(min(move, 0) for move in moves) < 0 or offset + sum(max(move, 0) for move in moves) >= size:
-            raise GraphError("it picks elements that its operand does not have")
-
-
 def _slice(out: TensorType, x: Tensor, ranges: Sequence[tuple[Size, Size, int]]) -> Tensor:
-    for (start, length, step), size in zip(ranges, x.shape, strict=True):
-        _require_inside(Layout((length,), (step,), start), size)
-    return new_tensor("slice", [x], as_shape("slice", [length for _, length, _ in ranges]), x.dtype, ranges=ranges)
+    shape = as_shape("slice", [length for (_, length, _), _ in zip(ranges, x.shape, strict=True)])
+    picked = tuple((*as_sizes("slice", (start, length)), operator.index(step)) for start, length, step in ranges)
+    return checked(new_tensor("slice", [x], shape, x.dtype, ranges=picked))
+
+
+def _affine_view(out: TensorType, x: Tensor, shape: Shape, start: Shape, steps: Sequence[Shape]) -> Tensor:
+    moves = tuple(as_sizes("affine_view", step) for step in steps)
+    return ops.affine_view(x, as_shape("affine_view", shape), as_sizes("affine_view", start), moves)
 
 
 def _update(out: TensorType, x: Tensor, value: Tensor, window: Layout) -> Tensor:
-    _require_inside(window, x.size)
-    return ops.update(x, window, value)
+    offset, *strides = as_sizes("update", (window.offset, *window.strides))
+    return checked(ops.update(x, Layout(as_shape("update", window.shape), tuple(strides), offset), value))
+
+
+def _arange(out: TensorType, start: Any, step: Any, count: Size) -> Tensor:
+    """Its function checks that the values fit, but might round to another count."""
+    [count] = as_shape("arange", count)
+    ops.arange(start, start + step * count if is_size(start) else start, step, dtype=out.dtype)
+    return new_tensor("arange", (), (count,), out.dtype, start=start, step=step, count=count)
+
+
+def _interpolate(out: TensorType, x: Tensor, size: Shape, mode: str, coordinates: Sequence[Shape]) -> Tensor:
+    maps: Any = [as_sizes("interpolate", each) for each in coordinates]
+    lengths = x.ndim, len(size), *map(len, maps)
+    if lengths != (4, 2, 3, 3) or x.dtype.kind != "float" or mode not in ("nearest", "bilinear"):
+        raise GraphError("it needs images of floats, a size and coordinates for two axes, and a mode that is known")
+    return resample(x, as_shape("interpolate", size), mode, maps)
 
 
 def _positions(x: Tensor) -> Tensor:
@@ -112,14 +124,15 @@ def _pad(out: TensorType, x: Tensor, widths: Sequence[Shape], mode: str, value: 
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "input": lambda out, name: ops.input(name, *out),
     "full": lambda out, shape, value: ops.full(shape, value, dtype=out.dtype),
-    "arange": lambda out, **attrs: new_tensor("arange", (), as_shape("arange", attrs["count"]), out.dtype, **attrs),
     "astype": lambda out, x, dtype: ops.astype(x, dtype),
     "nextafter": lambda out, a, b, dtype: ops.nextafter(a, b),
     "concat": lambda out, *parts, axis: ops.concat(parts, axis),
     "rope": lambda out, x, positions, **options: ops.rope(x, _positions(positions), **options),
-    "interpolate": lambda out, x, **attrs: resample(x, **attrs),
     "repeat_positions": lambda out, x, size: ops.repeat_positions(x, size, out.dtype),
+    "arange": _arange,
+    "interpolate": _interpolate,
     "slice": _slice,
+    "affine_view": _affine_view,
     "update": _update,
     "attention": _attention,
     "pad": _pad,

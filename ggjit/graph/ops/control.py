@@ -19,7 +19,7 @@ from ggjit.graph.dtypes import BOOL, Array, promote
 from ggjit.graph.evaluation import evaluate_results, strided
 from ggjit.graph.graph import computed
 from ggjit.graph.node import TensorType
-from ggjit.graph.op import BuildFunction, Guard, op
+from ggjit.graph.op import BuildFunction, Guard, guards_of, op
 from ggjit.graph.operands import plain
 from ggjit.graph.scopes import on
 from ggjit.graph.tensor import Tensor
@@ -59,10 +59,9 @@ def _flops(node: Tensor) -> Size:
 
 
 def _guards(node: Tensor) -> Iterator[Guard]:
-    for body in bodies_of(node).values():
-        for inner in (inner for inner in body.nodes if not inner.number):
-            guards = inner.definition.guards(inner) if inner.definition.guards else ()
-            yield from (x._replace(margin=renamed(x.margin, body.renaming(node.attrs["sizes"]))) for x in guards)
+    for body in () if node.number else bodies_of(node).values():
+        for guard in (guard for inner in body.nodes for guard in guards_of(inner)):
+            yield guard._replace(margin=renamed(guard.margin, body.renaming(node.attrs["sizes"])))
 
 
 def _interpreted(sizes: Sizes, body: Body, arrays: Sequence[Array]) -> list[Array]:

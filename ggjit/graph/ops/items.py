@@ -14,7 +14,7 @@ import numpy as np
 from ggjit.errors import ArgumentError, BoundsError, DTypeError, GraphError, ShapeError
 from ggjit.graph.bodies import require_local
 from ggjit.graph.counts import counted
-from ggjit.graph.dims import Shape, Size, data_dims_in, is_size, lower, product, same, upper
+from ggjit.graph.dims import Shape, Size, data_dims_in, is_size, product, same, upper
 from ggjit.graph.dtypes import BOOL, DType
 from ggjit.graph.evaluation import check_indices
 from ggjit.graph.layout import Layout
@@ -25,7 +25,7 @@ from ggjit.graph.ops.creation import arange, index_dtype, zeros
 from ggjit.graph.ops.indexing import take
 from ggjit.graph.ops.logic import where
 from ggjit.graph.ops.selection import positions_of
-from ggjit.graph.ops.slicing import select, view_at, without_ellipsis
+from ggjit.graph.ops.slicing import may_be_out_of_range, select, view_at, without_ellipsis
 from ggjit.graph.ops.unary import astype
 from ggjit.graph.ops.updates import MODES, put, update
 from ggjit.graph.ops.views import copy, permute_dims, reshape
@@ -217,7 +217,7 @@ def _updated(whole: Tensor, layout: Layout, part: Tensor, key: Any, value: Tenso
 
 def _may_be_out_of_range(view: Tensor) -> bool:
     while view.is_view:
-        if view.definition.guards and any(lower(guard.margin) < 0 for guard in view.definition.guards(view)):
+        if view.op == "slice" and may_be_out_of_range(view.inputs[0].shape, view.attrs["ranges"]):
             return True
         view = view.inputs[0]
     return False

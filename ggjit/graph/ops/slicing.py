@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from ggjit.graph.dims import (
     upper,
 )
 from ggjit.graph.layout import Layout
-from ggjit.graph.op import Guard, op, ops, per_element
+from ggjit.graph.op import Guard, bounds_guards, op, ops, per_element
 from ggjit.graph.operands import TensorLike, as_tensor
 from ggjit.graph.ops.views import reshape
 from ggjit.graph.tensor import Tensor
@@ -42,13 +43,22 @@ def _sliced(layout: Layout, ranges: tuple[Range, ...]) -> Layout:
     return Layout(tuple(length for _, length, _ in ranges), strides, offset)
 
 
-def _guards(node: Tensor) -> Iterator[Guard]:
-    shape = node.inputs[0].shape
-    for axis, (start, length, _) in enumerate(node.attrs["ranges"]):
-        if same(length, 1):
-            message = f"slice: index {start} is out of range for axis {axis} of shape {shape}"
-            yield Guard(start, BoundsError, message)
-            yield Guard(shape[axis] - start - 1, BoundsError, message)
+def _range_guards(shape: Shape, ranges: tuple[Range, ...]) -> Iterator[Guard]:
+    """A slice is clamped when it is built, so only an index can fail, unless the ranges came from a file."""
+
+    def message(axis: int, first: Size, last: Size) -> str:
+        picked = f"index {first} is" if same(first, last) else f"the indices {first} to {last} are"
+        return f"slice: {picked} out of range for axis {axis} of shape {shape}"
+
+    for axis, (start, length, step) in enumerate(ranges):
+        ends = (start, start + (length - 1) * step)[:: 1 if step > 0 else -1]
+        yield from bounds_guards(ends[0], ends[1], shape[axis], length, partial(message, axis, *ends))
+
+
+def may_be_out_of_range(shape: Shape, ranges: tuple[Range, ...]) -> bool:
+    """Whether each call must check an index. Reading the view is what makes it do so."""
+    pairs = zip(ranges, shape, strict=True)
+    return any(same(length, 1) and min(lower(start), lower(size - 1 - start)) < 0 for (start, length, _), size in pairs)
 
 
 def _as_bound(value: Any) -> Size:
@@ -140,6 +150,7 @@ def _gradient(g: Tensor, y: Tensor, x: Tensor, ranges: tuple[Range, ...]) -> Ten
     widths = [(start, size - start - length) for (start, length, _), size in zip(ranges, x.shape, strict=True)]
     if all(step == 1 for _, _, step in ranges) and all(lower(side) >= 0 for sides in widths for side in sides):
         return ops.pad(g, widths)
+    g = ops.where(True, g, y) if may_be_out_of_range(x.shape, ranges) else g
     return ops.update(ops.full(x.shape, 0, dtype=g.dtype), _sliced(Layout.dense(x.shape), ranges), g)
 
 
@@ -147,7 +158,7 @@ def _gradient(g: Tensor, y: Tensor, x: Tensor, ranges: tuple[Range, ...]) -> Ten
     name="slice",
     view=_sliced,
     gradient=_gradient,
-    guards=_guards,
+    guards=lambda node: _range_guards(node.inputs[0].shape, node.attrs["ranges"]),
     cases=[
         Case(floats(N, 37), np.s_[1:, ::-3]),
         Case(floats(5, N, 7), np.s_[-1, None, ::2, 2:-1]),

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ggjit.errors import ArgumentError, BoundsError, DTypeError
+from ggjit.errors import ArgumentError, BoundsError, DTypeError, ShapeError
 from ggjit.graph.building import new_tensor
 from ggjit.graph.cases import Case, N, floats, ints
-from ggjit.graph.dims import Shape, dims_in, lower, product, same, upper
+from ggjit.graph.dims import Shape, dims_in, lower, positive_part, product, same, upper
 from ggjit.graph.dtypes import Array
 from ggjit.graph.evaluation import strided
 from ggjit.graph.layout import Layout
-from ggjit.graph.op import op, ops, per_element
+from ggjit.graph.op import Guard, bounds_guards, op, ops, per_element
 from ggjit.graph.operands import TensorLike, as_indices, as_tensor, plain
 from ggjit.graph.ops.affine import affine_view
 from ggjit.graph.ops.indexing import take, take_range
@@ -49,8 +50,21 @@ def _update_gradient(g: Tensor, y: Tensor, x: Tensor, value: Tensor, window: Lay
     return update(g, window, 0), take(g.ravel(), positions)
 
 
+def _window_guards(node: Tensor) -> Iterator[Guard]:
+    def message() -> str:
+        return f"update: the window {node.attrs['window']} does not lie within shape {node.shape}"
+
+    shape, strides, first = node.attrs["window"]
+    yield from (Guard(size, ShapeError, message()) for size in shape if lower(size) < 0)
+    last = first
+    for size, stride in zip(shape, strides, strict=True):
+        first, last = first - (size - 1) * positive_part(-stride), last + (size - 1) * positive_part(stride)
+    yield from bounds_guards(first, last, node.size, product(shape), message)
+
+
 @op(
     evaluate=_update,
+    guards=_window_guards,
     gradient=_update_gradient,
     cases=[
         Case(floats(N, 37), Layout((N, 11), (37, 3), 2), floats(11)),
