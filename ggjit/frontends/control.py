@@ -12,7 +12,7 @@ from ggjit.frontends.operands import applied, arranged_like, as_operand, beside,
 from ggjit.frontends.traced.conversion import is_weak
 from ggjit.frontends.tracing import Function
 from ggjit.graph.dims import Size, is_size
-from ggjit.graph.dtypes import FLOAT32, promote
+from ggjit.graph.dtypes import FLOAT32, DType, promote
 from ggjit.graph.operands import plain
 from ggjit.graph.ops import control
 from ggjit.graph.ops.identities import identity
@@ -68,17 +68,19 @@ def _looping(op: str, init: Any, xs: Sequence[Tensor], loop: Callable[[list[Tens
     given = leaves(op, init)
     arrays = [*xs, *(as_operand(leaf) for leaf in given if not is_weak(leaf))]
     floats = [x.dtype for x in arrays if x.dtype.kind in ("float", "quantized")]
-    carry = [
-        beside(leaf, promote(FLOAT32, *floats)) if floats and isinstance(leaf, float) else plain(as_operand(leaf))
-        for leaf in given
-    ]
+    usual = promote(FLOAT32, *floats) if floats else None
+    carry = [beside(leaf, usual) if usual and isinstance(leaf, float) else plain(as_operand(leaf)) for leaf in given]
     retries = itertools.count()
+
+    def needed(old: DType, new: DType) -> DType:
+        """An integer that turns out to be a float starts again as one, not as the float64 that int64 promotes to."""
+        return usual if usual and (old.kind, new.kind) == ("int", "float") else new
 
     def next_carry(tree: Any) -> list[Tensor]:
         what = "the carry and the new carry"
         new = [beside(leaf, x.dtype) for leaf, x in zip(arranged_like(op, what, init, tree), carry, strict=True)]
-        retyped = [beside(leaf, x.dtype) for leaf, x in zip(given, new, strict=True)]
-        if any(a.dtype is not b.dtype for a, b in zip(retyped, carry, strict=True)) and next(retries) < len(carry):
+        retyped = [beside(leaf, needed(a.dtype, b.dtype)) for leaf, a, b in zip(given, carry, new, strict=True)]
+        if any(a.dtype is not b.dtype for a, b in zip(retyped, carry, strict=True)) and next(retries) < 2 * len(carry):
             carry[:] = retyped
             raise _RetypedError
         control.require_alike(op, what, control.forms_of(new), control.forms_of(carry))

@@ -15,12 +15,16 @@ from ggjit.frontends.captures import Captures
 from ggjit.frontends.operands import applied, arranged_like, as_operand, beside, filled, is_building, leaves, tensors
 from ggjit.frontends.traced.array import TracedArray
 from ggjit.frontends.traced.numbers import is_same
+from ggjit.frontends.traced.trace import current_trace
 from ggjit.frontends.tracing import Function, recording
 from ggjit.graph.dims import is_integer, same
+from ggjit.graph.graph import ordered
+from ggjit.graph.node import next_serial
 from ggjit.graph.ops import identities
 from ggjit.graph.ops.arranging import moveaxis
 from ggjit.graph.ops.creation import ones_like
 from ggjit.graph.ops.identities import identity
+from ggjit.graph.ops.logic import where
 from ggjit.graph.shapes import as_axis, require_same
 from ggjit.graph.state import current_effects
 from ggjit.graph.tensor import Tensor
@@ -38,6 +42,17 @@ def stop_gradient(x: Any, /) -> Any:
     return trees.mapped(x, stopped)
 
 
+def _keeping_inputs(found: Sequence[Tensor], primals: Sequence[Tensor], start: int) -> Sequence[Tensor]:
+    """A plan must take an input and its Dims even if the gradients, built since `start`, need none of its values."""
+    if current_trace.get():
+        return found
+    read = {x for node in ordered(found, lambda x: x.node.serial < start) for x in node.inputs}
+    return [
+        where(True, g, identities.stop_gradient(x)) if x.op == "input" and x not in read else g
+        for g, x in zip(found, primals, strict=True)
+    ]
+
+
 def _forward(op: str, f: Function, primals: Sequence[Any], has_aux: bool) -> tuple[Any, Function, Any]:
     """Calls `f`. Gives its value, the function that takes that value's gradients to the primals', and any aux."""
     from ggjit.graph.transforms.gradients import differentiating, gradients, has_gradient
@@ -45,6 +60,7 @@ def _forward(op: str, f: Function, primals: Sequence[Any], has_aux: bool) -> tup
     given = tensors(op, primals)
     if wrong := next((x.dtype for x in given if not has_gradient(x)), None):
         raise DTypeError(f"{op}: only float and complex arrays have gradients, but an argument holds {wrong} values")
+    start = next_serial()
     variables, model, outer = [*map(identity, given)], trees.mapped(primals, lambda leaf: leaf), current_effects.get()
     with recording() as effects, differentiating(variables):  # a jitted function is then part of this graph
         value, aux = f(*filled(primals, variables)), None
@@ -63,7 +79,7 @@ def _forward(op: str, f: Function, primals: Sequence[Any], has_aux: bool) -> tup
         for seed, output in zip(seeds, outputs, strict=True):
             if not same(seed.shape, output.shape):
                 raise ShapeError(f"{op}: a cotangent of shape {seed.shape} was given for a value of {output.shape}")
-        return filled(model, map(identity, gradients(outputs, seeds, variables)))
+        return filled(model, map(identity, _keeping_inputs(gradients(outputs, seeds, variables), given, start)))
 
     return filled(value, map(identity, outputs)), pull_back, aux
 

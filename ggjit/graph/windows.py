@@ -115,9 +115,10 @@ def margins(sizes: Shape, window: Sequence[Slide], outputs: Shape) -> list[tuple
 
 def tap_views(padded: Any, window: Sequence[Slide], outputs: Shape) -> list[Any]:
     """Of an array or a tensor with its `margins`: for each tap, the elements that it reads for all the outputs."""
+    spans = [positive_part((count - 1) * s.stride + 1) for s, count in zip(window, outputs, strict=True)]
     axes = [
-        [slice(tap * s.dilation, tap * s.dilation + (count - 1) * s.stride + 1, s.stride) for tap in range(s.taps)]
-        for s, count in zip(window, outputs, strict=True)
+        [slice(tap * s.dilation, tap * s.dilation + span, s.stride) for tap in range(s.taps)]
+        for s, span in zip(window, spans, strict=True)
     ]
     return [padded[(..., *index)] for index in itertools.product(*axes)]
 

@@ -127,8 +127,9 @@ def test_the_host_drives_a_body_that_needs_several_devices():
     assert kernels(jitted.plan(xs)) == {"host_loop"}
 
 
-def test_they_may_be_called_on_arrays():
-    total, before = gg.scan(lambda total, x: (total + x, total), 0.0, np.arange(4, dtype=np.float32))
+@pytest.mark.parametrize("zero", [0.0, 0])
+def test_they_may_be_called_on_arrays(zero):
+    total, before = gg.scan(lambda total, x: (total + x, total), zero, np.arange(4, dtype=np.float32))
     assert (total.dtype, total, before.tolist()) == (np.float32, 6, [0, 0, 1, 3])
 
 
@@ -289,6 +290,36 @@ def test_the_branch_that_an_example_does_not_take_gives_it_no_nan():
 
 def halved(x):
     return gg.while_loop(lambda x: x > 1, lambda x: x / 2, x)
+
+
+def root_in_another_carry(x):
+    return gg.scan(lambda c, _: ((c[0] * x, np.sqrt(c[0] * 0)), None), (x, 0.0), length=2)[0][0]
+
+
+def loop_in_another_carry(x):
+    def turn(c, _):
+        return (c[0] * x + 0 * c[1], halved(c[1]) + gg.stop_gradient(c[0])), None
+
+    return gg.scan(turn, (x, 1.0), length=2)[0][0]
+
+
+def root_that_a_branch_only_tests(x):
+    root = np.sqrt(x * 0)
+    return gg.cond(x > 0, lambda: x**3 * (root < 1), lambda: x)
+
+
+@pytest.mark.parametrize("cube", [root_in_another_carry, loop_in_another_carry, root_that_a_branch_only_tests])
+def test_what_no_gradient_flows_through_is_not_differentiated(cube):
+    assert on_reference(gg.grad(cube))(np.float64(2)) == 12
+
+
+def test_the_turns_of_a_scan_add_up_a_half_precision_gradient_in_single_precision():
+    def total(x):
+        return gg.scan(lambda _, weight: (None, x * weight), None, gg.constant([2048, 1, 1, 2048, 1, 1], x.dtype))[
+            1
+        ].sum()
+
+    assert on_reference(gg.grad(total))(np.float16(1)) == 4100
 
 
 def write_outside(x):

@@ -145,10 +145,31 @@ def test_a_write_to_the_argument_leaves_the_callers_array():
         (lambda x: gg.sum(gg.floor(x) + (x > 0) + gg.argmax(x)), [1.5, 2], [0, 0]),
         (lambda x: gg.sum(gg.sigmoid(x) + gg.tanh(x) + gg.logaddexp(x, 0)), [-1e4, 1e4], [0, 1]),
         (lambda x: gg.log_softmax(x)[0], [0, 0, -np.inf], [0.5, -0.5, 0]),
+        (lambda x: gg.sum(gg.silu(x) + gg.gelu(x, approximate="tanh")), [-1e200, 1e20, 1e200], [0, 2, 2]),
     ],
 )
 def test_at_corners(f, x, want):
     close(on_reference(gg.grad(f))(np.array(x, float)), want)
+
+
+@pytest.mark.parametrize("index", [np.s_[:, 3], np.s_[0, 3], np.s_[1, -4]])
+def test_an_index_is_checked_even_if_the_gradient_does_not_need_its_value(index):
+    plan = gg.compile(gg.grad(lambda x: x[index].sum())(gg.input("x", (3, T))), devices=["reference"])
+    assert plan(x=np.zeros((3, 4)))[index].all()
+    with pytest.raises(gg.BoundsError, match=r"slice: index .* is out of range for axis 1"):
+        plan(x=np.zeros((3, 3)))
+
+
+@pytest.mark.parametrize(
+    ("pool", "want"),
+    [
+        (gg.max_pool2d, [[0, 0, 0], [0, 1, 0], [0, 0, 0]]),
+        (gg.avg_pool2d, [[0.25, 0.25, 0], [0.25, 0.25, 0], [0, 0, 0]]),
+    ],
+)
+def test_a_pool_over_a_dim_that_may_be_too_small_for_its_window(pool, want):
+    gradient = gg.grad(lambda x: pool(x, 2).sum())(gg.input("x", (1, T, T)))
+    close(gg.compile(gradient, devices=["reference"])(x=np.arange(9).reshape(1, 3, 3))[0], want)
 
 
 @pytest.mark.parametrize("dtype", ["q8_0", "q4_0"])

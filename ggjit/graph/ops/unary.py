@@ -116,7 +116,7 @@ silu = unary(
     _SATURATING,
     18,
     decompose=lambda x: x * sigmoid(x),
-    gradient=lambda g, y, x: g * sigmoid(x) * (1 + x - x * sigmoid(x)),
+    gradient=lambda g, y, x: g * sigmoid(x) * (1 + x * (1 - sigmoid(x))),
 )
 
 _WIDE = [Case(floats(67, low=-30, high=30, special=(*_ODD, -0.0, 1e-20, -1e-5, 1, -1, 0.5)))]
@@ -169,7 +169,8 @@ def _gelu_gradient(g: Tensor, y: Tensor, x: Tensor, approximate: str) -> Tensor:
     x = x.astype(g.dtype)
     if approximate == "tanh":
         gate = sigmoid(2 * GELU_TANH_SCALE * x * (1 + GELU_TANH_CUBIC * x * x))
-        return g * (gate + gate * (1 - gate) * x * (2 * GELU_TANH_SCALE) * (1 + 3 * GELU_TANH_CUBIC * x * x))
+        bend = gate * (1 - gate) * x * (2 * GELU_TANH_SCALE)  # it is zero long before x * x overflows
+        return g * (gate + bend + bend * x * x * (3 * GELU_TANH_CUBIC))
     return g * (0.5 + 0.5 * erf(x * math.sqrt(0.5)) + x * exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi)))
 
 

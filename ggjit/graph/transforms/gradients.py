@@ -133,12 +133,13 @@ def _scattered(found: Iterable[Tensor], places: Iterable[bool]) -> list[Tensor |
 def _of_cond(node: Tensor, inputs: Sequence[Tensor], own: Gradients, wanted: Sequence[bool]) -> Gradients:
     """The branch that was taken is computed again."""
     branches = [partial(body.inlined, node.attrs["sizes"]) for body in bodies_of(node).values()]
-    results = control.cond(inputs[0], lambda: [_pulled_back(each, inputs[1:], own, wanted[1:]) for each in branches])
-    return _scattered(results, wanted)
+    marks = [*map(any, zip(*(_marks(body, wanted[1:], own, 0) for body in bodies_of(node).values()), strict=True))]
+    results = control.cond(inputs[0], lambda: [_pulled_back(each, inputs[1:], own, marks) for each in branches])
+    return [None, *_scattered(results, marks)]
 
 
 def _of_while_loop(node: Tensor, inputs: Sequence[Tensor], own: Gradients, wanted: Sequence[bool]) -> Gradients:
-    if all(g is None for g in compress(own, _marks(node.attrs["body"], wanted, len(own)))):
+    if not any(_marks(node.attrs["body"], wanted, own, len(own))):
         return [None] * len(inputs)
     raise GraphError(
         "while_loop has no gradient, as its turns have no bound for which memory could be planned; use scan, "
@@ -146,9 +147,23 @@ def _of_while_loop(node: Tensor, inputs: Sequence[Tensor], own: Gradients, wante
     )
 
 
-def _marks(body: Body, wanted: Sequence[bool], carries: int) -> list[bool]:
-    """Which of a loop's parameters have gradients that matter."""
-    return [mark and has_gradient(x) for mark, x in zip(body.carried_on(wanted, carries), body.parameters, strict=True)]
+def _marks(body: Body, wanted: Sequence[bool], own: Gradients, carries: int) -> list[bool]:
+    """Which of a body's parameters a gradient flows through, on its way from the results to a wanted input.
+
+    Any other must get no gradient at all: one of zero would turn an infinite slope into NaN.
+    """
+    pairs = [*zip(body.parameters[:carries], body.results, strict=False)]
+    active = _dependents(body.results, [*compress(body.parameters, wanted)])
+    while more := [old for old, new in pairs if new in active and old not in active]:
+        active = _dependents(body.results, [*(x for x in body.parameters if x in active), *more])
+    ends, count = [*body.parameters[:carries], *body.results[carries:]], 0
+    reached = {x for x, g in zip(ends, own, strict=True) if g is not None and x in active}
+    while count < len(reached):
+        count = len(reached)
+        reached.update(new for old, new in pairs if old in reached and new in active)
+        for node in filter(reached.__contains__, reversed(active)):
+            reached.update(x for x in node.inputs if x in active)
+    return [x in reached for x in body.parameters]
 
 
 def _of_scan(node: Tensor, inputs: Sequence[Tensor], own: Gradients, wanted: Sequence[bool]) -> Gradients:
@@ -157,10 +172,10 @@ def _of_scan(node: Tensor, inputs: Sequence[Tensor], own: Gradients, wanted: Seq
     It carries the gradients of the carry and the totals for captured tensors, and stacks those of the entries.
     """
     body, carries, end = node.attrs["body"], node.attrs["carries"], control.own_operands(node)
-    marks, stacks = _marks(body, wanted, carries), [g is not None for g in own[carries:]]
+    marks, stacks = _marks(body, wanted, own, carries), [g is not None for g in own[carries:]]
     history = control.scan_stacking(node, node.inputs, body.parameters[:carries])[carries:]
     last = [zeros_like(x) if g is None else g for g, x in zip(own[:carries], inputs, strict=False)]
-    carry = [*compress(last, marks), *map(zeros_like, compress(inputs[end:], marks[end:]))]
+    carry = [*compress(last, marks), *(widened(zeros_like(x)) for x in compress(inputs[end:], marks[end:]))]
     of_carry, of_own = sum(marks[:carries]), sum(marks[:end])
 
     def turn(*arguments: Tensor) -> list[Tensor]:
