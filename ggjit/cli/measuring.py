@@ -12,7 +12,7 @@ import ggjit as gg
 from ggjit.cli.options import is_balanced, load_model
 from ggjit.cli.simulated import is_simulated, resolved
 from ggjit.errors import ArgumentError
-from ggjit.graph.dims import upper
+from ggjit.graph.dims import resolve
 from ggjit.models.batch import MAX_TOKENS
 from ggjit.models.outline import outline
 from ggjit.reports.profiling import Profile
@@ -32,7 +32,8 @@ TokensOption = Annotated[
     int | None, Option(min=1, help="Tokens in the call: 1 for decoding; by default, the most that it takes.")
 ]
 Dims = Annotated[
-    list[str] | None, Option("--dim", metavar="NAME=SIZE", help="A symbolic size of an ONNX model; repeat for several.")
+    list[str] | None,
+    Option("--dim", metavar="NAME=SIZE", help="A size of an ONNX model or a saved graph; repeat for several."),
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Only schedule the model, from its header or its config.json.")]
 PolicyOption = Annotated[
@@ -66,36 +67,38 @@ def _is_saved_graph(name: str) -> bool:
 def is_graph_file(name: str, dims: list[str] | None, **language_options: object) -> bool:
     """Whether a model is an ONNX file or a saved graph. An option that is for another kind of model is an error."""
     is_onnx = name.lower().endswith(".onnx")
-    if dims and not is_onnx:
-        raise ArgumentError(f"--dim is for .onnx files, not for {name}")
     if not (is_onnx or _is_saved_graph(name)):
+        if dims:
+            raise ArgumentError(f"--dim is for .onnx files and saved graphs, not for {name}")
         return False
     if given := [option for option, value in language_options.items() if value is not None]:
-        hint = "; a .onnx file takes --dim NAME=SIZE" * is_onnx
+        hint = f"; a {'.onnx file' if is_onnx else 'saved graph'} takes --dim NAME=SIZE"
         raise ArgumentError(f"--{given[0].replace('_', '-')} is for language models{hint}")
     return True
 
 
-def _graph_in(name: str, dims: list[str] | None) -> gg.Graph:
-    if not name.lower().endswith(".onnx"):
-        return gg.load(name)
-    bounds = {}
+def _graph_in(name: str, dims: list[str] | None) -> tuple[gg.Graph, dict[str, int]]:
+    """Also gives the sizes that are chosen. An ONNX model has none, as it takes them for its bounds."""
+    sizes = {}
     for text in dims or ():
         if not (found := re.fullmatch("(.+)=([0-9]{1,18})", text)):
             raise ArgumentError(f"--dim takes a name and a size, as in batch=8, not {text!r}")
-        bounds[found[1]] = int(found[2])
-    return gg.load_onnx(name, bounds)
+        sizes[found[1]] = int(found[2])
+    return (gg.load_onnx(name, sizes), {}) if name.lower().endswith(".onnx") else (gg.load(name), sizes)
 
 
 def graph_call(name: str, dims: list[str] | None, devices: list[str] | None, threads: int | None) -> MeasuredCall:
-    """A call of a graph's file at its bounds. Floats are random, and integers are 1, a valid index and mask."""
-    plan = gg.compile(_graph_in(name, dims), devices=resolved(devices), threads=threads)
+    """A call of a graph's file. Floats are random, and integers are 1, a valid index and mask."""
+    graph, sizes = _graph_in(name, dims)
+    plan = gg.compile(graph, devices=resolved(devices), threads=threads)
+    live = {dim.name: dim.max for dim in graph.dims} | sizes
+    shown = plan.variant(sizes) if sizes else plan
     random, inputs = np.random.default_rng(0), {}
     for label, tensor in plan.graph.inputs.items():
-        shape = tuple(map(upper, tensor.shape))
+        shape = resolve(tensor.shape, live)
         values = random.standard_normal(shape, np.float32) if tensor.dtype.kind == "float" else np.ones(shape, bool)
         inputs[label] = values.astype(tensor.dtype.dtype, copy=False)
-    return MeasuredCall(plan, plan, inputs)
+    return MeasuredCall(plan, shown, inputs)
 
 
 class Request(NamedTuple):
@@ -128,7 +131,7 @@ class Request(NamedTuple):
         chosen: Balance = "tensor" if balance == "tensor" else bool(balance) or is_balanced(self.devices)
         graph: gg.Graph | gg.Tensor
         if self.is_graph_file:
-            graph, sizes = _graph_in(self.name, self.dims), {}
+            graph, sizes = _graph_in(self.name, self.dims)
         else:
             graph, context = outline(self.name, self.context, self.quantize, chosen is True, self.revision)
             sizes = {} if self.tokens is None else {"tokens": self._count(context), "rows": 1}

@@ -15,6 +15,13 @@ def test_explain_and_draw_open_a_saved_graph(ggjit, tmp_path, name):
     assert "scan 1: body" in (tmp_path / "loop.dot").read_text()
 
 
+def test_dim_chooses_the_sizes_of_the_call(ggjit, tmp_path):
+    gg.save(gg.exp(gg.input("x", (gg.Dim("T", max=5),))), path := tmp_path / "exp.ggjit")
+    for option in ("--profile", "--dry-run"):
+        assert "T = 2" in ggjit("explain", path, "--device", "reference", "--dim", "T=2", option).out
+    assert "outside its bounds" in ggjit("explain", path, "--device", "reference", "--dim", "T=6").err
+
+
 def test_a_damaged_file_gets_one_line(ggjit, tmp_path):
     gg.save(gg.constant([1.0, 2.0]), path := tmp_path / "cut.ggjit")
     path.write_bytes(path.read_bytes()[:-1])
