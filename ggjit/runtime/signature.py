@@ -77,10 +77,11 @@ class InputSignature:
         self._results = [((0,) if data_dims_in(x.shape) else x.shape, x.dtype.dtype) for x in graph.results]
         self._results += [((), np.dtype(np.int64))] * len(data_dims_in(graph.dims))
         self._sources = self._find_sources([dim for dim in graph.dims if not isinstance(dim, DataDim)])
-        guards = (guard for node in graph.nodes for guard in guards_of(node))
-        undecided = {key(guard.margin): guard for guard in guards if lower(guard.margin) < 0}.values()
-        self._guards = [guard for guard in undecided if not data_dims_in([guard.margin])]
-        self.late_guards = [guard for guard in undecided if data_dims_in([guard.margin])]
+        undecided: dict[object, Guard] = {}
+        for guard in (guard for node in graph.nodes for guard in guards_of(node) if lower(guard.margin) < 0):
+            undecided.setdefault(key(guard.margin), guard)  # the earliest node is the nearest to the cause
+        self._guards = [guard for guard in undecided.values() if not data_dims_in([guard.margin])]
+        self.late_guards = [guard for guard in undecided.values() if data_dims_in([guard.margin])]
         """Those that must wait for a size that depends on data."""
         self._index_checks = self._find_index_checks(graph.nodes)
         self._known: dict[tuple[tuple[int, ...], ...], CallShapes] = {}

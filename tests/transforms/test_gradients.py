@@ -152,7 +152,7 @@ def test_at_corners(f, x, want):
     close(on_reference(gg.grad(f))(np.array(x, float)), want)
 
 
-@pytest.mark.parametrize("index", [np.s_[:, 3], np.s_[0, 3], np.s_[1, -4]])
+@pytest.mark.parametrize("index", [np.s_[:, 3], np.s_[0, 3], np.s_[2, 3], np.s_[0, -4]])
 def test_an_index_is_checked_even_if_the_gradient_does_not_need_its_value(index):
     plan = gg.compile(gg.grad(lambda x: x[index].sum())(gg.input("x", (3, T))), devices=["reference"])
     assert plan(x=np.zeros((3, 4)))[index].all()
