@@ -22,6 +22,7 @@ Run = list[Tensor]
 """Nodes in order, all on one device."""
 
 _AS_GOOD = 1 + 1e-9
+_WORTH_LOST_FUSION = 1.15  # kernels do not fuse across a cut, which the estimates leave out
 
 
 class Arrangement(NamedTuple):
@@ -53,7 +54,8 @@ def arrange(graph: TaskGraph, places: Places, order: Sequence[int]) -> Arrangeme
         if len(runs := _joined(graph, many, is_late)) < len(many.runs):
             joined = timed(graph, places, runs)
             many = joined if joined.makespan <= many.makespan * _AS_GOOD else many
-    return few if few.makespan <= many.makespan * _AS_GOOD else many
+    needed_gain = _AS_GOOD if len(set(places)) > 1 else _WORTH_LOST_FUSION
+    return few if few.makespan <= many.makespan * needed_gain else many
 
 
 def fewest_cuts(graph: TaskGraph, places: Places, order: Sequence[int]) -> Runs:

@@ -58,7 +58,8 @@ def test_every_kernel_passes_a_case_of_each_of_its_ops(gpu, use_cublas):
         if kernel.name.startswith("rope_set_rows"):  # no case of one op reaches a fusion
             with without_those_above(kernel):
                 passed |= {(name, "rope") for name in rotated_into_a_cache(gpu)}
-    assert {kernel.name for kernel in cuda_kernels()} == {name for name, _ in passed}
+    for_users_ops = {"lowering"}  # see test_custom_ops.py
+    assert {kernel.name for kernel in cuda_kernels()} - for_users_ops == {name for name, _ in passed}
 
 
 def format_trials():

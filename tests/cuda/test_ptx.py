@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from ggjit.discovery import load_package
+from ggjit.graph.patterns import AnyCustomOp
 from ggjit.kernels import registry
 from tests.cli.conftest import ggjit as ggjit
 
@@ -16,7 +17,7 @@ BY_ARCHITECTURE = {"linear", "matmul", "attention", "astype", "fwht", "softmax"}
 def ops_with_kernels():
     for package in ("ggjit.kernels.gpu.ops", "ggjit.kernels.cuda.ops"):
         load_package(package)
-    return {op for backend, op in registry._kernels if backend == "cuda"}
+    return {op for backend, op in registry._kernels if backend == "cuda" and op != AnyCustomOp.ROOT}
 
 
 def ptxas():

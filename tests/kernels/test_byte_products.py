@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import ggjit as gg
-from tests.kernels.isas import FOR_INTEGERS, device_for
+from tests.kernels.isas import FOR_BLOCKING, device_for
 
 
-@pytest.mark.parametrize("isa", FOR_INTEGERS)
+@pytest.mark.parametrize("isa", FOR_BLOCKING)
 @pytest.mark.parametrize(("low", "high"), [(-63, 64), (-64, 64), (-128, 127)])
 def test_no_sum_saturates(isa, low, high):
     random = np.random.default_rng(0)

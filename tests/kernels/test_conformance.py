@@ -45,7 +45,8 @@ def shows_something_new(trial, name):
             return False
         if trial.strided or trial.precision == "exact":
             return is_sample and leads_its_width
-        return is_sample or name == "avx2" or (name in FOREIGN and leads_its_width)
+        # test_bfloat_products.py takes every format through a matrix unit
+        return is_sample or name == "avx2" or (name in FOREIGN and leads_its_width and name != "amx")
     return leads_its_width or (name in NATIVE and (name in WIDTHS or trial.op in ("linear", "matmul", "attention")))
 
 

@@ -8,7 +8,7 @@ from ggjit.graph.dtypes import QUANTIZED, as_dtype
 from ggjit.testing.blocks import random_weights
 from ggjit.testing.oracle import error
 from tests import any_product
-from tests.kernels.isas import EVERY, FOR_INTEGERS, NATIVE, device_for
+from tests.kernels.isas import EVERY, FOR_BLOCKING, NATIVE, device_for
 
 OUT, IN = 211, 1280
 
@@ -24,7 +24,7 @@ def product(isa, dtype, rows):
     return plan, x, (x.astype(float) @ weights.numpy().astype(float).T).astype("f")
 
 
-@pytest.mark.parametrize("isa", FOR_INTEGERS)
+@pytest.mark.parametrize("isa", FOR_BLOCKING)
 def test_a_row_gives_the_same_bits_among_any_number_of_others(isa):
     """But a matrix unit takes over from 15 rows."""
     plan, x, want = product(isa, "q4_k", gg.Dim("rows", max=300))
@@ -42,7 +42,7 @@ def test_a_fixed_number_of_rows_gets_all_the_tiles_that_it_needs(dtype, rows):
     assert error(plan(x=x[:rows]), want[:rows]) < 1e-4
 
 
-@pytest.mark.parametrize("isa", FOR_INTEGERS)
+@pytest.mark.parametrize("isa", FOR_BLOCKING)
 def test_the_largest_codes_do_not_saturate_with_few_rows_or_many(isa):
     random = np.random.default_rng(0)
     weights = gg.quantize(np.repeat(random.choice([-1, 1, 1], (24, 128)), 2, axis=1), "q8_0")
@@ -53,7 +53,7 @@ def test_the_largest_codes_do_not_saturate_with_few_rows_or_many(isa):
             assert error(plan(x=x[:rows]), (x[:rows] @ weights.numpy().T).astype("f")) < 1e-4
 
 
-@pytest.mark.parametrize("isa", FOR_INTEGERS)
+@pytest.mark.parametrize("isa", FOR_BLOCKING)
 @pytest.mark.parametrize("dtype", ["q8_0", "q4_0"])
 def test_outliers_whose_weights_are_zero_do_not_erase_their_neighbours(isa, dtype):
     deads = any_product.DEAD if isa in NATIVE else any_product.DEAD[2:3]
