@@ -126,17 +126,31 @@ def _have_their_own_memory(arrays: Sequence[Array]) -> bool:
     return len(set(map(id, owners))) == len(owners) and all(type(x) is np.ndarray and x.base is None for x in owners)
 
 
+def _neighbours(arrays: Sequence[Array]) -> set[int]:
+    """The positions of the arrays whose range of addresses meets another's. Only those need comparing in pairs."""
+    found, reach, reacher = set[int](), 0, 0
+    for (start, end), position in sorted((byte_bounds(array), n) for n, array in enumerate(arrays)):
+        if start < reach:
+            found |= {position, reacher}
+        if end > reach:
+            reach, reacher = end, position
+    return found
+
+
 def sharing_of(arrays: Sequence[Array], written: Collection[int], captured: Sequence[Array]) -> Sharing:
     """The groups that arrays form with those that the function writes to. The first of each group is written."""
     if _have_their_own_memory([*arrays, *captured]):
         return ()
+    near = _neighbours([*arrays, *captured])
+    written = [position for position in written if position in near]
+    captured = [array for position, array in enumerate(captured, len(arrays)) if position in near]
     if any(_meet(arrays[position], other) for position, other in itertools.product(written, captured)):
         raise ArgumentError(
             "jit: the function writes to an argument that shares memory with an array that it reaches through a "
             "global, its closure or an object, where the write could not be seen; use only the argument, or pass a copy"
         )
     groups: list[list[int]] = []
-    free = dict.fromkeys(range(len(arrays)))
+    free = dict.fromkeys(position for position in range(len(arrays)) if position in near)
     for first in written:
         if first in free:
             del free[first]

@@ -103,6 +103,23 @@ def test_one_function_serves_calls_whose_arguments_overlap_and_calls_whose_do_no
         jitted(ours.view(float), ours)
 
 
+def test_many_slices_of_one_buffer_are_compared_only_where_their_ranges_meet(monkeypatch):
+    def shift(parts):
+        for part in parts:
+            part += 1
+
+    def slices(flat):
+        return [flat[start : start + 3] for start in range(0, 60, 3)] + [flat[1:8]]
+
+    got, want, compared, meet = np.zeros(60), np.zeros(60), [], np.shares_memory
+    jitted = gg.jit(shift, devices=["reference"])
+    jitted(slices(got))
+    monkeypatch.setattr(np, "shares_memory", lambda *pair, **options: compared.append(1) or meet(*pair, **options))
+    jitted(slices(got))
+    shift(slices(want) * 2)
+    assert got.tolist() == want.tolist() and 0 < len(compared) < 20
+
+
 def test_results_share_memory_as_numpys_do():
     x = np.arange(12.0).reshape(3, 4)
     same, column, fresh, row, first, second = gg.jit(lambda x: (x, x[::-1, 1], y := x + 1, y[1], y.copy(), y.copy()))(x)
