@@ -1,5 +1,6 @@
 """Saved graphs: what comes back, what an old file means, and what a bad file gets."""
 
+import contextlib
 import json
 import os
 import tracemalloc
@@ -62,14 +63,14 @@ def test_a_file_of_version_1_means_what_its_program_means():
     assert (product.name, product.scope, product.pin) == ("product", ("layer.0",), "reference")
 
 
-def test_each_case_of_each_op_and_its_gradient_come_back(path, monkeypatch):
+def test_each_case_of_each_op_and_its_gradient_come_back(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    for call in calls():
+    for number, call in enumerate(calls()):
         is_smooth = is_differentiable(call) and call.name not in ("assign", "set_rows")
         results = call.function(*call.inputs)
         if is_smooth and all(x.dtype.kind in ("float", "complex") for x in (*call.inputs, *results)):
             results += gg.vjp(call.function, *call.inputs)[1](results)
-        graph = reloaded(gg.Graph(results, inputs=call.inputs), path)
+        graph = reloaded(gg.Graph(results, inputs=call.inputs), tmp_path / f"{number}.ggjit")
         got = values(graph.outputs, [graph.inputs[x.name] for x in call.inputs], call.arrays)
         for each, want in zip(got, values(results, call.inputs, call.arrays), strict=True):
             np.testing.assert_array_equal(each, want, err_msg=str(call), strict=True)
@@ -122,7 +123,9 @@ def test_tied_weights_are_stored_once_and_safetensors_reads_them(path):
 
 def test_a_loaded_graph_may_be_saved_over_its_own_file(saved):
     graph, x = gg.load(saved), np.ones((1, 64))
-    again = reloaded(graph, saved)
+    with pytest.raises(gg.Error, match="still reads") if os.name == "nt" else contextlib.nullcontext():
+        gg.save(graph, saved)
+    again = gg.load(saved)
     assert np.array_equal(*(gg.compile(each, devices=["reference"])(x=x) for each in (graph, again)))
 
 

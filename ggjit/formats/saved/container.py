@@ -81,7 +81,9 @@ def _replace(path: Path, header: bytes, sources: Iterable[Source]) -> None:
             os.fsync(file.fileno())
         os.replace(temporary, target)
     except OSError as error:
-        raise NotFoundError(f"save: cannot write {str(path)!r}: {error.strerror}") from None
+        may_be_mapped = os.name == "nt" and isinstance(error, PermissionError) and target.exists()
+        hint = "; Windows cannot replace a file that a loaded graph still reads" * may_be_mapped
+        raise NotFoundError(f"save: cannot write {str(path)!r}: {error.strerror}{hint}") from None
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
