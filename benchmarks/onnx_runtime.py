@@ -11,13 +11,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from platformdirs import user_cache_path
 
 import ggjit as gg
 from benchmarks.method import PAUSE, compare, print_headings, print_row, timed
 from benchmarks.onnx_models import SENTENCE_DIMS, exported, minilm
-from benchmarks.onnx_zoo import ZOO, path_of
+from benchmarks.onnx_zoo import ZOO, Model, path_of
 from ggjit.backends.cpu.limits import Gauge
 from ggjit.graph.dims import evaluate
 
@@ -55,6 +56,34 @@ def openvino(path: Path, threads: int) -> Callable[[dict[str, np.ndarray]], np.n
 PEERS = {"onnxruntime": onnx_runtime, "openvino": openvino}
 
 
+def first(results: dict[str, np.ndarray]) -> np.ndarray:
+    return next(iter(results.values()))
+
+
+def checked_error(what: str, got: np.ndarray, want: np.ndarray, bound: float) -> float:
+    assert got.shape == want.shape, f"{what}: the shapes {got.shape} and {want.shape} differ"
+    error = np.sum((got - want) ** 2, dtype=float) / np.sum(want**2, dtype=float)
+    assert error <= bound, f"{what}: the results differ by {error:.1e}"
+    return error
+
+
+def errors_around_cut(model: Model, path: Path, threads: int) -> Iterator[float]:
+    """Checks each call against ONNX Runtime on both sides of the model's cut, and gives the error of the result."""
+    proto, cut = onnx.load(path), model.cut
+    assert cut
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (cut.before, cut.after))
+    plan = gg.compile(gg.load_onnx(proto, model.dims), devices=["cpu"], threads=threads)
+    del proto.graph.output[-1]
+    next(node for node in proto.graph.node if cut.after in node.output).output[0] = "unused"
+    proto.graph.input.append(onnx.helper.make_tensor_value_info(cut.after, onnx.TensorProto.FLOAT, None))
+    session = onnxruntime.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
+    for label, inputs in model.calls.items():
+        result, before, after = plan(**inputs).values()
+        wanted_result, wanted_before = session.run(None, inputs | {cut.after: after})
+        checked_error(f"{label}, {cut.before}", before, wanted_before, cut.error)
+        yield checked_error(label, result, wanted_result, model.error)
+
+
 def report(name: str, options: argparse.Namespace, gauge: Gauge) -> None:
     if model := ZOO.get(name):
         path, dims, bound = path_of(name, options.folder), model.dims, model.error
@@ -65,12 +94,13 @@ def report(name: str, options: argparse.Namespace, gauge: Gauge) -> None:
     graph = gg.load_onnx(path, dims)
     plan = gg.compile(graph, devices=["cpu"], threads=options.threads)
     run = PEERS[options.peer](path, options.threads)
-    for number, (label, inputs, sizes) in enumerate(cases, 1):
-        [got], want = plan(**inputs).values(), run(inputs)
-        error = np.sum((got - want) ** 2, dtype=float) / np.sum(want**2, dtype=float)
-        assert error <= bound, f"{name}, {label}: the results differ by {error:.1e}"
-        if model and number < len(cases):
-            continue
+    if model and model.cut:
+        errors = [*errors_around_cut(model, path, options.threads)]
+    else:
+        errors = [checked_error(f"{name}, {label}", first(plan(**x)), run(x), bound) for label, x, _ in cases]
+    if model:
+        cases, errors = cases[-1:], [max(errors)]
+    for (label, inputs, sizes), error in zip(cases, errors, strict=True):
         result = compare(timed(lambda x=inputs: plan(**x)), timed(lambda x=inputs: run(x)), options.pairs)
         share = ""
         if sizes is not None:

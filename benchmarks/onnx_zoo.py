@@ -16,6 +16,16 @@ from benchmarks.onnx_models import SENTENCE_DIMS, kept_in
 Inputs = dict[str, np.ndarray]
 
 
+class Cut(NamedTuple):
+    """A place where a model magnifies rounding errors, so that only the parts before and after it can be compared."""
+
+    before: str
+    error: float
+    """The bound on the error of the tensor `before`."""
+    after: str
+    """The peer is given our value of this tensor."""
+
+
 class Model(NamedTuple):
     repository: str
     dims: dict
@@ -26,6 +36,7 @@ class Model(NamedTuple):
     file: str | None = None
     error: float = 1e-9
     """The bound on the squared error against ONNX Runtime, relative to its result."""
+    cut: Cut | None = None
 
 
 random = np.random.default_rng(0)
@@ -121,6 +132,9 @@ ZOO = {
             (24,),
         ),
         file="onnx/model.onnx",
+        # It takes the phases of an STFT, some of whose bins hold only rounding errors. The signal is a sine of a phase
+        # of up to 10⁵, which magnifies the pitch's error of 1e-11.
+        cut=Cut("/decoder/decoder/generator/STFT_output_0", 1e-4, "/decoder/decoder/generator/Concat_3_output_0"),
     ),
     "minilm-int8": Model(
         "Xenova/all-MiniLM-L6-v2",
