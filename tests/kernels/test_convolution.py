@@ -1,5 +1,7 @@
 """The convolution kernels: which is chosen, what is fused and folded, and the layout between layers."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 
@@ -152,6 +154,22 @@ def test_winograd_keeps_nan_and_infinity_to_their_windows(size, stride):
     x[0, 3, 0, 0], x[0, 5, 4, 5] = np.nan, np.inf
     y = gg.conv2d(gg.input("x", x.shape), filters(132, 131, 3, 3), stride=stride, padding=1)
     assert kernels(checked([y], {"x": x})) == ["winograd"]
+
+
+@pytest.mark.parametrize(
+    ("taps", "dilation", "isa"),
+    [
+        (7, 3, WIDTHS[0]),
+        *(pytest.param(*each, marks=pytest.mark.full) for each in zip((2, 3, 5, 11), (1, 5, 2, 1), cycle(WIDTHS))),
+    ],
+)
+def test_winograd_on_a_sequence_of_any_length_keeps_nan_to_its_windows(taps, dilation, isa):
+    x = gg.input("x", (2, 67, gg.Dim("length", min=60, max=700)))
+    y = gg.relu(gg.conv1d(x, filters(91, 67, taps), normal(91), padding=[(5, 2)], dilation=dilation))
+    for length in (60, 613):
+        values = normal(2, 67, length)
+        values[0, 3, 0], values[1, 5, 40] = np.nan, np.inf
+        assert kernels(checked([y], {"x": values}, [device_for(isa)])) == ["winograd_1d"]
 
 
 @pytest.mark.full

@@ -3,7 +3,8 @@
     | tap 0, channel 0: a float32 for each filter | tap 0, channel 1 | ... | tap 1, channel 0 | ...
 
 The last filter of a group is repeated to fill its panel, and gives results that nothing reads. For Winograd's
-algorithm, the positions of the transformed filters take the place of the taps.
+algorithm, the positions of the transformed filters take the place of the taps. A long filter of one row is
+transformed in pieces, and each position then holds all of them.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from math import prod
 
 from ggjit.buffers.packed import PackedWeights
+from ggjit.graph.dims import same, upper
 from ggjit.graph.dtypes import FLOAT32, Array
 from ggjit.graph.layout import Layout
 from ggjit.graph.rewrites import constant_values
@@ -97,11 +99,23 @@ def pack_filters(k: KernelBuilder, out: View, filters: Filters, weights: View) -
                     for tap in k.range(filters.taps):
                         target[tap, channel, lanes + start] = source.flat(tap, 2).gather(picks, lanes)
                     continue
-                taps: list[Value] = [source.flat(tap, 2).gather(picks, lanes).to(F64) for tap in range(9)]
-                for position, value in enumerate(on_both_axes(filters.transforms.filter, taps)):
+                taps = [source.flat(tap, 2).gather(picks, lanes).to(F64) for tap in range(upper(source.rows))]
+                transform = _in_pieces if same(weights.shape[2], 1) else _as_square
+                for position, value in enumerate(transform(filters.transforms, taps)):
                     target[position, channel, lanes + start] = value
         if not filters.exact:
             _drop_negligible(k, out.at(group, panel).laid_out(Layout.dense((filters.panel_bytes // 4,))))
+
+
+def _as_square(transforms: Transforms, taps: list[Value]) -> list[Value]:
+    return on_both_axes(transforms.filter, taps)
+
+
+def _in_pieces(transforms: Transforms, taps: list[Value]) -> list[Value]:
+    size = transforms.taps
+    padded = taps + [taps[0].like(0)] * (-len(taps) % size)
+    pieces = (transforms.filter(padded[start : start + size]) for start in range(0, len(padded), size))
+    return [value for position in zip(*pieces, strict=True) for value in position]
 
 
 def _drop_negligible(k: KernelBuilder, weights: View) -> None:

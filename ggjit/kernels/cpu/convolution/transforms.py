@@ -1,4 +1,4 @@
-"""Winograd's ways to get m outputs of a 3-tap filter from fewer than 3m products:
+"""Winograd's ways to get m outputs of a filter of r taps from fewer than m · r products:
 
 outputs = output(input(values) * filter(taps))
 """
@@ -38,6 +38,10 @@ class Transforms(ABC):
     outputs: int
     stride: int
 
+    @property
+    def taps(self) -> int:
+        return self.inputs - (self.outputs - 1) * self.stride
+
     @abstractmethod
     def input(self, values: Values) -> Values: ...
 
@@ -50,16 +54,23 @@ class Transforms(ABC):
 
 @dataclass(frozen=True)
 class AtPoints(Transforms):
-    """F(m, 3): polynomials are evaluated at 0, at pairs of points ±p, which share their terms, and at infinity."""
+    """F(m, r): polynomials are evaluated at pairs of points ±p, which share their terms, and at infinity.
+
+    If the number of inputs is even, they are first evaluated at 0.
+    """
 
     pairs: tuple[float, ...]
 
     @property
+    def _has_zero(self) -> bool:
+        return self.inputs % 2 == 0
+
+    @property
     def _points(self) -> list[float]:
-        return [0, *(sign * point for point in self.pairs for sign in (1, -1))]
+        return [*[0] * self._has_zero, *(sign * point for point in self.pairs for sign in (1, -1))]
 
     def input(self, values: Values) -> Values:
-        results = [_combination(_vanishing_at(self._points[1:]), values)]
+        results = [_combination(_vanishing_at(self._points[1:]), values)] if self._has_zero else []
         for point in self.pairs:
             others = [other for other in self._points if abs(other) != point]
             odd, even = (_combination(_vanishing_at(others), values[shift:]) for shift in (0, 1))
@@ -68,14 +79,15 @@ class AtPoints(Transforms):
 
     def filter(self, taps: Values) -> Values:
         scales = [prod(point - other for other in self._points if other != point) for point in self._points]
-        rows = ([point**power / scale for power in range(3)] for point, scale in zip(self._points, scales, strict=True))
-        return [*(_combination(row, taps) for row in rows), taps[2]]
+        rows = ([p**power / scale for power in range(self.taps)] for p, scale in zip(self._points, scales, strict=True))
+        return [*(_combination(row, taps) for row in rows), taps[-1]]
 
     def output(self, products: Values) -> Values:
-        pairs = list(zip(products[1:-1:2], products[2:-1:2], strict=True))
+        paired = products[self._has_zero : -1]
+        pairs = list(zip(paired[::2], paired[1::2], strict=True))
         parts = [a + b for a, b in pairs], [a - b for a, b in pairs]
         results = [_combination((p**power for p in self.pairs), parts[power % 2]) for power in range(self.outputs)]
-        return [results[0] + products[0], *results[1:-1], results[-1] + products[-1]]
+        return [results[0] + products[0] if self._has_zero else results[0], *results[1:-1], results[-1] + products[-1]]
 
 
 @dataclass(frozen=True)
@@ -96,6 +108,15 @@ class ByPhases(Transforms):
 
 
 TRANSFORMS = AtPoints(4, 2, 1, (1,)), AtPoints(6, 4, 1, (0.625, 1.5)), ByPhases(5, 2, 2)
+"""For 3 × 3 filters."""
+
+LINE_TRANSFORMS = (
+    AtPoints(5, 4, 1, (0.375, 1.25)),
+    AtPoints(6, 4, 1, (0.625, 1.5)),
+    AtPoints(7, 4, 1, (0.25, 0.875, 1.75)),
+    AtPoints(8, 4, 1, (0.5, 1, 2)),
+)
+"""For filters of one row, with 2 to 5 taps. Of all eighths, these points magnify rounding errors least."""
 
 
 def on_both_axes(transform: Callable[[Values], Values], square: Values) -> list[Value]:

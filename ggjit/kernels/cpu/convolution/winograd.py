@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import operator
 from functools import reduce
+from typing import NamedTuple
 
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.graph.layout import Layout
+from ggjit.graph.windows import Slide
 from ggjit.kernels.cpu.convolution.filters import Filters
 from ggjit.kernels.cpu.convolution.images import Bordered, Leaves, Output
 from ggjit.kernels.cpu.convolution.patches import GAP, Patches
@@ -23,6 +25,13 @@ from ggjit.kernels.jit.values import F64, Index, Value
 from ggjit.loops.ends import Epilogue
 
 _BAND_FILTERS = 32  # on Zen 3, 16 and 64 are up to 10% slower
+
+
+class Window(NamedTuple):
+    """What one output reads along an axis."""
+
+    slide: Slide
+    output: Index
 
 
 def multiply_patches(
@@ -72,7 +81,10 @@ def multiply_patches(
                 target[place // side, place % side, lanes] = value
             with k.when((~reduce(operator.add, values).is_finite()).any(), likely=False):
                 picks = (lanes + (first_filter + start)).indices(k).at_most(filters.per_group - 1)
-                _redo_directly(k, target, patches, x.at(image), weights, picks, top, left)
+                for spoilt in k.range(side**2):
+                    i, j = divmod(spoilt, side)
+                    window = Window(patches.down, top + i), Window(patches.across, left + j)
+                    target[i, j, lanes] = window_sums(k, x.at(image), weights, picks, *window)
         for i in k.range((k.size(out.shape[2]) - top).at_most(side)):
             for j in k.range((k.size(out.shape[3]) - left).at_most(side)):
                 output.at(image, top + i, left + j + side).prefetch(first_filter, width)
@@ -94,18 +106,15 @@ def multiply_patches(
                 finish(member, first_patch + member, *k.span(first_band + later, width, filters.per_group))
 
 
-def _redo_directly(
-    k: KernelBuilder, results: View, patches: Patches, x: View, weights: View, picks: Value, top: Value, left: Value
-) -> None:
-    """The transforms spread a NaN or an infinity over a whole patch. The definition keeps it to its windows."""
-    lanes, (height, width) = Lanes(0, k.lanes), map(k.size, x.shape[1:])
-    for place in k.range(patches.transforms.outputs**2):
-        (i, j), total = divmod(place, patches.transforms.outputs), k.accumulator(F64)
-        for tap in k.range(9):
-            down, across = divmod(tap, 3)
-            row, column = patches.down.source(top + i, down), patches.across.source(left + j, across)
-            inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-            for channel in k.range(patches.channels):
-                value = inside.select(x[channel, inside.select(row, 0), inside.select(column, 0)], 0)
-                total.add(weights.moved_last(0).at(channel, down, across).gather(picks, lanes) * value, lanes)
-        results[i, j, lanes] = total.value
+def window_sums(k: KernelBuilder, x: View, weights: View, picks: Value, rows: Window, columns: Window) -> Value:
+    """One pixel of the filters `picks`, by the definition. That keeps a NaN or an infinity to its own windows, where
+    the transforms spread it over a whole patch."""
+    lanes, (height, width), total = Lanes(0, k.lanes), map(k.size, x.shape[1:]), k.accumulator(F64)
+    for tap in k.range(rows.slide.taps * columns.slide.taps):
+        down, across = divmod(tap, columns.slide.taps)
+        row, column = rows.slide.source(rows.output, down), columns.slide.source(columns.output, across)
+        inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+        for channel in k.range(k.size(x.shape[0])):
+            value = inside.select(x[channel, inside.select(row, 0), inside.select(column, 0)], 0)
+            total.add(weights.moved_last(0).at(channel, down, across).gather(picks, lanes) * value, lanes)
+    return total.value

@@ -19,6 +19,7 @@ from ggjit.graph.windows import CONVOLUTIONS, Slide, slides_of
 from ggjit.kernels.cpu.convolution.depthwise import convolve_channels
 from ggjit.kernels.cpu.convolution.direct import convolve
 from ggjit.kernels.cpu.convolution.filters import Filters
+from ggjit.kernels.cpu.convolution.lines import Segments, best_segments, multiply_segments
 from ggjit.kernels.cpu.convolution.patches import Patches, best_patches, transform_patches
 from ggjit.kernels.cpu.convolution.planes import by_channel, rearrange
 from ggjit.kernels.cpu.convolution.tiles import tile_for
@@ -81,6 +82,10 @@ class _ConvolutionMatch:
     def patches(self) -> Patches | None:
         return best_patches(self.out.shape, self.channels, self.down, self.across)
 
+    @property
+    def segments(self) -> Segments | None:
+        return best_segments(self.out.shape, self.channels, self.across)
+
     def run_first(self, launch: Launch) -> Tensor:
         self._launches.append(launch)
         return launch.tensors[0]
@@ -113,8 +118,9 @@ class _ConvolutionMatch:
             return float(value)
         return self._by_pixel(_as_image(broadcast_to(leaf, self._match.root.shape)), leaf.dtype)
 
-    def panels(self, transforms: Transforms | None = None) -> Filters:
-        isa, taps = self._match.target.isa, transforms.inputs**2 if transforms else self.taps
+    def panels(self, transforms: Transforms | None = None, taps: int | None = None) -> Filters:
+        """`taps` counts those of a transformed filter."""
+        isa, taps = self._match.target.isa, taps or self.taps
         vectors, exact = tile_for(isa, self.filter_count).vectors, self._match.target.exact
         return Filters(isa, vectors, self.groups, self.filter_count, self.channels, taps, transforms, exact)
 
@@ -159,7 +165,26 @@ def winograd(match: Match, selection: Selection) -> list[Launch]:
     transformed = None
     if not patches.is_local:
         transformed = layer.run_first(Launch(transform_patches, temporary(patches.shape, FLOAT32), patches, x))
-    return layer.launches(multiply_patches, layer.panels(patches.transforms), patches, transformed, x, layer.weights)
+    filters = layer.panels(patches.transforms, patches.positions)
+    return layer.launches(multiply_patches, filters, patches, transformed, x, layer.weights)
+
+
+def _suits_winograd_1d(layer: _ConvolutionMatch, match: Match) -> Support:
+    down, across = layer.down, layer.across
+    if layer.groups > 1 or (down.taps, down.stride, down.before, down.after, across.stride) != (1, 1, 0, 0, 1):
+        return no("it is for filters of one row at a stride of 1, with no groups")
+    if match.target.exact:
+        return no('precision="exact" forbids rounding the activations')
+    return layer.packable if layer.segments else no("it does not pay at these sizes")
+
+
+@_register("winograd_1d", 75, _suits_winograd_1d)
+def winograd_1d(match: Match, selection: Selection) -> list[Launch]:
+    layer = _ConvolutionMatch(match)
+    segments = layer.segments
+    assert segments is not None
+    filters = layer.panels(segments.transforms, segments.taps)
+    return layer.launches(multiply_segments, filters, segments, layer.input(), layer.weights)
 
 
 def _suits_depthwise(layer: _ConvolutionMatch, match: Match) -> Support:
