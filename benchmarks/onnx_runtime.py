@@ -24,6 +24,7 @@ from ggjit.graph.dims import evaluate
 
 MODELS = ("minilm", "resnet50", "mobilenetv2", "vit", *ZOO)
 _PRODUCTS = ("matmul", "linear", "conv2d", "attention")
+_MOST_ERROR = 1e-9  # squared, and relative to the peer's result
 random = np.random.default_rng(0)
 
 
@@ -56,48 +57,45 @@ def openvino(path: Path, threads: int) -> Callable[[dict[str, np.ndarray]], np.n
 PEERS = {"onnxruntime": onnx_runtime, "openvino": openvino}
 
 
-def first(results: dict[str, np.ndarray]) -> np.ndarray:
-    return next(iter(results.values()))
-
-
-def checked_error(what: str, got: np.ndarray, want: np.ndarray, bound: float) -> float:
+def checked_error(what: str, got: np.ndarray, want: np.ndarray) -> float:
     assert got.shape == want.shape, f"{what}: the shapes {got.shape} and {want.shape} differ"
     error = np.sum((got - want) ** 2, dtype=float) / np.sum(want**2, dtype=float)
-    assert error <= bound, f"{what}: the results differ by {error:.1e}"
+    assert error <= _MOST_ERROR, f"{what}: the results differ by {error:.1e}"
     return error
 
 
-def errors_around_cut(model: Model, path: Path, threads: int) -> Iterator[float]:
-    """Checks each call against ONNX Runtime on both sides of the model's cut, and gives the error of the result."""
-    proto, cut = onnx.load(path), model.cut
-    assert cut
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (cut.before, cut.after))
+def errors_in_parts(model: Model, path: Path, threads: int) -> Iterator[float]:
+    """Cuts the model before each node that magnifies errors. ONNX Runtime computes each part from our values."""
+    proto = onnx.load(path)
+    graph, readers = proto.graph, [*filter(model.magnifies, proto.graph.node)]
+    cuts = {node.input[0]: f"our {node.input[0]}" for node in readers}
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in cuts)
     plan = gg.compile(gg.load_onnx(proto, model.dims), devices=["cpu"], threads=threads)
-    del proto.graph.output[-1]
-    next(node for node in proto.graph.node if cut.after in node.output).output[0] = "unused"
-    proto.graph.input.append(onnx.helper.make_tensor_value_info(cut.after, onnx.TensorProto.FLOAT, None))
+    graph.input.extend(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in cuts.values())
+    for node in readers:
+        node.input[0] = cuts[node.input[0]]
     session = onnxruntime.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
     for label, inputs in model.calls.items():
-        result, before, after = plan(**inputs).values()
-        wanted_result, wanted_before = session.run(None, inputs | {cut.after: after})
-        checked_error(f"{label}, {cut.before}", before, wanted_before, cut.error)
-        yield checked_error(label, result, wanted_result, model.error)
+        ours = plan(**inputs)
+        theirs = session.run([*ours], inputs | {given: ours[name] for name, given in cuts.items()})
+        for (name, got), want in zip(ours.items(), theirs, strict=True):
+            yield checked_error(f"{label}, {name}", got, want)
 
 
 def report(name: str, options: argparse.Namespace, gauge: Gauge) -> None:
     if model := ZOO.get(name):
-        path, dims, bound = path_of(name, options.folder), model.dims, model.error
+        path, dims = path_of(name, options.folder), model.dims
         cases = [(label, inputs, None) for label, inputs in model.calls.items()]
     else:
         path, dims = (minilm(), SENTENCE_DIMS) if name == "minilm" else (exported(name, options.folder), {})
-        cases, bound = list(calls(name)), 1e-9
+        cases = list(calls(name))
     graph = gg.load_onnx(path, dims)
     plan = gg.compile(graph, devices=["cpu"], threads=options.threads)
     run = PEERS[options.peer](path, options.threads)
-    if model and model.cut:
-        errors = [*errors_around_cut(model, path, options.threads)]
+    if model and model.magnifies:
+        errors = [*errors_in_parts(model, path, options.threads)]
     else:
-        errors = [checked_error(f"{name}, {label}", first(plan(**x)), run(x), bound) for label, x, _ in cases]
+        errors = [checked_error(f"{name}, {label}", next(iter(plan(**x).values())), run(x)) for label, x, _ in cases]
     if model:
         cases, errors = cases[-1:], [max(errors)]
     for (label, inputs, sizes), error in zip(cases, errors, strict=True):

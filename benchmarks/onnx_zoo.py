@@ -9,21 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 from huggingface_hub import hf_hub_download
+from onnx import NodeProto
 
 import ggjit as gg
 from benchmarks.onnx_models import SENTENCE_DIMS, kept_in
 
 Inputs = dict[str, np.ndarray]
-
-
-class Cut(NamedTuple):
-    """A place where a model magnifies rounding errors, so that only the parts before and after it can be compared."""
-
-    before: str
-    error: float
-    """The bound on the error of the tensor `before`."""
-    after: str
-    """The peer is given our value of this tensor."""
 
 
 class Model(NamedTuple):
@@ -34,9 +25,8 @@ class Model(NamedTuple):
     axes: dict[str, dict[int, str]] | None = None
     """The axes that change, for the exporter."""
     file: str | None = None
-    error: float = 1e-9
-    """The bound on the squared error against ONNX Runtime, relative to its result."""
-    cut: Cut | None = None
+    magnifies: Callable[[NodeProto], bool] | None = None
+    """Whether a node magnifies the rounding errors in its first input, so that two runtimes part ways there."""
 
 
 random = np.random.default_rng(0)
@@ -132,9 +122,8 @@ ZOO = {
             (24,),
         ),
         file="onnx/model.onnx",
-        # It takes the phases of an STFT, some of whose bins hold only rounding errors. The signal is a sine of a phase
-        # of up to 10⁵, which magnifies the pitch's error of 1e-11.
-        cut=Cut("/decoder/decoder/generator/STFT_output_0", 1e-4, "/decoder/decoder/generator/Concat_3_output_0"),
+        # The first takes sines of angles up to 10⁵. The second leads to the phases of bins that hold only rounding errors.
+        magnifies=lambda node: node.name.endswith(("/l_sin_gen/Sin", "/generator/Transpose_3")),
     ),
     "minilm-int8": Model(
         "Xenova/all-MiniLM-L6-v2",
@@ -146,6 +135,7 @@ ZOO = {
             (8, 128),
         ),
         file="onnx/model_quantized.onnx",
+        magnifies=lambda node: node.op_type == "DynamicQuantizeLinear",
     ),
 }
 
