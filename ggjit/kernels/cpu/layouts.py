@@ -16,7 +16,7 @@ from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import CONVOLUTIONS
 from ggjit.kernels.registry import is_claimed
 
-_FOLLOWERS = {"max_pool2d", "avg_pool2d", "interpolate", "pad", "concat"}
+_FOLLOWERS = {"max_pool2d", "avg_pool2d", "interpolate", "pad", "concat", "layer_norm"}
 """Like the elementwise ops, these keep the layout of their input."""
 
 
