@@ -122,7 +122,7 @@ ZOO = {
             (24,),
         ),
         file="onnx/model.onnx",
-        # The first takes sines of angles up to 10⁵. The second leads to the phases of bins that hold only rounding errors.
+        # They lead to the sines of huge angles, and to the phases of STFT bins that hold only rounding errors.
         magnifies=lambda node: node.name.endswith(("/l_sin_gen/Sin", "/generator/Transpose_3")),
     ),
     "minilm-int8": Model(
