@@ -40,6 +40,7 @@ from ggjit.kernels.selection import Selection
 from ggjit.kernels.temporary import temporary
 from ggjit.loops.ends import epilogue_of
 
+_PAIRED_ROWS = 3  # with two steps of weights at once, no more fit in 16 registers
 _MOST_TILE_ROWS = 8  # which a product with few columns takes, to keep enough sums in flight
 _FEW_ROWS, _FEW_ROWS_IF_UNCACHED, _UNCACHED_BYTES = 16, 40, 1 << 24  # on Zen 3, packing wins beyond these
 _SHORTEST_RUN = 32
@@ -97,12 +98,8 @@ def _byte_arithmetic(node: Tensor, panels: BytePanels, target: Target) -> ByteAr
     isa, weights = target.isa, constant_values(_weights(node))
     dot = isa.dot(8) if isa.dot(8).takes_lowest else WordDot()
     pairs = isa.coarser_dot(dot) if panels.zero == NARROW_ZERO else None
-    import os
-
-    if int(os.environ.get("PR", 3)) and pairs and weights is not None and PairedByteArithmetic.suits(weights):
-        return PairedByteArithmetic(
-            int(os.environ.get("PR", 3)), isa.int_tile.vectors, PART, pairs, panels.zero, dtype=INT32
-        )
+    if pairs and weights is not None and PairedByteArithmetic.suits(weights):
+        return PairedByteArithmetic(_PAIRED_ROWS, isa.int_tile.vectors, PART, pairs, panels.zero, dtype=INT32)
     return ByteArithmetic(*isa.int_tile, PART, pairs or dot, panels.zero, dtype=INT32)
 
 
