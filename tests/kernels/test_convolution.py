@@ -106,6 +106,13 @@ def test_ops_between_layers_read_and_write_the_backends_layout():
     checked(outputs, {"x": normal(2, 3, 8, 8)})
 
 
+def test_an_instance_norm_keeps_the_channels_last():
+    y = gg.conv2d(gg.input("x", (2, 3, 9, 7)), filters(20, 3, 1, 1))
+    y = gg.relu(gg.layer_norm(y.reshape(2, 20, 63)).reshape(y.shape) * normal(20, 1, 1))
+    plan = checked([gg.conv2d(y, filters(4, 20, 1, 1))], {"x": normal(2, 3, 9, 7)})
+    assert "rearrange" not in [launch.generator.__name__ for step in plan.steps for launch in step.work]
+
+
 def test_views_of_an_image_follow_its_layout():
     x = gg.input("x", (2, 3, 4, 5))
     a, b = (gg.conv2d(x, filters(20, 3, 1, 1)) for _ in range(2))

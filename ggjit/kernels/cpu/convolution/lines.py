@@ -4,7 +4,7 @@ A *segment* is the run of inputs, one dilation apart, that gives four outputs. W
 interleave. A long filter is cut into *pieces* of four taps. Each piece reads the segment that the one before it reads
 for the next four outputs, so a segment is transformed once, and the pieces only make the sums longer.
 
-A unit transforms a block of segments into scratch, multiplies it by every filter, and transforms the sums back:
+A unit transforms a block of segments into scratch, multiplies it by the filters, and transforms the sums back:
 
     | position 0: segment 0's channels, segment 1's, ..., a gap | position 1 | ...
 """
@@ -15,7 +15,7 @@ import operator
 from functools import reduce
 from typing import NamedTuple
 
-from ggjit.graph.dims import Shape, Size, upper
+from ggjit.graph.dims import Shape, Size, minimum, product, upper
 from ggjit.graph.dtypes import FLOAT32
 from ggjit.graph.layout import Layout
 from ggjit.graph.windows import Slide
@@ -35,6 +35,7 @@ from ggjit.loops.ends import Epilogue
 _TRANSFORM_COST = 8  # of one value, in multiply-adds
 _BLOCK_BYTES, _FEWEST_SEGMENTS, _MOST_SEGMENTS = 192 << 10, 24, 48  # a block stays in L2
 _BAND_FILTERS = 32
+_FEW_BLOCKS, _SHARE_FILTERS = 8, 64
 _MOST_WEIGHT_BYTES, _MOST_CHANNELS = 8 << 20, 512  # each block reads all the weights, so they must stay in L3
 _FEWEST_OUTPUTS, _MOST_TAPS = 256, 64
 
@@ -62,7 +63,7 @@ class Segments(NamedTuple):
     def block(self) -> int:
         return min(_MOST_SEGMENTS, max(_FEWEST_SEGMENTS, _BLOCK_BYTES // (4 * self.transforms.inputs * self.channels)))
 
-    def count(self, width: Size) -> Size:
+    def total(self, width: Size) -> Size:
         return ceil_div(width, self.transforms.outputs * self.across.dilation) * self.across.dilation
 
     def cost(self, filters: int) -> float:
@@ -88,6 +89,13 @@ def best_segments(out: Shape, channels: int, across: Slide) -> Segments | None:
     ]
     best = min(options, key=lambda each: each.cost(filters), default=None)
     return best if best and best.cost(filters) < 0.9 * across.taps * channels * filters else None
+
+
+def _shares(blocks: Size, bands: int, width: int) -> tuple[Size, Size]:
+    """The units of each block, and the bands in each. If blocks are few, several units transform each."""
+    share, has_many = even_share(bands, _SHARE_FILTERS // width), minimum(blocks // _FEW_BLOCKS, 1)
+    count = -(-bands // share)
+    return count + has_many * (1 - count), share + has_many * (bands - share)
 
 
 def multiply_segments(
@@ -154,12 +162,14 @@ def multiply_segments(
                 for lanes in k.vector_range(columns):
                     pixel[lanes + first_filter] = results[step, lanes]
 
-    total, flops = segments.count(out.shape[3]), block * filters.panels * filters.panel_bytes // 2
-    for image, row, number in k.parallel(out.shape[0], out.shape[2], ceil_div(total, block), flops=flops):
+    total = segments.total(out.shape[3])
+    blocks, bands = (out.shape[0], out.shape[2], ceil_div(total, block)), -(-filters.panels // band)
+    shares, share = _shares(product(blocks), bands, width)
+    for image, row, number, part in k.parallel(*blocks, shares, flops=share * block * band * filters.panel_bytes // 2):
         first, members = k.span(number, block, total)
         for member in k.range((members + (height - 1)) // height * height + segments.overlap):
             transform(image, row, member, segments.first_output(member + first))
-        for turn in k.range(-(-filters.panels // band)):
+        for turn in k.range(part * k.size(share), ((part + 1) * k.size(share)).at_most(bands)):
             multiply(members, *k.span(turn, band, filters.panels))
             for member in k.range(members):
                 left = segments.first_output(member + first)
