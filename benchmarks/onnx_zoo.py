@@ -111,6 +111,7 @@ ZOO = {
             (100,),
         ),
         file="en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+        magnifies=lambda node: node.op_type == "ConvTranspose",  # each stage of the vocoder, up to tenfold
     ),
     "kokoro": Model(
         "onnx-community/Kokoro-82M-v1.0-ONNX",
