@@ -11,18 +11,20 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from platformdirs import user_cache_path
 
 import ggjit as gg
 from benchmarks.method import PAUSE, compare, print_headings, print_row, timed
 from benchmarks.onnx_models import SENTENCE_DIMS, exported, minilm
-from benchmarks.onnx_zoo import ZOO, path_of
+from benchmarks.onnx_zoo import ZOO, Model, path_of
 from ggjit.backends.cpu.limits import Gauge
 from ggjit.graph.dims import evaluate
 
 MODELS = ("minilm", "resnet50", "mobilenetv2", "vit", *ZOO)
 _PRODUCTS = ("matmul", "linear", "conv2d", "attention")
+_MOST_ERROR = 1e-9  # squared, and relative to the peer's result
 random = np.random.default_rng(0)
 
 
@@ -55,22 +57,48 @@ def openvino(path: Path, threads: int) -> Callable[[dict[str, np.ndarray]], np.n
 PEERS = {"onnxruntime": onnx_runtime, "openvino": openvino}
 
 
+def checked_error(what: str, got: np.ndarray, want: np.ndarray) -> float:
+    assert got.shape == want.shape, f"{what}: the shapes {got.shape} and {want.shape} differ"
+    error = np.sum((got - want) ** 2, dtype=float) / np.sum(want**2, dtype=float)
+    assert error <= _MOST_ERROR, f"{what}: the results differ by {error:.1e}"
+    return error
+
+
+def errors_in_parts(model: Model, path: Path, threads: int) -> Iterator[float]:
+    """Cuts the model before each node that magnifies errors. ONNX Runtime computes each part from our values."""
+    proto = onnx.load(path)
+    graph, readers = proto.graph, [*filter(model.magnifies, proto.graph.node)]
+    cuts = {node.input[0]: f"our {node.input[0]}" for node in readers}
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in cuts)
+    plan = gg.compile(gg.load_onnx(proto, model.dims), devices=["cpu"], threads=threads)
+    graph.input.extend(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in cuts.values())
+    for node in readers:
+        node.input[0] = cuts[node.input[0]]
+    session = onnxruntime.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
+    for label, inputs in model.calls.items():
+        ours = plan(**inputs)
+        theirs = session.run([*ours], inputs | {given: ours[name] for name, given in cuts.items()})
+        for (name, got), want in zip(ours.items(), theirs, strict=True):
+            yield checked_error(f"{label}, {name}", got, want)
+
+
 def report(name: str, options: argparse.Namespace, gauge: Gauge) -> None:
     if model := ZOO.get(name):
-        path, dims, bound = path_of(name, options.folder), model.dims, model.error
+        path, dims = path_of(name, options.folder), model.dims
         cases = [(label, inputs, None) for label, inputs in model.calls.items()]
     else:
         path, dims = (minilm(), SENTENCE_DIMS) if name == "minilm" else (exported(name, options.folder), {})
-        cases, bound = list(calls(name)), 1e-9
+        cases = list(calls(name))
     graph = gg.load_onnx(path, dims)
     plan = gg.compile(graph, devices=["cpu"], threads=options.threads)
     run = PEERS[options.peer](path, options.threads)
-    for number, (label, inputs, sizes) in enumerate(cases, 1):
-        [got], want = plan(**inputs).values(), run(inputs)
-        error = np.sum((got - want) ** 2, dtype=float) / np.sum(want**2, dtype=float)
-        assert error <= bound, f"{name}, {label}: the results differ by {error:.1e}"
-        if model and number < len(cases):
-            continue
+    if model and model.magnifies:
+        errors = [*errors_in_parts(model, path, options.threads)]
+    else:
+        errors = [checked_error(f"{name}, {label}", next(iter(plan(**x).values())), run(x)) for label, x, _ in cases]
+    if model:
+        cases, errors = cases[-1:], [max(errors)]
+    for (label, inputs, sizes), error in zip(cases, errors, strict=True):
         result = compare(timed(lambda x=inputs: plan(**x)), timed(lambda x=inputs: run(x)), options.pairs)
         share = ""
         if sizes is not None:

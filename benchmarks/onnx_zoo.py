@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from huggingface_hub import hf_hub_download
+from onnx import NodeProto
 
 import ggjit as gg
 from benchmarks.onnx_models import SENTENCE_DIMS, kept_in
@@ -24,8 +25,8 @@ class Model(NamedTuple):
     axes: dict[str, dict[int, str]] | None = None
     """The axes that change, for the exporter."""
     file: str | None = None
-    error: float = 1e-9
-    """The bound on the squared error against ONNX Runtime, relative to its result."""
+    magnifies: Callable[[NodeProto], bool] | None = None
+    """Whether a node magnifies the rounding errors in its first input, so that two runtimes part ways there."""
 
 
 random = np.random.default_rng(0)
@@ -110,6 +111,7 @@ ZOO = {
             (100,),
         ),
         file="en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+        magnifies=lambda node: node.op_type == "ConvTranspose",  # each stage of the vocoder, up to tenfold
     ),
     "kokoro": Model(
         "onnx-community/Kokoro-82M-v1.0-ONNX",
@@ -121,6 +123,8 @@ ZOO = {
             (24,),
         ),
         file="onnx/model.onnx",
+        # They lead to the sines of huge angles, and to the phases of STFT bins that hold only rounding errors.
+        magnifies=lambda node: node.name.endswith(("/l_sin_gen/Sin", "/generator/Transpose_3")),
     ),
     "minilm-int8": Model(
         "Xenova/all-MiniLM-L6-v2",
@@ -132,6 +136,7 @@ ZOO = {
             (8, 128),
         ),
         file="onnx/model_quantized.onnx",
+        magnifies=lambda node: node.op_type == "DynamicQuantizeLinear",
     ),
 }
 

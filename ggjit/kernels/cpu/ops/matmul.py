@@ -40,6 +40,7 @@ from ggjit.kernels.selection import Selection
 from ggjit.kernels.temporary import temporary
 from ggjit.loops.ends import epilogue_of
 
+_PAIRED_ROWS = 3  # with two steps of weights at once, no more fit in 16 registers
 _MOST_TILE_ROWS = 8  # which a product with few columns takes, to keep enough sums in flight
 _FEW_ROWS, _FEW_ROWS_IF_UNCACHED, _UNCACHED_BYTES = 16, 40, 1 << 24  # on Zen 3, packing wins beyond these
 _SHORTEST_RUN = 32
