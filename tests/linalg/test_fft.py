@@ -61,7 +61,7 @@ def test_the_length_may_be_a_dim():
         wanted = rows, np.fft.fftshift(rows), np.fft.fftfreq(size, 0.5), np.fft.rfftfreq(size)
         for got, want in zip(plan(x=rows), wanted, strict=True):
             assert_close(got, want.astype("float32"))
-    with pytest.raises(gg.ShapeError, match="rfft: .* no elements"):
+    with pytest.raises(gg.ShapeError, match=r"rfft: .* no elements"):
         plan(x=np.zeros((2, 0)))
 
 
