@@ -13,7 +13,7 @@ from ggjit.graph.dtypes import as_dtype
 from ggjit.graph.leaves import from_source
 from ggjit.testing.blocks import random_weights
 from tests import plans
-from tests.kernels.isas import FOR_INTEGERS, device_for
+from tests.kernels.isas import FOR_BLOCKING, device_for
 
 
 def test_a_buffer_sets_gets_copies_and_clears_ranges():
@@ -63,7 +63,7 @@ def packed_weights(plan):
     return weights, plans.slot_of(plan, weights, step)
 
 
-@pytest.mark.parametrize("isa", FOR_INTEGERS)
+@pytest.mark.parametrize("isa", FOR_BLOCKING)
 @pytest.mark.parametrize("dtype", ["bfloat16", "q4_0", "q6_k"])
 def test_packed_weights_read_back_exactly(isa, dtype):
     random = np.random.default_rng(0)

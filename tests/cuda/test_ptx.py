@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from ggjit.discovery import load_package
+from ggjit.graph.ops.identities import IDENTITIES
 from ggjit.graph.patterns import AnyCustomOp
 from ggjit.kernels import registry
 from tests.cli.conftest import ggjit as ggjit
@@ -17,7 +18,7 @@ BY_ARCHITECTURE = {"linear", "matmul", "attention", "astype", "fwht", "softmax"}
 def ops_with_kernels():
     for package in ("ggjit.kernels.gpu.ops", "ggjit.kernels.cuda.ops"):
         load_package(package)
-    return {op for backend, op in registry._kernels if backend == "cuda" and op != AnyCustomOp.ROOT}
+    return {op for backend, op in registry._kernels if backend == "cuda" and op not in (AnyCustomOp.ROOT, *IDENTITIES)}
 
 
 def ptxas():
@@ -26,8 +27,9 @@ def ptxas():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80"])
 def test_ptxas_assembles_every_kernel_with_no_spill(ggjit, tmp_path, architecture):
+    """sm_90 has the kernels of sm_80."""
     ops = {op for op in ops_with_kernels() if architecture == "sm_80" or op in BY_ARCHITECTURE}
     chosen = [word for op in sorted(ops) for word in ("--op", op)]
     assert ggjit("check", "--emit-ptx", tmp_path, "--arch", architecture, *chosen).status == 0

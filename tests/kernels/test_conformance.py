@@ -37,7 +37,7 @@ def shows_something_new(trial, name):
     leads_its_width = name == BEST_OF_WIDTH[all_isas()[name].lanes]
     if name == NATIVE[0]:
         return True
-    if trial.strided and name not in WIDTHS[:2]:
+    if trial.strided and (name not in WIDTHS[:2] or OPS[trial.op].elementwise):
         return False
     if quantized_type(trial) and trial.op == "linear":
         is_sample = quantized_type(trial) in ("q8_0", "q6_k")
