@@ -22,9 +22,11 @@ def _stamps(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
 
 
 def _samples(tensor: torch.Tensor) -> Array:
-    """A view of a few elements of each axis, from its first to about its last."""
+    """A view of a few elements of the first two axes, from the first to about the last."""
     steps = (max(1, (size - 1) // (2 if tensor.ndim > 1 else 7)) for size in tensor.shape[:2])
-    return as_array(tensor)[(*(slice(None, None, step) for step in steps), *[0] * (tensor.ndim - 2), ...)]
+    index: list[Any] = [*(slice(None, None, step) for step in steps), *[0] * (tensor.ndim - 2), ...]
+    samples: Array = as_array(tensor)[tuple(index)]
+    return samples
 
 
 class Weights:
