@@ -95,6 +95,7 @@ from ggjit.graph.ops.creation import (
     zeros,
     zeros_like,
 )
+from ggjit.graph.ops.experts import expert_linear
 from ggjit.graph.ops.hadamard import fwht
 from ggjit.graph.ops.indexing import concat, stack, take
 from ggjit.graph.ops.items import scatter, scatter_add, take_along_axis
@@ -292,6 +293,7 @@ __all__ = [
     "erf",
     "exp",
     "expand_dims",
+    "expert_linear",
     "expm1",
     "eye",
     "fft",

@@ -58,6 +58,7 @@ RIGHT_FOR = {
     "conv_transpose2d": {"x": IMAGE, "weight": gg.input("weight", (2, 3, 2, 2))},
     "cumulative_prod": {"x": X[0, 0]},
     "cumulative_sum": {"x": X[0, 0]},
+    "expert_linear": {"weight": gg.input("weight", (3, 5, 4)), "experts": gg.input("experts", (4,), "int32")},
     "from_blocks": {"raw": bytes(34), "dtype": "q8_0", "shape": (32,)},
     "linspace": {"stop": 4},
     "moveaxis": {"source": 0, "destination": 1},

@@ -19,7 +19,7 @@ CPU_BYTES_PER_SECOND = 40e9
 def traffic(nodes: Sequence[Tensor], stored: Collection[Tensor], sizes: Sizes) -> dict[Tensor, int]:
     """The bytes of each tensor that one kernel reads or writes, if it computes `nodes` and only some are `stored`.
 
-    A broadcast operand is read once, and a table only where it is indexed.
+    A broadcast operand is read once, and a table or a stack of experts only where it is indexed.
     """
     inside, stored, moved = set(nodes), set(stored), dict[Tensor, int]()
     for node in nodes:
@@ -35,6 +35,9 @@ def traffic(nodes: Sequence[Tensor], stored: Collection[Tensor], sizes: Sizes) -
                 size = live_bytes(x, sizes)
                 if node.op == "take" and x is operands[0]:
                     size = min(size, written)
+                elif node.op == "expert_linear" and x is operands[1]:
+                    chosen, count = evaluate(product(operands[2].shape), sizes), evaluate(x.shape[0], sizes)
+                    size = size * min(chosen, count) // max(1, count)
                 is_part = base is not x or base in moved
                 moved[base] = min(size + moved.get(base, 0), live_bytes(base, sizes)) if is_part else size
         if node in stored:

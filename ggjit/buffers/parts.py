@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -69,6 +70,19 @@ class QuantizedLater(DeferredSource):
 
     def part(self, dtype: DType, layout: Layout) -> Source | None:
         return QuantizedLater(self._weights, dtype, layout) if self._layout is None else None
+
+
+class Joined(DeferredSource):
+    """The bytes of several sources, one after another."""
+
+    def __init__(self, parts: Sequence[Source]) -> None:
+        self._parts = parts
+
+    def make(self) -> Array:
+        joined = np.concatenate([part.memory for part in self._parts])
+        for part in self._parts:
+            part.release()
+        return joined
 
 
 class _Picked(DeferredSource):

@@ -1,4 +1,4 @@
-"""`ggjit run` continues a prompt."""
+"""`ggjit run` answers a prompt, or continues it."""
 
 import sys
 import time
@@ -19,8 +19,10 @@ from ggjit.models.sampling import Sampler
 
 def run(
     name: options.ModelName,
-    prompt: Annotated[str | None, Option("--prompt", "-p", help="The text to continue.")] = None,
+    prompt: Annotated[str | None, Option("--prompt", "-p", help="The text to answer or continue.")] = None,
     prompt_file: Annotated[str | None, Option(metavar="PATH", help="A file of that text; - is stdin.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Continue the text, even if the model has a chat template.")] = False,
+    stop: Annotated[list[str] | None, Option(metavar="TEXT", help="Stop before this text; it may be repeated.")] = None,
     max_tokens: Annotated[int, Option(min=0, help="Stop after this many tokens.")] = DEFAULT_MAX_TOKENS,
     temperature: options.Temperature = Sampler.temperature,
     top_k: options.TopK = Sampler.top_k,
@@ -33,12 +35,14 @@ def run(
     threads: options.Threads = None,
     revision: options.Revision = None,
 ) -> None:
-    """Continue a prompt. The text goes to stdout, and the speed to stderr."""
+    """Answer a prompt, or continue it if the model has no chat template. The speed goes to stderr."""
     sampling = asdict(Sampler(temperature, top_k, top_p, min_p, seed))  # checked before the wait for the model
     prompt = _read_prompt(prompt, prompt_file)
     model = options.load_model(name, context, quantize, devices, threads, revision)
-    pieces = model.generate(prompt, max_tokens=max_tokens, **sampling)
-    if sys.stdout.isatty():
+    is_question = not raw and model.tokenizer.has_chat_template
+    asked = [{"role": "user", "content": prompt}] if is_question else prompt
+    pieces = model.generate(asked, max_tokens=max_tokens, stop=stop or (), **sampling)
+    if sys.stdout.isatty() and not is_question:
         write(prompt)
     _stream(model, pieces)
 
@@ -47,7 +51,7 @@ def _read_prompt(prompt: str | None, file: str | None) -> str:
     if prompt is not None and file is None:
         return prompt
     if prompt is not None or file is None:
-        raise ArgumentError("give the text to continue with either --prompt or --prompt-file")
+        raise ArgumentError("give the prompt with either --prompt or --prompt-file")
     text = decode_text(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "stdin") if file == "-" else read_text(Path(file))
     return text.removesuffix("\n")  # editors end a file with one
 

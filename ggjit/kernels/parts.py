@@ -23,6 +23,7 @@ from ggjit.loops.simplify import simplify
 LOWERED: dict[str | Pattern, str] = {op: family for op, family in FAMILIES.items() if not OPS[op].view}
 LOWERED[AnyCustomOp("lowering")] = "lowering"
 PRODUCTS = ("matmul", "linear")
+WITH_WEIGHTS = (*PRODUCTS, "expert_linear")
 _FEW_TERMS = 4
 
 

@@ -2,9 +2,10 @@
 
 import contextlib
 import reprlib
+from dataclasses import replace
 
 import ggjit as gg
-from ggjit.buffers.parts import QuantizedLater
+from ggjit.buffers.parts import Joined, QuantizedLater
 from ggjit.errors import ArgumentError, DTypeError
 from ggjit.graph import leaves
 from ggjit.graph.dtypes import DType, as_dtype
@@ -13,6 +14,7 @@ from ggjit.models import architectures
 from ggjit.models.source import ModelFiles
 
 ENCODABLE = ("q8_0", "q5_1", "q5_0", "q4_1", "q4_0")  # the dtypes that `gg.quantize` can make
+_EXPERT = "{expert}"  # in a stored name, it stands for the number of an expert
 
 
 class Checkpoint:
@@ -23,14 +25,16 @@ class Checkpoint:
         self._source = source
         self._used: set[str] = set()
         self.is_gguf = source.is_gguf
-        self.settings = source.settings
-        key = "general.architecture" if self.is_gguf else "model_type"
-        self._kind = self.settings.choice(key, "architecture", architectures.names())
-        self.architecture = architectures.find(self._kind)
+        key, known = "general.architecture" if self.is_gguf else "model_type", architectures.names(self.is_gguf)
+        self._kind = source.settings.choice(key, "architecture", known)
+        self.architecture = architectures.find(known[self._kind])
+        defaults = {} if self.is_gguf else self.architecture.CONFIG_DEFAULTS
+        self.settings = replace(source.settings, values={**defaults, **source.settings.values})
 
     def key(self, name: str) -> str:
         """What this file calls the setting that GGUF calls `<architecture>.<name>`."""
-        return f"{self._kind}.{name}" if self.is_gguf else self.architecture.CONFIG_KEYS.get(name, name)
+        spellings = [f"{self._kind}.{name}"] if self.is_gguf else self.architecture.CONFIG_KEYS.get(name, name).split()
+        return next(filter(self.settings.__contains__, spellings), spellings[-1])
 
     def size(self, name: str, default: int | None = None) -> int:
         return self.settings.size(self.key(name), default)
@@ -57,13 +61,26 @@ class Checkpoint:
     def matrix(self, name: str, rows: int | None, columns: int) -> gg.Tensor:
         """A weight that is quantised on request, if its rows are whole blocks."""
         transposed = self.architecture.TRANSPOSED and not self.is_gguf and name.startswith("blk.")
-        weight, target = self._take(name, (columns, rows) if transposed else (rows, columns)), self._target
-        matrix = weight.T if transposed else weight
-        if target and not weight.dtype.is_quantized and columns % target.block_size == 0:
-            if isinstance(weight, leaves.Placeholder):
-                return gg.placeholder(matrix.shape, target).named(self._stored_name(name))
-            return Constant(QuantizedLater(matrix, target), matrix.shape, target).named(self._stored_name(name))
-        return matrix
+        weight = self._take(name, (columns, rows) if transposed else (rows, columns))
+        return self._quantized(name, weight.T if transposed else weight)
+
+    def experts(self, name: str, count: int, rows: int, columns: int) -> gg.Tensor:
+        """A stack of matrices, which a checkpoint may store one by one."""
+        if _EXPERT not in (pattern := self._stored_name(name)):
+            return self._quantized(name, self._take(name, (count, rows, columns)))
+        parts = [self._take_stored(pattern.replace(_EXPERT, str(number)), (rows, columns)) for number in range(count)]
+        sources = [part.source for part in parts if isinstance(part, Constant) and part.dtype is parts[0].dtype]
+        if len(sources) < count:
+            raise self.settings.error(f"the tensors {pattern!r} must all have one dtype, of at most 32 bits")
+        return self._quantized(name, Constant(Joined(sources), (count, rows, columns), parts[0].dtype).named(pattern))
+
+    def _quantized(self, name: str, weight: gg.Tensor) -> gg.Tensor:
+        target = self._target
+        if not target or weight.dtype.is_quantized or int(weight.shape[-1]) % target.block_size:
+            return weight
+        if isinstance(weight.base, leaves.Placeholder):
+            return gg.placeholder(weight.shape, target).named(self._stored_name(name))
+        return Constant(QuantizedLater(weight, target), weight.shape, target).named(self._stored_name(name))
 
     def linear(self, name: str, x: gg.Tensor, size: int) -> gg.Tensor:
         """Applies `<name>.weight`, and `<name>.bias` if there is one, to give `size` features."""
@@ -85,7 +102,9 @@ class Checkpoint:
         return bare if bare in self._source.weights else full
 
     def _take(self, name: str, shape: tuple[int | None, ...]) -> gg.Tensor:
-        stored = self._stored_name(name)
+        return self._take_stored(self._stored_name(name), shape)
+
+    def _take_stored(self, stored: str, shape: tuple[int | None, ...]) -> gg.Tensor:
         weight = self._source.weights[stored]
         self._used.add(stored)
         fits = weight.ndim == len(shape) and all(

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import ggjit as gg
 from ggjit.models.batch import Batch
@@ -12,7 +12,8 @@ from ggjit.models.checkpoint import Checkpoint
 class Decoder(ABC):
     """Settings and weights go by their GGUF names. The class attributes say how transformers differs."""
 
-    CONFIG_KEYS: ClassVar[Mapping[str, str]]  # GGUF's name for a setting → its name in config.json
+    CONFIG_KEYS: ClassVar[Mapping[str, str]]  # GGUF's name for a setting → its names in config.json
+    CONFIG_DEFAULTS: ClassVar[Mapping[str, Any]] = {}  # for keys that config.json may leave out
     WEIGHT_NAMES: ClassVar[Mapping[str, str]]  # a dotted part of a GGUF tensor name → transformers' part
     DERIVED: ClassVar[tuple[str, ...]] = ()  # endings of stored tensors that follow from the settings
     TRANSPOSED: ClassVar[bool] = False  # transformers stores the blocks' matrices as (in, out)
@@ -40,8 +41,8 @@ class Decoder(ABC):
                 attended = self.attention(layer, self.norm(f"blk.{layer}.attn_norm", h))
                 if layer == self.layers - 1:  # the cache is written, so only the wanted rows go on
                     h, attended = gg.take(h, rows, axis=0), gg.take(attended, rows, axis=0)
-                h = h + self.linear(f"blk.{layer}.attn_output", attended, self.width)
-                h = h + self.feed_forward(layer, self.norm(f"blk.{layer}.ffn_norm", h))
+                h = self.residual(h, self.linear(f"blk.{layer}.attn_output", attended, self.width))
+                h = self.residual(h, self.feed_forward(layer, self.norm(f"blk.{layer}.ffn_norm", h)))
         h = self.norm("output_norm", h)
         if not self.has_head:
             return gg.linear(h, self.embeddings)
@@ -49,6 +50,9 @@ class Decoder(ABC):
 
     def embed(self) -> gg.Tensor:
         return gg.take(self.embeddings, self.batch.tokens, axis=0).astype("float32")
+
+    def residual(self, h: gg.Tensor, branch: gg.Tensor) -> gg.Tensor:
+        return h + branch
 
     @abstractmethod
     def attention(self, layer: int, x: gg.Tensor) -> gg.Tensor:

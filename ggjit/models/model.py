@@ -3,6 +3,8 @@
 import operator
 from collections.abc import Callable, Iterator
 from itertools import takewhile
+from numbers import Integral
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +16,17 @@ from ggjit.models.arguments import Tokens, check_integer, token_list
 from ggjit.models.batch import piece_size
 from ggjit.models.chat import Messages
 from ggjit.models.sampling import Sampler
+from ggjit.models.stopping import Stop, texts_and_ids, up_to
 from ggjit.models.tokenizer import Tokenizer, encode_prompt
 
 DEFAULT_MAX_TOKENS = 256
 
 _Inputs = dict[str, NDArray[np.int32]]
+
+
+def _are_ids(prompt: object) -> bool:
+    is_list = isinstance(prompt, list | tuple) and any(isinstance(each, Integral) for each in prompt)
+    return is_list or isinstance(prompt, np.ndarray)
 
 
 class Model:
@@ -72,7 +80,7 @@ class Model:
 
     def generate(
         self,
-        prompt: str | Messages,
+        prompt: str | Messages | Tokens,
         *,
         max_tokens: int = DEFAULT_MAX_TOKENS,
         temperature: float = Sampler.temperature,
@@ -80,32 +88,37 @@ class Model:
         top_p: float = Sampler.top_p,
         min_p: float = Sampler.min_p,
         seed: int | None = None,
+        stop: Stop = (),
     ) -> Iterator[str]:
         """Yields the text after the prompt, up to an end-of-text token or `max_tokens` tokens.
 
-        A str starts from an empty cache. A list of messages goes through the model's chat template, and
-        keeps as much of the cache as it begins with. A temperature of 0 always picks the likeliest token.
+        A str starts from an empty cache. A list of messages goes through the model's chat template. That, or a list of
+        token ids, keeps as much of the cache as it begins with. A temperature of 0 always picks the likeliest token.
+        The text also ends before any string or token id in `stop`.
         """
         check_integer("max_tokens", max_tokens, minimum=0)
-        sampler = Sampler(temperature, top_k, top_p, min_p, seed)
+        sampler, (stop_texts, stop_ids) = Sampler(temperature, top_k, top_p, min_p, seed), texts_and_ids(stop)
+        ends = {*token_list("stop", stop_ids, self.vocabulary), *self.tokenizer.stop_ids}
         is_text = isinstance(prompt, str)
-        ids = encode_prompt(self.tokenizer, prompt, self.context)
+        if are_ids := _are_ids(prompt):
+            ids: list[int] | None = token_list("generate", cast(Tokens, prompt), self.vocabulary)
+        else:
+            ids = encode_prompt(self.tokenizer, cast(str | Messages, prompt), self.context)
         if ids is None or len(ids) > self.context:
             count = f"more than {self.context}" if ids is None else len(ids)
-            raise self._full(f"the {'prompt' if is_text else 'conversation'} has {count}")
+            raise self._full(f"the {'prompt' if is_text or are_ids else 'conversation'} has {count}")
         if not ids:
             raise ArgumentError("generate: the prompt is empty, and this model adds no token to start from")
         if is_text:
             self.reset()
-        return self.tokenizer.stream(self._continuation(list(ids), sampler, max_tokens), after=ids)
+        tokens = takewhile(lambda token: token not in ends, self._continuation(list(ids), sampler, max_tokens))
+        return up_to(stop_texts, self.tokenizer.stream(tokens, after=ids))
 
     def _continuation(self, tokens: list[int], sampler: Sampler, max_tokens: int) -> Iterator[int]:
         for _ in range(max_tokens):
             with self._lock:
                 self._keep_start_of(tokens[:-1])  # another call may have used the cache since
                 token = sampler.pick(self.logits(tokens[self.position :]))
-            if token in self.tokenizer.stop_ids:
-                return
             yield token
             tokens.append(token)
 

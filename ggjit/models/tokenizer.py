@@ -37,6 +37,10 @@ class Tokenizer(ABC):
         }
         """The tokens that a template may write, and a message may not."""
 
+    @property
+    def has_chat_template(self) -> bool:
+        return self._find_chat_template() is not None
+
     @cached_property
     def chat_template(self) -> ChatTemplate:
         if template := self._find_chat_template():

@@ -25,6 +25,7 @@ from ggjit.graph.operands import plain
 from ggjit.graph.ops.views import copy
 from ggjit.graph.state import state
 from ggjit.graph.tensor import Tensor
+from ggjit.kernels.parts import WITH_WEIGHTS
 from ggjit.testing.blocks import random_weights
 from ggjit.testing.oracle import error, expected
 
@@ -63,7 +64,7 @@ def trials(ops: Collection[str] | None = None) -> Iterator[Trial]:
         for case in OPS[name].cases:
             yield Trial(name, case)
             yield Trial(name, case, strided=True)
-            if name in ("linear", "matmul") and any(_is_quantized(argument) for argument in case.args):
+            if name in WITH_WEIGHTS and any(_is_quantized(argument) for argument in case.args):
                 yield Trial(name, case, precision="exact")
 
 
@@ -134,7 +135,7 @@ def error_bound(nodes: Sequence[Tensor], result: Tensor, leaves: Iterable[Tensor
         return 1e-26
     if result.dtype.block_bytes == 2:
         return 1e-6  # a narrow result may round the other way here and there
-    weights = (node.inputs[1].dtype for node in nodes if node.op in ("linear", "matmul"))
+    weights = (node.inputs[1].dtype for node in nodes if node.op in WITH_WEIGHTS)
     are_narrow = any(dtype.is_quantized or dtype.block_bytes == 2 for dtype in weights)
     return ROUNDED if are_narrow and precision == "default" else 1e-10
 

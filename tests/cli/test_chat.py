@@ -61,15 +61,35 @@ def test_on_a_terminal_ctrl_c_ends_only_the_reply_and_ctrl_d_the_chat(ggjit, mod
     assert asked[1] == conversation(("user", "wait"), ("assistant", "Yes"), ("user", "so?"))
 
 
+def test_clear_keeps_only_the_system_message_and_exit_ends_the_chat(ggjit, model_path, pipe, asked):
+    pipe(b"a\n/clear\nb\n /exit\nc\n")
+    assert ggjit("chat", model_path, "--system", "s", *GREEDY)[:2] == (0, "Yes\nYes\n")
+    assert asked[1] == conversation(("system", "s"), ("user", "b"))
+
+
+def test_old_turns_make_room_for_new_ones(ggjit, model_path, pipe, asked):
+    pipe("".join(f"{number}\n" for number in range(12)).encode())
+    status, out, err = ggjit("chat", model_path, "--system", "s", "--context", 128, *GREEDY)
+    assert (status, out) == (0, "Yes\n" * 12) and "forgets the oldest" in err
+    contents = [message["content"] for message in asked[-1]]
+    assert contents[0] == "s" and contents[-3:] == ["10", "Yes", "11"] and "0" not in contents
+
+
+def test_a_reply_that_fills_the_context_does_not_end_the_chat(ggjit, model_path, pipe):
+    pipe(b"hi\n" * 3)
+    status, _, err = ggjit("chat", model_path, "--context", 48, *GREEDY)
+    assert status == 0 and err.count("filled the context") == 3
+
+
 def test_in_a_pipeline_ctrl_c_ends_the_chat(ggjit, model_path, pipe, asked):
     pipe(b"wait\nso?\n")
     assert ggjit("chat", model_path, *GREEDY)[:2] == (130, "Yes\n")
 
 
 @pytest.mark.parametrize(
-    ("data", "message"), [(b"hi\n" * 9, "the context of 16 tokens is full"), (b"caf\xe9\n", "not valid Unicode")]
+    ("data", "message"), [(b"hi " * 20, "the context of 16 tokens is full"), (b"caf\xe9\n", "not valid Unicode")]
 )
-def test_a_full_context_or_a_bad_byte_is_a_clear_error(ggjit, model_path, pipe, data, message):
+def test_a_message_that_is_too_long_or_a_bad_byte_is_a_clear_error(ggjit, model_path, pipe, data, message):
     pipe(data)
     status, _, err = ggjit("chat", model_path, "--context", 16, *GREEDY)
     assert status == 1

@@ -11,7 +11,7 @@ TEXT = "Rivers flow\n\n  naïve 語 🦙"
 
 @pytest.fixture
 def generate(monkeypatch):
-    model = Mock(position=0, **{"generate.return_value": iter([])})
+    model = Mock(position=0, **{"tokenizer.has_chat_template": False, "generate.return_value": iter([])})
     monkeypatch.setattr("ggjit.cli.options.load", Mock(return_value=model))
     return model.generate
 
@@ -52,4 +52,4 @@ def test_a_file_that_is_not_text_is_refused_before_the_model_loads(ggjit, tmp_pa
 @pytest.mark.parametrize("options", [[], ["--prompt", "hi", "--prompt-file", "prompt"]])
 def test_exactly_one_prompt_is_needed(ggjit, options):
     outcome = ggjit("run", "model", *options)
-    assert outcome == (1, "", "error: give the text to continue with either --prompt or --prompt-file\n")
+    assert outcome == (1, "", "error: give the prompt with either --prompt or --prompt-file\n")

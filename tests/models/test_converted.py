@@ -13,6 +13,7 @@ from huggingface_hub import hf_hub_download
 
 from benchmarks.llama_source import llama_cpp_source
 from ggjit.models import load, load_tokenizer
+from ggjit.models.outline import outline
 from tests.formats.writers import write_gguf
 from tests.models.numpy_llama import relative_error
 from tests.models.smollm2 import TEXTS
@@ -29,6 +30,9 @@ SIZES |= {"vocab_size": 400, "max_position_embeddings": 512}
 ROPE = {"rope_type": "default", "rope_theta": 500.0}
 TUNED_YARN = YARN | {"beta_fast": 8.0, "beta_slow": 2.0, "attention_factor": 1.5, "truncate": False}
 GPT2 = {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 64, "n_ctx": 64, "layer_norm_epsilon": 0.01}
+GRANITE = {"num_local_experts": 5, "num_experts_per_tok": 2, "attention_multiplier": 0.2, "logits_scaling": 3.0}
+GRANITE |= {"embedding_multiplier": 4.0, "residual_multiplier": 0.5}
+QWEN_EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 
 
 def rotary(model_type, scaling=(), **changes):
@@ -45,12 +49,19 @@ CONVERTED = {
     "qwen2": rotary("qwen2", sliding_window=7),  # which counts only with use_sliding_window
     "qwen2-yarn": rotary("qwen2", YARN, tie_word_embeddings=True),
     "qwen3": rotary("qwen3", head_dim=32),
+    "smollm3": rotary("smollm3", no_rope_layer_interval=2, pad_token_id=0),
+    "granitemoe": rotary("granitemoe", **GRANITE),
+    "qwen3_moe": rotary("qwen3_moe", **QWEN_EXPERTS, norm_topk_prob=True, vocab_size=50257),
     "gpt2": GPT2 | {"model_type": "gpt2"},
 }
 # The converter leaves these settings out of the file.
 NOT_CONVERTED = {
     "mistral-window": rotary("mistral", sliding_window=7),
     "qwen2-window": rotary("qwen2", sliding_window=7, use_sliding_window=True, max_window_layers=1),
+    "smollm3-window": rotary(
+        "smollm3", YARN, no_rope_layers=[0, 1], use_sliding_window=True, sliding_window=7, pad_token_id=0
+    ),
+    "qwen3_moe-dense-layer": rotary("qwen3_moe", **QWEN_EXPERTS, mlp_only_layers=[0]),
     "llama-mscale": rotary("llama", YARN | {"mscale": 3.0, "mscale_all_dim": 0.5}),
     "gpt2-exact-gelu": GPT2 | {"model_type": "gpt2", "activation_function": "gelu", "n_inner": 96},
 }
@@ -75,7 +86,7 @@ def save_random_model(folder, settings):
     with torch.no_grad():
         for name, weight in model.named_parameters():  # as made, biases are 0 and attention is nearly even
             is_gain = weight.ndim == 1 and name.endswith("weight")
-            weight.normal_(mean=float(is_gain), std=1 / 8 if weight.ndim == 2 else 1 / 4)
+            weight.normal_(mean=float(is_gain), std=1 / 8 if weight.ndim > 1 else 1 / 4)
     model.save_pretrained(folder)
     return model
 
@@ -108,7 +119,9 @@ def saved(tmp_path_factory, pieces):
         wanted[name] = logits_of(save_random_model(root / name, settings), TOKENS)
         (root / name / "tokenizer.model").write_bytes(pieces)
     for name in ("tokenizer.json", "merges.txt", "vocab.json"):
-        shutil.copy(hf_hub_download(GPT2_REPOSITORY, name), root / "gpt2")
+        for byte_level in ("gpt2", "qwen3_moe"):
+            shutil.copy(hf_hub_download(GPT2_REPOSITORY, name), root / byte_level)
+    (root / "qwen3_moe/tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
     folders = [root / name for name in (*CONVERTED, "mistral-window")]
     command = [sys.executable, "-c", CONVERT, llama_cpp_source(), *folders]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -122,6 +135,16 @@ def test_logits_match_transformers_for_a_prompt_and_then_token_by_token(saved, f
     model = load(root / file, context=64)
     got = np.vstack([model.logits(TOKENS[:30], all=True), *(model.logits([token]) for token in TOKENS[30:])])
     assert relative_error(got, wanted[Path(file).stem]) < FLOAT16_CACHE
+
+
+@pytest.mark.parametrize("name", ["granitemoe", "qwen3_moe"])
+def test_experts_are_quantised_on_request_and_a_config_is_enough_for_a_dry_run(saved, name):
+    root, wanted = saved
+    model = load(root / name, context=64, quantize="q8_0")
+    steps = [step for step in model.plan.steps if step.kernel == "packed_experts"]
+    assert [node.inputs[1].dtype for step in steps for node in step.nodes if node.op == "expert_linear"] == ["q8_0"] * 6
+    assert len(steps) == 4 and relative_error(model.logits(TOKENS, all=True), wanted[name]) < 0.05
+    assert outline(root / name / "config.json", 64, "q8_0", False, None)[0].shape[-1] == model.vocabulary
 
 
 def test_a_converted_mistral_has_lost_its_window_until_the_key_is_added(saved):

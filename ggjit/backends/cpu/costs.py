@@ -15,7 +15,7 @@ from ggjit.graph.state import State
 from ggjit.graph.tensor import Tensor
 from ggjit.graph.windows import CONVOLUTIONS
 from ggjit.kernels.cpu.products.method import FEWEST_STAGED
-from ggjit.kernels.parts import PRODUCTS, is_byte_product, is_thin
+from ggjit.kernels.parts import WITH_WEIGHTS, is_byte_product, is_thin
 
 OWN_CACHE, SHARED_CACHE, UNCACHED = 1 << 18, 1 << 22, 1 << 26
 """The bytes that a step touches when each rate of reading holds."""
@@ -64,7 +64,7 @@ class MachineModel(CostModel):
 
     def limits(self, nodes: Sequence[Tensor], stored: Collection[Tensor], sizes: Sizes) -> tuple[float, float]:
         rates, moved = self.rates, traffic(nodes, stored, sizes)
-        weights = [node.inputs[1].dtype for node in nodes if node.op in PRODUCTS]
+        weights = [node.inputs[1].dtype for node in nodes if node.op in WITH_WEIGHTS]
         is_narrow = any(dtype.is_quantized for dtype in weights) and not self.is_exact
         most = rates.q4_products if is_narrow else rates.float_products / _width(nodes[-1])
         most = max([most, *(rates.half_products for dtype in weights if dtype.block_bytes == 2)])
@@ -81,7 +81,7 @@ class MachineModel(CostModel):
     def _arithmetic(self, node: Tensor, sizes: Sizes) -> tuple[float, int]:
         """The seconds that a node's arithmetic takes on one thread, and the most threads that can share it."""
         flops, op, rates = evaluate(node.flops, sizes), node.op, self.rates
-        if op in PRODUCTS:
+        if op in WITH_WEIGHTS:
             return flops / self._product_rate(node, sizes), self.threads
         if op in CONVOLUTIONS:
             is_winograd = same(node.inputs[1].shape[2:], (3, 3)) and node.attrs["stride"] == (1, 1)
@@ -100,9 +100,11 @@ class MachineModel(CostModel):
         return _loop_flops(node, flops, sizes) / rates.loops, self.threads
 
     def _product_rate(self, node: Tensor, sizes: Sizes) -> float:
-        rates, (x, weights) = self.rates, node.inputs
+        rates, (x, weights, *experts) = self.rates, node.inputs
         dtype, rows = weights.dtype, max(1, evaluate(product(x.shape[:-1]), sizes))
-        if not dtype.is_quantized and (node.dtype.kind == "int" or is_thin(node)) and not _is_constant_matrix(weights):
+        if experts:  # each has its share of the rows
+            rows = max(1, evaluate(product(node.shape[:-1]), sizes) // max(1, evaluate(weights.shape[0], sizes)))
+        if not dtype.is_quantized and (node.dtype.kind == "int" or is_thin(node)) and not _is_packed(node):
             return rates.loops / _width(node)
         if (dtype.is_quantized and not self.is_exact) or is_byte_product(node):
             bits = 8 * dtype.block_bytes / dtype.block_size
@@ -115,7 +117,7 @@ class MachineModel(CostModel):
         if rows < FEWEST_STAGED:
             return min(rate, most) * rows / (rows + 0.5)
         columns = max(1, evaluate(node.shape[-1], sizes))
-        packing = 0 if _is_constant_matrix(weights) else 24 / max(1, evaluate(node.shape[-2], sizes))
+        packing = 0 if _is_packed(node) else 24 / max(1, evaluate(node.shape[-2], sizes))
         return rate / (1 + packing + 16 / columns)
 
     def _sorting(self, node: Tensor, sizes: Sizes) -> tuple[float, int]:
@@ -137,8 +139,9 @@ def _between(x: float, low: float, high: float, at_low: float, at_high: float) -
     return float(at_low * (at_high / at_low) ** share)
 
 
-def _is_constant_matrix(weights: Tensor) -> bool:
-    return isinstance(weights.base, Constant) and weights.ndim == 2
+def _is_packed(node: Tensor) -> bool:
+    weights = node.inputs[1]
+    return isinstance(weights.base, Constant) and (weights.ndim == 2 or node.op == "expert_linear")
 
 
 def _width(node: Tensor) -> float:

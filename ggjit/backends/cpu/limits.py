@@ -24,7 +24,7 @@ from ggjit.kernels.cpu.launch import Launch
 from ggjit.kernels.cpu.memory import Lanes, View
 from ggjit.kernels.jit.builder import Variable
 from ggjit.kernels.jit.values import F32, I32
-from ggjit.kernels.parts import PRODUCTS
+from ggjit.kernels.parts import WITH_WEIGHTS
 from ggjit.kernels.temporary import temporary
 
 _UNITS, _TURNS, _CHAINS = 512, 8192, 12
@@ -54,9 +54,9 @@ class PeakRates:
     def share(self, steps: Iterable[Step], sizes: Sizes, seconds: float) -> str:
         """How near a call's matrix products came to the limit that binds them, if it took so long."""
         least = dict.fromkeys(("read bandwidth", "int8 rate", "float32 rate"), 0.0)
-        for node in (node for step in steps for node in step.nodes if node.op in ("linear", "matmul")):
+        for node in (node for step in steps for node in step.nodes if node.op in WITH_WEIGHTS):
             weights, gigaops = node.inputs[1], evaluate(node.definition.flops(node), sizes) / 1e9
-            least["read bandwidth"] += weights.max_bytes / 1e9 / self.read_gbs
+            least["read bandwidth"] += traffic([node], [], sizes)[weights.base] / 1e9 / self.read_gbs
             if weights.dtype.is_quantized:
                 least["int8 rate"] += gigaops / self.int8_gops
             else:
@@ -69,7 +69,7 @@ class PeakRates:
 
         Only the flops of products and attention count, as those of other ops are rough.
         """
-        heavy = [node for node in nodes if node.op in (*PRODUCTS, *CONVOLUTIONS, "attention")]
+        heavy = [node for node in nodes if node.op in (*WITH_WEIGHTS, *CONVOLUTIONS, "attention")]
         gigaops = sum(evaluate(node.flops, sizes) for node in heavy) / 1e9
         in_int8 = rounds and any(node.inputs[1].dtype.is_quantized for node in heavy)
         arithmetic = ("int8 rate", gigaops / self.int8_gops) if in_int8 else ("float32 rate", gigaops / self.gflops)

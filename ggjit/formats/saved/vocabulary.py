@@ -27,6 +27,7 @@ from ggjit.graph.tensor import Tensor
 
 _BY_ATTRIBUTES = {
     "": """constant state assign copy identity stop_gradient matmul linear diagonal fwht where clip complex real imag
+        expert_linear
         add subtract multiply divide floor_divide remainder pow maximum minimum atan2 copysign hypot logaddexp
         equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit
         logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_invert

@@ -9,6 +9,7 @@ from ggjit.graph.ops import (  # noqa: F401
     convolution,
     creation,
     diagonals,
+    experts,
     factorizations,
     fourier,
     hadamard,

@@ -7,9 +7,9 @@ from functools import partial
 from ggjit.graph.dims import product, upper
 from ggjit.graph.dtypes import BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT64
 from ggjit.loops.complexes import Parts
-from ggjit.loops.expressions import Expression, constant, from_parts
+from ggjit.loops.expressions import Apply, Expression, constant, from_parts
 from ggjit.loops.ir import Indices, Reduce, Scan, fresh_axes, most_turns, ravel
-from ggjit.loops.lowering import Element, Operand, lowering
+from ggjit.loops.lowering import Element, Operand, checked, lowering
 
 _MOST_NARROW_TERMS = 4096  # generators sum these in blocks, or in many lanes
 
@@ -105,3 +105,11 @@ def linear(out: Element, x: Operand, w: Operand) -> Expression:
     *rows, column = out.index
     (inner,) = fresh_axes(x.shape[-1:], out.index)
     return _dot(inner, x(*rows, inner), w(column, inner))
+
+
+@lowering("expert_linear", family="dot")
+def expert_linear(out: Element, x: Operand, w: Operand, experts: Operand) -> Expression:
+    (*rows, column), count = out.index, w.shape[0]
+    (inner,), expert = fresh_axes(x.shape[-1:], out.index), checked("expert_linear", experts(*rows), -count, count)
+    total = _dot(inner, x(*rows, inner), w((expert < 0).select(expert + count, expert), column, inner))
+    return Apply(total.dtype, (total, expert), "after")  # the index is checked even if the sum is empty

@@ -1,6 +1,6 @@
 """A module per architecture, named as GGUF's `general.architecture` and transformers' `model_type` are.
 
-Each defines a `Decoder` of the same name, with a capital letter.
+Each defines a `Decoder` of the same name, in capitalised words. GGUF writes a name without its underscores.
 """
 
 from __future__ import annotations
@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from ggjit.models.decoder import Decoder
 
 
-def names() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(__path__)]
+def names(as_in_gguf: bool) -> dict[str, str]:
+    """The module for each name that a file may have."""
+    modules = (module.name for module in pkgutil.iter_modules(__path__))
+    return {name.replace("_", "") if as_in_gguf else name: name for name in modules}
 
 
-def find(name: str) -> type[Decoder]:
-    decoder: type[Decoder] = getattr(importlib.import_module(f"{__name__}.{name}"), name.capitalize())
+def find(module: str) -> type[Decoder]:
+    decoder: type[Decoder] = getattr(importlib.import_module(f"{__name__}.{module}"), module.title().replace("_", ""))
     return decoder

@@ -50,11 +50,10 @@ class Llama(Decoder):
         checkpoint.settings.choice("hidden_act", "activation", ["silu", "swish"], default="silu")
 
     def attention(self, layer: int, x: gg.Tensor) -> gg.Tensor:
-        q = self.rotated(f"blk.{layer}.attn_q", self.project(f"blk.{layer}.attn_q", x, self.heads))
-        k = self.rotated(f"blk.{layer}.attn_k", self.project(f"blk.{layer}.attn_k", x, self.kv_heads))
+        q = self.rotated(layer, f"blk.{layer}.attn_q", self.project(f"blk.{layer}.attn_q", x, self.heads))
+        k = self.rotated(layer, f"blk.{layer}.attn_k", self.project(f"blk.{layer}.attn_k", x, self.kv_heads))
         v = self.project(f"blk.{layer}.attn_v", x, self.kv_heads)
-        scale = self.rotary.magnitude**2 / self.head_dim**0.5
-        return self.batch.attend(q, k, v, scale=scale, window=self.window(layer))
+        return self.batch.attend(q, k, v, scale=self.scale(layer), window=self.window(layer))
 
     def feed_forward(self, layer: int, x: gg.Tensor) -> gg.Tensor:
         gate = self.linear(f"blk.{layer}.ffn_gate", x, self.hidden_width)
@@ -67,10 +66,14 @@ class Llama(Decoder):
     def project(self, name: str, x: gg.Tensor, heads: int) -> gg.Tensor:
         return self.batch.split_heads(self.linear(name, x, heads * self.head_dim), heads)
 
-    def rotated(self, name: str, x: gg.Tensor) -> gg.Tensor:
+    def rotated(self, layer: int, name: str, x: gg.Tensor) -> gg.Tensor:
         """The queries or keys that the projection `name` gave, with their positions."""
         interleaved = self.PERMUTED and self.checkpoint.is_gguf
         return gg.rope(x, self.batch.positions, interleaved=interleaved, frequencies=self.rotary.frequencies)
+
+    def scale(self, layer: int) -> float:
+        """The factor on attention's scores."""
+        return float(self.rotary.magnitude**2 / self.head_dim**0.5)
 
     def window(self, layer: int) -> int | None:
         """How many of the latest tokens a query sees, if not all. As GGUF, a Mistral is a Llama."""

@@ -15,5 +15,5 @@ class Qwen3(Qwen2):
         "attn_k_norm": "self_attn.k_norm",
     }
 
-    def rotated(self, name: str, x: gg.Tensor) -> gg.Tensor:
-        return super().rotated(name, self.norm(f"{name}_norm", x))
+    def rotated(self, layer: int, name: str, x: gg.Tensor) -> gg.Tensor:
+        return super().rotated(layer, name, self.norm(f"{name}_norm", x))

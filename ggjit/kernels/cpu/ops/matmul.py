@@ -64,7 +64,7 @@ def _form_a_gate(first: Tensor, second: Tensor) -> bool:
     return x is other_x and w.dtype is other_w.dtype and _has_constant_weights(first) and _has_constant_weights(second)
 
 
-def _panels(node: Tensor, target: Target, constant: bool) -> Panels:
+def panels_for(node: Tensor, target: Target, constant: bool) -> Panels:
     isa, dtype = target.isa, node.inputs[1].dtype
     if weights := format_of(dtype):
         return CodePanels(isa, streams(isa.int_tile.vectors), weights)
@@ -104,7 +104,7 @@ def _byte_arithmetic(node: Tensor, panels: BytePanels, target: Target) -> ByteAr
     return ByteArithmetic(*isa.int_tile, PART, pairs or dot, panels.zero, dtype=INT32)
 
 
-def _method(node: Tensor, panels: Panels, target: Target) -> Method:
+def method_for(node: Tensor, panels: Panels, target: Target) -> Method:
     """A matrix unit takes narrow weights, unless the result is a float16, which is finer than its operands would be."""
     if isinstance(panels, BytePanels):
         return Method(_byte_arithmetic(node, panels, target))
@@ -124,7 +124,7 @@ def _encoding(node: Tensor, method: Method, batch: Shape, target: Target, select
     def shares_it(user: Tensor) -> bool:
         kernel = selection.winner(user)
         packed = kernel is not None and kernel.generate is packed_product
-        return packed and user.inputs[0] is x and _method(user, _panels(user, target, True), target) == method
+        return packed and user.inputs[0] is x and method_for(user, panels_for(user, target, True), target) == method
 
     def make() -> Launch:
         sizes = product(x.shape[len(batch) : -1]), x.shape[-1]
@@ -141,7 +141,7 @@ def _encoding(node: Tensor, method: Method, batch: Shape, target: Target, select
 def _job(match: Match, panels: Panels, batch: Shape) -> Product:
     node = match.sources[0]
     sizes = product(node.shape[len(batch) : -1]), node.inputs[0].shape[-1], node.shape[-1]
-    return Product(_method(node, panels, match.target), panels, batch, *sizes, node.dtype)
+    return Product(method_for(node, panels, match.target), panels, batch, *sizes, node.dtype)
 
 
 def _multiplication(match: Match, selection: Selection, job: Product, rows: Tensor, weights: list[Tensor]) -> Launch:
@@ -211,7 +211,7 @@ def _may_round(match: Match) -> Support | bool:
 def packed_product(match: Match, selection: Selection) -> list[Launch]:
     """By constant weights, which are packed once."""
     products = match.sources
-    job = _job(match, _panels(products[0], match.target, constant=True), ())
+    job = _job(match, panels_for(products[0], match.target, constant=True), ())
     encoding = _encoding(products[0], job.method, (), match.target, selection)
     weights: list[Tensor] = [PackedWeights(_weights(node), job.panels) for node in products]
     return [encoding, _multiplication(match, selection, job, encoding.tensors[0], weights)]
@@ -260,7 +260,7 @@ def tiled_product(match: Match, selection: Selection) -> list[Launch]:
     products = match.sources
     node = products[0]
     x, is_batched = node.inputs[0], node.inputs[1].ndim > 2
-    job = _job(match, _panels(node, match.target, constant=False), node.shape[:-2] if is_batched else ())
+    job = _job(match, panels_for(node, match.target, constant=False), node.shape[:-2] if is_batched else ())
     packings = [packing(job.panels, _weights(each)) for each in products]
     weights = [each.tensors[0] for each in packings]
     if is_transposed(x) and node.inputs[1].dtype is FLOAT32:

@@ -17,6 +17,7 @@ Steps past the inner size are zero. Rows past the last give results that nothing
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -115,12 +116,13 @@ class Panels(ABC):
             self.packing(weights.origin).run(self.isa, packed, plain)
 
     def unpack(self, weights: PackedWeights, packed: Array) -> Array:
-        rows, inner = resolve(weights.shape, {})
-        dtype = FLOAT64 if weights.dtype is FLOAT64 else FLOAT32
-        values = np.zeros((rows + -rows % self.width, inner + -inner % self.depth), dtype.dtype)
-        launch = Launch(unpack_strips, temporary(values.shape, dtype), self, temporary(self.packed_shape(weights)))
-        launch.run(self.isa, values, packed)
-        return values[:rows, :inner].astype(weights.dtype.dtype)
+        *batch, rows, inner = resolve(weights.shape, {})
+        dtype, shape = FLOAT64 if weights.dtype is FLOAT64 else FLOAT32, self.packed_shape(weights)[-2:]
+        values = np.zeros((math.prod(batch), rows + -rows % self.width, inner + -inner % self.depth), dtype.dtype)
+        launch = Launch(unpack_strips, temporary(values.shape[1:], dtype), self, temporary(shape))
+        for number, matrix in enumerate(values):
+            launch.run(self.isa, matrix, packed[number * upper(product(shape)) :])
+        return values[:, :rows, :inner].reshape(*batch, rows, inner).astype(weights.dtype.dtype)
 
 
 def pack_strips(k: KernelBuilder, out: View, panels: Panels, weights: View) -> None:
