@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import ggjit as gg
 from ggjit.buffers.parts import Joined, QuantizedLater
+from ggjit.caching import cached_property
 from ggjit.errors import ArgumentError, DTypeError
 from ggjit.graph import leaves
 from ggjit.graph.dtypes import DType, as_dtype
 from ggjit.graph.leaves import Constant
 from ggjit.models import architectures
+from ggjit.models.settings import Settings
 from ggjit.models.source import ModelFiles
 
 ENCODABLE = ("q8_0", "q5_1", "q5_0", "q4_1", "q4_0")  # the dtypes that `gg.quantize` can make
@@ -24,20 +26,30 @@ class Checkpoint:
         self._target = _quantized_dtype(quantize)
         self._source = source
         self._used: set[str] = set()
+        self._ignored: list[str] = []
         self.is_gguf = source.is_gguf
         key, known = "general.architecture" if self.is_gguf else "model_type", architectures.names(self.is_gguf)
-        self._kind = source.settings.choice(key, "architecture", known)
+        settings = source.settings
+        text = {} if self.is_gguf else settings.section("text_config").values
+        self._is_part = text.get("model_type") == f"{settings.values.get(key)}_text"  # beside vision or sound
+        if self._is_part:
+            settings = replace(settings, values={**text, **_given(settings, "tie_word_embeddings")})
+        self._kind = settings.choice(key, "architecture", known)
         self.architecture = architectures.find(known[self._kind])
         defaults = {} if self.is_gguf else self.architecture.CONFIG_DEFAULTS
-        self.settings = replace(source.settings, values={**defaults, **source.settings.values})
+        self.settings = replace(settings, values={**defaults, **settings.values})
 
     def key(self, name: str) -> str:
         """What this file calls the setting that GGUF calls `<architecture>.<name>`."""
         spellings = [f"{self._kind}.{name}"] if self.is_gguf else self.architecture.CONFIG_KEYS.get(name, name).split()
         return next(filter(self.settings.__contains__, spellings), spellings[-1])
 
-    def size(self, name: str, default: int | None = None) -> int:
-        return self.settings.size(self.key(name), default)
+    def size(self, name: str, default: int | None = None, layer: int = 0) -> int:
+        """GGUF may give a size for each layer."""
+        key = self.key(name)
+        return (
+            self.settings.for_layer(key, layer) if self.is_gguf and self.architecture.VARIED else self.settings
+        ).size(key, default)
 
     def number(self, name: str, default: float | None = None) -> float:
         return self.settings.number(self.key(name), default)
@@ -45,7 +57,7 @@ class Checkpoint:
     def flag(self, name: str, default: bool) -> bool:
         return self.settings.flag(self.key(name), default)
 
-    def require(self, name: str, supported: float) -> None:
+    def require(self, name: str, supported: float | None) -> None:
         """Refuses a model that gives this setting any value but one."""
         key = self.key(name)
         if key in self.settings and (value := self.settings.values[key]) != supported:
@@ -57,6 +69,15 @@ class Checkpoint:
     def floats(self, name: str, *shape: int | None) -> gg.Tensor:
         """A weight that is never quantised. A size of None accepts any number, here and in `matrix`."""
         return self._take(name, shape).astype("float32")
+
+    def row(self, name: str, size: int) -> gg.Tensor:
+        """A matrix of one row, which GGUF may store as a vector."""
+        is_vector = self.is_gguf and self._source.weights[name].ndim == 1
+        return self.floats(name, size)[None] if is_vector else self.floats(name, 1, size)
+
+    def ignore(self, *beginnings: str) -> None:
+        """Lets the tensors whose names begin so go unused."""
+        self._ignored += [self._stored_name(each) for each in beginnings]
 
     def matrix(self, name: str, rows: int | None, columns: int) -> gg.Tensor:
         """A weight that is quantised on request, if its rows are whole blocks."""
@@ -89,7 +110,9 @@ class Checkpoint:
 
     def check_all_used(self) -> None:
         derived = self.architecture.DERIVED
-        unused = [name for name in self._source.weights if not (name in self._used or name.endswith(derived))]
+        stored = (name for name in self._source.weights if not self._is_part or "language_model." in name)
+        left = (name for name in stored if name not in self._used)
+        unused = [name for name in left if not (name.endswith(derived) or name.startswith(tuple(self._ignored)))]
         if unused:
             listed = ", ".join(map(repr, unused[:3])) + (f" and {len(unused) - 3} more" if unused[3:] else "")
             raise self.settings.error(f"{self._kind} has no use for {listed}, so this is some other model")
@@ -97,9 +120,19 @@ class Checkpoint:
     def _stored_name(self, name: str) -> str:
         if self.is_gguf:
             return name
-        full = ".".join(self.architecture.WEIGHT_NAMES.get(part, part) for part in name.split("."))
+        parts, renamed = name.split("."), self.architecture.WEIGHT_NAMES
+        parts = [*parts[:-2], ending] if (ending := ".".join(parts[-2:])) in renamed else parts
+        full = ".".join(renamed.get(part, part) for part in parts)
+        if self._is_part and not full.startswith("mtp."):
+            inside = full.replace("model.", "model.language_model.", 1)
+            full = f"language_model.{full}" if self._has_outer_prefix else inside
         bare = full.partition(".")[2]  # a model that was saved without its head, as GPT-2 was, has no prefix
-        return bare if bare in self._source.weights else full
+        plain = full.replace(f".{_EXPERT}", "").removesuffix(".weight")  # a parameter that is in no layer of its own
+        return next((each for each in (bare, plain) if each in self._source.weights), full)
+
+    @cached_property
+    def _has_outer_prefix(self) -> bool:
+        return any(name.startswith("language_model.") for name in self._source.weights)
 
     def _take(self, name: str, shape: tuple[int | None, ...]) -> gg.Tensor:
         return self._take_stored(self._stored_name(name), shape)
@@ -116,6 +149,10 @@ class Checkpoint:
         if weight.dtype.kind not in ("float", "quantized"):
             raise self.settings.error(f"{stored!r} is {weight.dtype}; a weight must be float or quantised")
         return weight.astype("float32") if weight.dtype == "float64" else weight
+
+
+def _given(settings: Settings, key: str) -> dict[str, object]:
+    return {key: settings.values[key]} if key in settings else {}
 
 
 def _quantized_dtype(name: str | None) -> DType | None:

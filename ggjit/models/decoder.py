@@ -14,10 +14,13 @@ class Decoder(ABC):
 
     CONFIG_KEYS: ClassVar[Mapping[str, str]]  # GGUF's name for a setting → its names in config.json
     CONFIG_DEFAULTS: ClassVar[Mapping[str, Any]] = {}  # for keys that config.json may leave out
-    WEIGHT_NAMES: ClassVar[Mapping[str, str]]  # a dotted part of a GGUF tensor name → transformers' part
+    WEIGHT_NAMES: ClassVar[
+        Mapping[str, str]
+    ]  # a dotted part of a GGUF tensor name, or its last two → transformers' part
     DERIVED: ClassVar[tuple[str, ...]] = ()  # endings of stored tensors that follow from the settings
     TRANSPOSED: ClassVar[bool] = False  # transformers stores the blocks' matrices as (in, out)
     BIASED: ClassVar[tuple[str, ...]] = ()  # beginnings of the layers that have a bias, unless the config says
+    VARIED: ClassVar[bool] = False  # its layers may differ in size
     TIED: ClassVar[bool] = False  # the default of `tie_word_embeddings`
 
     def __init__(self, checkpoint: Checkpoint, batch: Batch) -> None:
@@ -41,8 +44,7 @@ class Decoder(ABC):
                 attended = self.attention(layer, self.norm(f"blk.{layer}.attn_norm", h))
                 if layer == self.layers - 1:  # the cache is written, so only the wanted rows go on
                     h, attended = gg.take(h, rows, axis=0), gg.take(attended, rows, axis=0)
-                h = self.residual(h, self.linear(f"blk.{layer}.attn_output", attended, self.width))
-                h = self.residual(h, self.feed_forward(layer, self.norm(f"blk.{layer}.ffn_norm", h)))
+                h = self.finish_block(layer, h, attended)
         h = self.norm("output_norm", h)
         if not self.has_head:
             return gg.linear(h, self.embeddings)
@@ -50,6 +52,11 @@ class Decoder(ABC):
 
     def embed(self) -> gg.Tensor:
         return gg.take(self.embeddings, self.batch.tokens, axis=0).astype("float32")
+
+    def finish_block(self, layer: int, h: gg.Tensor, attended: gg.Tensor) -> gg.Tensor:
+        """The rest of a block, in which each row is computed alone."""
+        h = self.residual(h, self.linear(f"blk.{layer}.attn_output", attended, self.width))
+        return self.residual(h, self.feed_forward(layer, self.norm(f"blk.{layer}.ffn_norm", h)))
 
     def residual(self, h: gg.Tensor, branch: gg.Tensor) -> gg.Tensor:
         return h + branch

@@ -9,17 +9,18 @@ from ggjit.models.arguments import check_integer
 from ggjit.models.batch import Batch
 from ggjit.models.checkpoint import Checkpoint
 from ggjit.models.model import Model
+from ggjit.models.sequences import Plans, Sequences
 from ggjit.models.source import ModelFiles
 from ggjit.models.tokenizer import Tokenizer
 from ggjit.models.tokenizer_bytes import ByteLevelTokenizer
 from ggjit.models.tokenizer_json import JsonTokenizer
-from ggjit.models.tokenizer_pieces import SentencePieceTokenizer
+from ggjit.models.tokenizer_pieces import GemmaTokenizer, SentencePieceTokenizer
 from ggjit.runtime.collector import with_fewer_collections
 from ggjit.scheduler.options import Balance, as_balance
 
 DEFAULT_CONTEXT = 4096
 
-_GGUF_TOKENIZERS = {"gpt2": ByteLevelTokenizer, "llama": SentencePieceTokenizer}
+_GGUF_TOKENIZERS = {"gpt2": ByteLevelTokenizer, "llama": SentencePieceTokenizer, "gemma4": GemmaTokenizer}
 
 
 def load(
@@ -31,6 +32,7 @@ def load(
     threads: int | None = None,
     balance: Balance = False,
     revision: str | None = None,
+    sequences: int = 1,
 ) -> Model:
     """Loads a GGUF file or a transformers checkpoint, and compiles one plan for prompts and decoding.
 
@@ -38,8 +40,9 @@ def load(
     on, up to 4,096. `quantize` names a dtype for the matrices that are stored as floats. `devices`,
     `threads` and `balance` go to `compile`. With `balance=True` a long prompt is pipelined over the devices,
     and with "tensor" they all work on each token.
-    `revision` names a branch, a tag or a commit of a hub repository.
+    `revision` names a branch, a tag or a commit of a hub repository. Each of `sequences` has a cache of its own.
     """
+    check_integer("sequences", sequences, minimum=1)
     balance = as_balance("load", balance)
     is_pipelined = balance is True
 
@@ -49,14 +52,18 @@ def load(
         tokenizer = _find_tokenizer(source)
         length = context_of(checkpoint, context)
 
-        def compile_plan(cache_dtype: str) -> gg.Plan:
-            logits = checkpoint.architecture(checkpoint, Batch(length, is_pipelined, cache_dtype)).logits()
+        def compiled(batch: Batch) -> gg.Plan:
+            graph = batch.graph(checkpoint.architecture(checkpoint, batch).logits())
             checkpoint.check_all_used()
-            graph = gg.Graph(logits)
             graph.title = model_title(path_or_repo)
             return gg.compile(graph, devices=devices, threads=threads, balance=balance)
 
-        return Model(compile_plan, tokenizer, length, is_pipelined)
+        def compile_plans(cache_dtype: str) -> Plans:
+            settings = length, is_pipelined, cache_dtype, int(sequences)
+            alone = compiled(batch := Batch(*settings))
+            return Plans(alone, compiled(Batch(*settings, beside=batch)) if sequences > 1 else None, batch.rewind)
+
+        return Model(Sequences(compile_plans, sequences, length, is_pipelined), tokenizer, length)
 
     return with_fewer_collections(lambda: open_model(path_or_repo, revision, read))
 

@@ -65,15 +65,16 @@ class _FromConfig(Checkpoint):
 
 def outline(
     path_or_repo: str | os.PathLike[str], context: int | None, quantize: str | None, balance: bool, revision: str | None
-) -> tuple[gg.Tensor, int]:
-    """The logits of the graph that `load` would compile, and the length of its context."""
+) -> tuple[gg.Graph, int]:
+    """The graph that `load` would compile, and the length of its context."""
 
-    def read(location: Location) -> tuple[gg.Tensor, int]:
+    def read(location: Location) -> tuple[gg.Graph, int]:
         source = _Headers(location)
         checkpoint = (Checkpoint if source.has_weights else _FromConfig)(source, quantize)
         length = context_of(checkpoint, context)
-        logits = checkpoint.architecture(checkpoint, Batch(length, balance, "float16")).logits()
+        batch = Batch(length, balance, "float16")
+        graph = batch.graph(checkpoint.architecture(checkpoint, batch).logits())
         checkpoint.check_all_used()
-        return logits, length
+        return graph, length
 
     return open_model(path_or_repo, revision, read)

@@ -26,6 +26,14 @@ class Settings:
         aliases = {name: next(filter(self.__contains__, keys), keys[0]) for name, keys in spellings.items()}
         return Settings(self.origin, self.values, aliases)
 
+    def for_layer(self, key: str, layer: int) -> "Settings":
+        """Settings with that layer's entry, if the key has a list of one for each."""
+        if type(entries := self.values.get(key)) is not list:
+            return self
+        if layer >= len(entries):
+            raise self.error(f"{key} has no entry for layer {layer}")
+        return Settings(self.origin, {key: entries[layer]})
+
     def size(self, key: str, default: int | None = None) -> int:
         return self._read(key, default, "a positive integer below 2**63", lambda v: type(v) is int and 0 < v < 2**63)
 

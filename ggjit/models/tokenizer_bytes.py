@@ -15,6 +15,7 @@ _LLAMA3_WORDS = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _QWEN2_WORDS = _LLAMA3_WORDS.replace(r"\p{N}{1,3}", r"\p{N}")
+_QWEN35_WORDS = _QWEN2_WORDS.replace(r"]?\p{L}+", r"]?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 _UPPER, _LOWER = r"[\p{L}\p{M}&&[^a-z]]", r"[\p{L}\p{M}&&[^A-Z]]"  # llama.cpp tells only ASCII's cases apart
 _TEKKEN_WORDS = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
@@ -37,6 +38,7 @@ _FAMILIES = {  # llama.cpp has several names for most
     "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2": _Splitting((_LLAMA3_WORDS,), True, True),
     "smaug-bpe dbrx": _Splitting((_LLAMA3_WORDS,)),
     "qwen2 deepseek-r1-qwen megrez kormo stablelm2 hunyuan": _Splitting((_QWEN2_WORDS,)),
+    "qwen35": _Splitting((_QWEN35_WORDS,)),
     "tekken pixtral": _Splitting((_TEKKEN_WORDS,), True, True),
 }
 _PRE_TOKENIZERS = {name: splitting for names, splitting in _FAMILIES.items() for name in names.split()}

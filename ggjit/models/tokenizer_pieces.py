@@ -1,7 +1,9 @@
-"""SentencePiece's BPE from GGUF metadata, as Llama 2, Mistral and Phi-3 use it."""
+"""SentencePiece's BPE from GGUF metadata, as Llama 2, Mistral, Phi-3 and Gemma use it."""
 
+import re
 from collections.abc import Iterator
 
+from ggjit.caching import cached_property
 from ggjit.models.merging import merge
 from ggjit.models.settings import Settings
 from ggjit.models.tokenizer_gguf import GgufTokenizer, role_key
@@ -44,3 +46,19 @@ class SentencePieceTokenizer(GgufTokenizer):
     def _plain_text(self, tokens: list[str]) -> str:
         data = b"".join(_BYTES.get(token) or token.replace(_SPACE, " ").encode() for token in tokens)
         return data.decode(errors="replace")
+
+
+class GemmaTokenizer(SentencePieceTokenizer):
+    """Gemma 4's: the same pieces, but merged by their place in a list, and never across the end of a line."""
+
+    @cached_property
+    def _ranks(self) -> dict[str, int]:
+        merges = self._metadata.list_of("tokenizer.ggml.merges", str)
+        return dict(zip(reversed(merges), range(len(merges), 0, -1), strict=True))  # the first wins
+
+    def _plain_ids(self, text: str) -> Iterator[int]:
+        for run in re.findall("\n+|[^\n]+", text):
+            yield from [self._index[run]] if run[0] == "\n" and run in self._index else super()._plain_ids(run)
+
+    def _rank(self, left: str, right: str) -> float | None:
+        return self._ranks.get(f"{left} {right}") if left + right in self._index else None

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import json
 import shutil
 import subprocess
 import sys
@@ -12,11 +13,12 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from benchmarks.llama_source import llama_cpp_source
-from ggjit.models import load, load_tokenizer
+from ggjit.models import batch, load, load_tokenizer
 from ggjit.models.outline import outline
 from tests.formats.writers import write_gguf
 from tests.models.numpy_llama import relative_error
 from tests.models.smollm2 import TEXTS
+from tests.models.test_sequences import check_sequences
 from tests.models.tiny import CONFIG, LINEAR, LLAMA3, YARN
 
 pytestmark = pytest.mark.full
@@ -33,6 +35,27 @@ GPT2 = {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 64, "n_ctx": 64,
 GRANITE = {"num_local_experts": 5, "num_experts_per_tok": 2, "attention_multiplier": 0.2, "logits_scaling": 3.0}
 GRANITE |= {"embedding_multiplier": 4.0, "residual_multiplier": 0.5}
 QWEN_EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+LONG = {
+    "rope_type": "longrope",
+    "partial_rotary_factor": 0.5,
+    "short_factor": [1.5] * 4,
+    "long_factor": [1.0, 2.0, 4.0, 9.0],
+}
+PHI = {"original_max_position_embeddings": 16, "sliding_window": 9, "pad_token_id": 0, "eos_token_id": 2}
+GEMMA = SIZES | {"sliding_window": 7, "final_logit_softcapping": 3.0, "tie_word_embeddings": True}
+GEMMA3 = GEMMA | {"model_type": "gemma3_text", "num_hidden_layers": 6, "query_pre_attn_scalar": SIZES["head_dim"]}
+GEMMA3 |= {"rope_parameters": {"full_attention": ROPE | LINEAR, "sliding_attention": ROPE | {"rope_theta": 90.0}}}
+GEMMA4 = GEMMA | {"model_type": "gemma4_text", "num_hidden_layers": 4, "vocab_size_per_layer_input": 400}
+GEMMA4 |= {"layer_types": ["sliding_attention", "full_attention"] * 2, "global_head_dim": 32}
+GEMMA_EXPERTS = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 32}
+GEMMA_EXPERTS |= {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "hidden_size_per_layer_input": 0}
+HYBRID = {"layer_types": ["linear_attention", "full_attention", "linear_attention"], "num_hidden_layers": 3}
+HYBRID |= {
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
 
 
 def rotary(model_type, scaling=(), **changes):
@@ -51,7 +74,13 @@ CONVERTED = {
     "qwen3": rotary("qwen3", head_dim=32),
     "smollm3": rotary("smollm3", no_rope_layer_interval=2, pad_token_id=0),
     "granitemoe": rotary("granitemoe", **GRANITE),
-    "qwen3_moe": rotary("qwen3_moe", **QWEN_EXPERTS, norm_topk_prob=True, vocab_size=50257),
+    "qwen3_moe": rotary("qwen3_moe", **QWEN_EXPERTS, norm_topk_prob=True),
+    "phi3": rotary("phi3", LONG, **PHI),
+    "gemma3": GEMMA3,
+    "gemma4": GEMMA4 | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True, "hidden_size_per_layer_input": 8},
+    "gemma4-experts": GEMMA4 | GEMMA_EXPERTS,
+    "qwen3_5": rotary("qwen3_5_text", {"partial_rotary_factor": 0.5}, **HYBRID),
+    "qwen3_5_moe": rotary("qwen3_5_moe_text", **HYBRID, **QWEN_EXPERTS, shared_expert_intermediate_size=24),
     "gpt2": GPT2 | {"model_type": "gpt2"},
 }
 # The converter leaves these settings out of the file.
@@ -62,15 +91,24 @@ NOT_CONVERTED = {
         "smollm3", YARN, no_rope_layers=[0, 1], use_sliding_window=True, sliding_window=7, pad_token_id=0
     ),
     "qwen3_moe-dense-layer": rotary("qwen3_moe", **QWEN_EXPERTS, mlp_only_layers=[0]),
+    "phi3-short": rotary("phi3", LONG, **PHI | {"original_max_position_embeddings": 64}),
+    "gemma3-scalar": GEMMA3 | {"query_pre_attn_scalar": 40, "layer_types": ["full_attention", "sliding_attention"] * 3},
     "llama-mscale": rotary("llama", YARN | {"mscale": 3.0, "mscale_all_dim": 0.5}),
     "gpt2-exact-gelu": GPT2 | {"model_type": "gpt2", "activation_function": "gelu", "n_inner": 96},
 }
+
+SLOW = ("gemma3", "gemma4.", "gemma4-", "phi3-", "qwen3_5.", "qwen3_5_moe", "qwen3_moe", "smollm3")
+"""These would take long to compile, and need no kernel that another does not."""
 
 # One process converts them all, as each would spend seconds on importing PyTorch.
 CONVERT = """
 import runpy, sys
 tree, *folders = sys.argv[1:]
-sys.path.insert(0, tree)
+sys.path[:0] = [tree, f"{tree}/gguf-py"]
+from conversion import gemma, qwen
+for kind in (gemma.Gemma4Model, qwen.Qwen3MoeModel, qwen.Qwen3_5TextModel, qwen.Qwen3_5MoeTextModel):
+    kind.set_vocab = lambda model: None  # they take only their real vocabularies
+    kind.no_mtp = kind.__name__.startswith("Qwen3_5")
 for folder in folders:
     sys.argv = ["convert", folder, "--outtype", "f32", "--outfile", f"{folder}.gguf"]
     runpy.run_path(f"{tree}/convert_hf_to_gguf.py", run_name="__main__")
@@ -87,6 +125,8 @@ def save_random_model(folder, settings):
         for name, weight in model.named_parameters():  # as made, biases are 0 and attention is nearly even
             is_gain = weight.ndim == 1 and name.endswith("weight")
             weight.normal_(mean=float(is_gain), std=1 / 8 if weight.ndim > 1 else 1 / 4)
+        for name, buffer in model.named_buffers():
+            buffer.mul_(0.9 if name.endswith("layer_scalar") else 1)
     model.save_pretrained(folder)
     return model
 
@@ -119,9 +159,7 @@ def saved(tmp_path_factory, pieces):
         wanted[name] = logits_of(save_random_model(root / name, settings), TOKENS)
         (root / name / "tokenizer.model").write_bytes(pieces)
     for name in ("tokenizer.json", "merges.txt", "vocab.json"):
-        for byte_level in ("gpt2", "qwen3_moe"):
-            shutil.copy(hf_hub_download(GPT2_REPOSITORY, name), root / byte_level)
-    (root / "qwen3_moe/tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
+        shutil.copy(hf_hub_download(GPT2_REPOSITORY, name), root / "gpt2")
     folders = [root / name for name in (*CONVERTED, "mistral-window")]
     command = [sys.executable, "-c", CONVERT, llama_cpp_source(), *folders]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -130,10 +168,11 @@ def saved(tmp_path_factory, pieces):
 
 
 @pytest.mark.parametrize("file", [*CONVERTED, *(f"{name}.gguf" for name in CONVERTED), *NOT_CONVERTED])
-def test_logits_match_transformers_for_a_prompt_and_then_token_by_token(saved, file):
+def test_logits_match_transformers_for_uneven_pieces_and_then_token_by_token(saved, file):
     root, wanted = saved
-    model = load(root / file, context=64)
-    got = np.vstack([model.logits(TOKENS[:30], all=True), *(model.logits([token]) for token in TOKENS[30:])])
+    model = load(root / file, context=64, devices=["reference"] if file.startswith(SLOW) else None)
+    pieces = TOKENS[:11], TOKENS[11:13], TOKENS[13:37]
+    got = np.vstack([*(model.logits(x, all=True) for x in pieces), *(model.logits([token]) for token in TOKENS[37:])])
     assert relative_error(got, wanted[Path(file).stem]) < FLOAT16_CACHE
 
 
@@ -144,7 +183,31 @@ def test_experts_are_quantised_on_request_and_a_config_is_enough_for_a_dry_run(s
     steps = [step for step in model.plan.steps if step.kernel == "packed_experts"]
     assert [node.inputs[1].dtype for step in steps for node in step.nodes if node.op == "expert_linear"] == ["q8_0"] * 6
     assert len(steps) == 4 and relative_error(model.logits(TOKENS, all=True), wanted[name]) < 0.05
-    assert outline(root / name / "config.json", 64, "q8_0", False, None)[0].shape[-1] == model.vocabulary
+    assert outline(root / name / "config.json", 64, "q8_0", False, None)[0].outputs.shape[-1] == model.vocabulary
+
+
+@pytest.mark.parametrize("name", ["qwen3_5", "gemma4"])
+def test_sequences_of_a_hybrid_give_what_they_give_alone(saved, monkeypatch, name):
+    alone = load(saved[0] / name, context=48, devices=["reference"])
+    monkeypatch.setattr(batch, "MAX_TOKENS", 4)
+    check_sequences(alone, load(saved[0] / name, context=48, devices=["reference"], sequences=3))
+    assert outline(saved[0] / name / "config.json", 64, None, False, None)[0].outputs.shape[-1] == alone.vocabulary
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "prefix"),
+    [("gemma3", "gemma3", "language_model.model."), ("qwen3_5_moe", "qwen3_5_moe", "model.language_model.")],
+)
+def test_the_text_part_of_a_checkpoint_with_vision_loads(saved, tmp_path, name, kind, prefix):
+    from safetensors.numpy import load_file, save_file
+
+    root, wanted = saved
+    weights = {key.replace("model.", prefix, 1): x for key, x in load_file(root / name / "model.safetensors").items()}
+    save_file(weights | {"vision_tower.weight": np.ones(3, "f")}, tmp_path / "model.safetensors")
+    text = json.loads((root / name / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind, "text_config": text}))
+    got = load(tmp_path, context=64, devices=["reference"]).logits(TOKENS, all=True)
+    assert relative_error(got, wanted[name]) < FLOAT16_CACHE
 
 
 def test_a_converted_mistral_has_lost_its_window_until_the_key_is_added(saved):

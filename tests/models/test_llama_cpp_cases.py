@@ -22,7 +22,7 @@ def vocabulary(name):
     return llama_cpp_source() / "models" / f"ggml-vocab-{name}.gguf"
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "llama-bpe", "qwen2", "llama-spm", "phi-3"])
+@pytest.mark.parametrize("name", ["gpt-2", "llama-bpe", "qwen2", "qwen35", "llama-spm", "phi-3", "gemma-4"])
 def test_every_case_gives_exactly_its_ids_and_decodes_to_its_text(name):
     path, tokenizer = vocabulary(name), load_tokenizer(vocabulary(name))
     texts = path.with_suffix(".gguf.inp").read_bytes().decode().split(SEPARATOR)[:-1]
@@ -34,7 +34,7 @@ def test_every_case_gives_exactly_its_ids_and_decodes_to_its_text(name):
         assert tokenizer.decode(ids) == "".join(tokenizer.stream(ids, after=[])) == text
 
 
-@pytest.mark.parametrize("name", ["bert-bge", "falcon", "deepseek-coder", "gemma-4", "aquila"])
+@pytest.mark.parametrize("name", ["bert-bge", "falcon", "deepseek-coder", "aquila"])
 def test_a_vocabulary_of_another_kind_is_refused(name):
     with pytest.raises(FormatError, match=r"tokenizer\.ggml\.(model|pre) is"):
         load_tokenizer(vocabulary(name))

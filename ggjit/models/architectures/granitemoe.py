@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import ggjit as gg
 from ggjit.models.architectures.llama import Llama
-from ggjit.models.experts import mixture
+from ggjit.models.experts import mixture, route
 
 
 class Granitemoe(Llama):
@@ -39,4 +39,4 @@ class Granitemoe(Llama):
         return self.rotary.magnitude**2 * self.checkpoint.number("attention.scale", usual)
 
     def feed_forward(self, layer: int, x: gg.Tensor) -> gg.Tensor:
-        return mixture(self.checkpoint, layer, x, self.hidden_width)
+        return mixture(self.checkpoint, layer, x, route(self.checkpoint, layer, x), self.hidden_width(layer))

@@ -7,7 +7,7 @@ import ggjit as gg
 from ggjit.models.batch import Batch
 from ggjit.models.checkpoint import Checkpoint
 from ggjit.models.decoder import Decoder
-from ggjit.models.rotary import read_rotary
+from ggjit.models.rotary import Rotary, read_rotary
 
 
 class Llama(Decoder):
@@ -39,15 +39,29 @@ class Llama(Decoder):
     }
     DERIVED = ("rotary_emb.inv_freq",)
     PERMUTED: ClassVar[bool] = True  # llama.cpp's converter moves the rows of Q and K that turn together
+    GAINS_FROM_ONE: ClassVar[bool] = False  # transformers stores a norm's gains less 1
 
     def __init__(self, checkpoint: Checkpoint, batch: Batch) -> None:
         super().__init__(checkpoint, batch)
-        self.hidden_width = checkpoint.size("feed_forward_length")
         self.kv_heads = checkpoint.size("attention.head_count_kv", self.heads)
         self.head_dim = checkpoint.size("attention.key_length", self.width // self.heads)
         self.eps = checkpoint.number("attention.layer_norm_rms_epsilon", 1e-6)
-        self.rotary = read_rotary(checkpoint, self.head_dim)
-        checkpoint.settings.choice("hidden_act", "activation", ["silu", "swish"], default="silu")
+        self.rotary = self.read_rotary()
+        self.check_activation()
+
+    def read_rotary(self) -> Rotary:
+        return read_rotary(self.checkpoint, self.head_dim)
+
+    def check_activation(self) -> None:
+        self.checkpoint.settings.choice("hidden_act", "activation", ["silu", "swish"], default="silu")
+
+    def hidden_width(self, layer: int) -> int:
+        return self.checkpoint.size("feed_forward_length", layer=layer)
+
+    def layer_type(self, layer: int, special: str, usual: str) -> str:
+        """A layer's entry in `layer_types`, which is either full attention or the special kind."""
+        config = self.checkpoint.settings.for_layer("layer_types", layer)
+        return config.choice("layer_types", "kind of layer", ["full_attention", special], usual)
 
     def attention(self, layer: int, x: gg.Tensor) -> gg.Tensor:
         q = self.rotated(layer, f"blk.{layer}.attn_q", self.project(f"blk.{layer}.attn_q", x, self.heads))
@@ -56,12 +70,16 @@ class Llama(Decoder):
         return self.batch.attend(q, k, v, scale=self.scale(layer), window=self.window(layer))
 
     def feed_forward(self, layer: int, x: gg.Tensor) -> gg.Tensor:
-        gate = self.linear(f"blk.{layer}.ffn_gate", x, self.hidden_width)
-        up = self.linear(f"blk.{layer}.ffn_up", x, self.hidden_width)
-        return self.linear(f"blk.{layer}.ffn_down", gg.silu(gate) * up, self.width)
+        gate = self.linear(f"blk.{layer}.ffn_gate", x, self.hidden_width(layer))
+        up = self.linear(f"blk.{layer}.ffn_up", x, self.hidden_width(layer))
+        return self.linear(f"blk.{layer}.ffn_down", self.activation(gate) * up, self.width)
+
+    def activation(self, x: gg.Tensor) -> gg.Tensor:
+        return gg.silu(x)
 
     def norm(self, name: str, x: gg.Tensor) -> gg.Tensor:
-        return gg.rms_norm(x, self.checkpoint.floats(f"{name}.weight", int(x.shape[-1])), eps=self.eps)
+        gains = self.checkpoint.floats(f"{name}.weight", int(x.shape[-1]))
+        return gg.rms_norm(x, gains + 1 if self.GAINS_FROM_ONE and not self.checkpoint.is_gguf else gains, eps=self.eps)
 
     def project(self, name: str, x: gg.Tensor, heads: int) -> gg.Tensor:
         return self.batch.split_heads(self.linear(name, x, heads * self.head_dim), heads)

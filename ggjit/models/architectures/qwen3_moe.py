@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import ggjit as gg
 from ggjit.models.architectures.qwen3 import Qwen3
-from ggjit.models.experts import mixture
+from ggjit.models.experts import mixture, route
 
 
 class Qwen3Moe(Qwen3):
@@ -19,6 +19,7 @@ class Qwen3Moe(Qwen3):
     WEIGHT_NAMES: ClassVar[Mapping[str, str]] = {
         **Qwen3.WEIGHT_NAMES,
         "ffn_gate_inp": "mlp.gate",
+        "ffn_gate_up_exps": "mlp.experts.gate_up_proj",
         **{f"ffn_{name}_exps": f"mlp.experts.{{expert}}.{name}_proj" for name in ("gate", "up", "down")},
     }
 
@@ -26,8 +27,8 @@ class Qwen3Moe(Qwen3):
         checkpoint, config = self.checkpoint, self.checkpoint.settings
         if layer in config.list_of("mlp_only_layers", int, []) or (layer + 1) % config.size("decoder_sparse_step", 1):
             return super().feed_forward(layer, x)
-        normalised = checkpoint.flag("expert_weights_norm", default=checkpoint.is_gguf)
-        return mixture(checkpoint, layer, x, checkpoint.size("expert_feed_forward_length"), normalised)
+        routes = route(checkpoint, layer, x, checkpoint.flag("expert_weights_norm", default=checkpoint.is_gguf))
+        return mixture(checkpoint, layer, x, routes, checkpoint.size("expert_feed_forward_length"))
 
     def window(self, layer: int) -> int | None:
         config = self.checkpoint.settings

@@ -28,7 +28,7 @@ class Smollm3(Llama):
 
     def window(self, layer: int) -> int | None:
         config = self.checkpoint.settings
-        kinds = config.list_of("layer_types", str, [])
         by_default = config.flag("use_sliding_window", False) and not self.has_positions(layer)
-        is_sliding = kinds[layer] == "sliding_attention" if layer < len(kinds) else by_default
+        usual = "sliding_attention" if by_default else "full_attention"
+        is_sliding = self.layer_type(layer, "sliding_attention", usual) == "sliding_attention"
         return config.count("sliding_window", 0) or None if is_sliding else None
