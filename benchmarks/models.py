@@ -74,13 +74,14 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--llama-cpp", type=Path, metavar="CHECKOUT", help="a llama.cpp source tree")
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
+    parser.add_argument("--files", type=Path, nargs="+", metavar="GGUF", help="other models, in place of SmolLM2")
     parser.add_argument("--threads", type=int, default=2)
     return parser
 
 
 def chosen(arguments: argparse.Namespace) -> list[Path]:
     where = arguments.folder, arguments.llama_cpp
-    return [prepare(size, dtype, *where) for size in arguments.sizes for dtype in arguments.dtypes]
+    return arguments.files or [prepare(size, dtype, *where) for size in arguments.sizes for dtype in arguments.dtypes]
 
 
 def main() -> None:

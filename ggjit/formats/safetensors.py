@@ -15,8 +15,8 @@ from ggjit.formats.weights import Entry, Weights, cut_short
 _NUMBERED = re.compile(r"\d-of-\d")
 _TYPE_NAMES = {
     "BOOL": "bool",
-    "I32": "int32",
-    "I64": "int64",
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
     "F16": "float16",
     "BF16": "bfloat16",
     "F32": "float32",

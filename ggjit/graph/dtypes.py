@@ -108,8 +108,10 @@ QUANTIZED = (
     DType("iq4_nl", "quantized", block_bytes=18, block_size=32),
     DType("iq4_xs", "quantized", block_bytes=136, block_size=256),
 )
+MXFP4 = DType("mxfp4", "quantized", block_bytes=17, block_size=32)
+"""Unlike those, it has kernels only on the CPU."""
 
-_BY_NAME = {dtype.name: dtype for dtype in PLAIN + QUANTIZED}
+_BY_NAME = {dtype.name: dtype for dtype in (*PLAIN, *QUANTIZED, MXFP4)}
 _RANK = {"bool": 0, "int": 1, "float": 2, "complex": 3}
 
 
@@ -166,7 +168,7 @@ def stored_dtype(spec: DTypeLike) -> DType:
 
 def is_only_stored(dtype: DType) -> bool:
     """Whether it is a block format that no tensor has, as it becomes float32."""
-    return dtype.is_quantized and dtype not in QUANTIZED and not isinstance(dtype, CustomFormat)
+    return dtype.is_quantized and dtype not in (*QUANTIZED, MXFP4) and not isinstance(dtype, CustomFormat)
 
 
 def plain_dtype(op: str, spec: DTypeLike) -> DType:

@@ -12,6 +12,7 @@ from ggjit.graph.building import new_node, new_tensor
 from ggjit.graph.dims import Expr, Shape, product, upper
 from ggjit.graph.dtypes import (
     FLOAT32,
+    MXFP4,
     Array,
     DType,
     DTypeLike,
@@ -164,12 +165,17 @@ def from_source(source: Source, dtype: DTypeLike, shape: ShapeLike, name: str | 
     expected = target.nbytes(upper(product(sizes)))
     if source.memory.size != expected:
         raise ShapeError(f"from_blocks: {target} {sizes} takes {expected} bytes, not {source.memory.size}")
-    if is_only_stored(target):
+    if is_only_stored(target) or (target is MXFP4 and not has_usual_scales(source.memory[:: MXFP4.block_bytes])):
         values = decode(source.memory, target)
         source.release()
         source, target = Source(raw_bytes(values)), FLOAT32
     tensor = Constant(source, sizes, target)
     return tensor if name is None else tensor.named(name)
+
+
+def has_usual_scales(exponents: Array) -> bool:
+    """Whether kernels may hold MXFP4's scales as float16, which then loses only those under 2^-14 of the largest."""
+    return 118 <= int(exponents.max(initial=0)) <= 143
 
 
 def _require_whole_blocks(op: str, shape: Shape, dtype: DType) -> None:

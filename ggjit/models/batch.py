@@ -14,6 +14,7 @@ MAX_TOKENS = 512  # a longer prompt goes in pieces, which bounds the memory for 
 _LARGEST_FLOAT16 = 65504.0
 _PIECES_A_STAGE = 8  # stages wait while a pipeline fills and drains, for less than 1/8 of the time
 _PIECE_STEP = 64  # fewer tokens would not repay reading the weights
+_ADDED_FEATURES = 16  # one is needed, and the rest keep rows in whole vectors
 
 Tensors = Sequence[gg.Tensor]
 
@@ -26,11 +27,14 @@ def piece_size(tokens: int, stages: int) -> int:
 
 
 class Cache(NamedTuple):
-    """One layer's keys and values, each (heads, sequences × rows, dim). Fewer rows than the context are a ring."""
+    """One layer's keys and values, each (heads, sequences × (spare + rows), dim)."""
 
     keys: gg.Tensor
     values: gg.Tensor
+    spare: int
+    """Rows of zeros, which every query sees."""
     rows: int
+    """If they are fewer than the context, they are a ring."""
     window: int | None
 
 
@@ -72,35 +76,57 @@ class Batch:
         return gg.permute_dims(x.reshape((self.length, heads, int(x.shape[-1]) // heads)), (1, 0, 2))
 
     def attend(
-        self, q: gg.Tensor, k: gg.Tensor, v: gg.Tensor, scale: float | None = None, window: int | None = None
+        self,
+        q: gg.Tensor,
+        k: gg.Tensor,
+        v: gg.Tensor,
+        scale: float | None = None,
+        window: int | None = None,
+        sinks: gg.Tensor | None = None,
     ) -> gg.Tensor:
-        """Adds keys and values to a cache of their own and attends over it, giving (tokens, heads × dim)."""
-        return self.attend_to(q, self.cache(k, v, window), scale)
+        """Adds keys and values to a cache of their own and attends over it, giving (tokens, heads × dim).
 
-    def cache(self, k: gg.Tensor, v: gg.Tensor, window: int | None) -> Cache:
+        A head's sink is the score of one more key, whose value is zero. The cache has a row of zeros for it, which
+        scores 0, and one more feature lowers each real key's score by the sink.
+        """
+        if sinks is None:
+            return self.attend_to(q, self.cache(k, v, window), scale)
+        scale = scale or int(q.shape[-1]) ** -0.5
+        is_first = (gg.arange(_ADDED_FEATURES) == 0).astype("float32")
+        q, k = (
+            gg.concat([x, gg.broadcast_to(added, (*x.shape[:-1], _ADDED_FEATURES))], axis=-1)
+            for x, added in ((q, sinks[:, None, None] * is_first / -scale), (k, is_first))
+        )
+        return self.attend_to(q, self.cache(k, v, window, spare=1), scale)
+
+    def cache(self, k: gg.Tensor, v: gg.Tensor, window: int | None, spare: int = 0) -> Cache:
         if self._cache_dtype == "float16":  # an infinite key can score −inf, which would hide the overflow
             k = gg.where(abs(k) <= _LARGEST_FLOAT16, k, math.nan)
         window = window if window and window < self.context else None
         rows, slots = min(self.context, (window or self.context) + MAX_TOKENS), self.positions
         if rows < self.context:
             slots, self.rewind = slots % rows, min(self.rewind, MAX_TOKENS)
-        slots = slots + self._own * rows if self._sequences > 1 else slots
+        if spare or self._sequences > 1:
+            slots = slots + (self._own * (spare + rows) + spare)
+        size = self._sequences * (spare + rows)
         keys, values = (
-            gg.set_rows(self._state((x.shape[0], self._sequences * rows, x.shape[2]), self._cache_dtype), slots, x)
-            for x in (k, v)
+            gg.set_rows(self._state((x.shape[0], size, x.shape[2]), self._cache_dtype), slots, x) for x in (k, v)
         )
-        return Cache(keys, values, rows, window)
+        return Cache(keys, values, spare, rows, window)
 
     def attend_to(self, q: gg.Tensor, cache: Cache, scale: float | None) -> gg.Tensor:
-        (keys, values, rows, window), last, mask = cache, self.positions, None
+        (keys, values, spare, rows, window), last, mask = cache, self.positions, None
         if self._sequences > 1:
-            by_sequence = (x.reshape((x.shape[0], self._sequences, rows, x.shape[2])) for x in (keys, values))
+            by_sequence = (x.reshape((x.shape[0], self._sequences, spare + rows, x.shape[2])) for x in (keys, values))
             keys, values = (self._own_part(x.swapaxes(0, 1)) for x in by_sequence)
             q, last = (q.swapaxes(0, 1)[:, :, None], last[:, None]) if self._is_together else (q[None], last[None])
-        if window and rows < self.context:  # a row's age follows from its place in the ring
-            mask = ((last[..., None] - gg.arange(rows, dtype="int32")) % rows < window)[..., None, :, :]
+        if window and (spare or rows < self.context):  # a row's age follows from its place in the ring
+            places = gg.arange(spare + rows, dtype="int32") - spare
+            mask = (((last[..., None] - places) % rows < window) | (places < 0))[..., None, :, :]
             last, window = gg.minimum(last, rows - 1), None
-        heads = gg.attention(q, keys, values, positions=last, mask=mask, scale=scale, window=window)
+        heads = gg.attention(
+            q, keys, values, positions=last + spare if spare else last, mask=mask, scale=scale, window=window
+        )
         return heads.swapaxes(-3, -2).reshape((self.length, heads.shape[-3] * heads.shape[-1]))
 
     def recur(

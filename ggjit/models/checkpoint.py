@@ -12,6 +12,7 @@ from ggjit.graph import leaves
 from ggjit.graph.dtypes import DType, as_dtype
 from ggjit.graph.leaves import Constant
 from ggjit.models import architectures
+from ggjit.models.mxfp4 import joined
 from ggjit.models.settings import Settings
 from ggjit.models.source import ModelFiles
 
@@ -85,8 +86,10 @@ class Checkpoint:
         weight = self._take(name, (columns, rows) if transposed else (rows, columns))
         return self._quantized(name, weight.T if transposed else weight)
 
-    def experts(self, name: str, count: int, rows: int, columns: int) -> gg.Tensor:
+    def experts(self, name: str, count: int, rows: int, columns: int, transposed: bool = False) -> gg.Tensor:
         """A stack of matrices, which a checkpoint may store one by one."""
+        if transposed:
+            return self._quantized(name, self._take(name, (count, columns, rows)).mT)
         if _EXPERT not in (pattern := self._stored_name(name)):
             return self._quantized(name, self._take(name, (count, rows, columns)))
         parts = [self._take_stored(pattern.replace(_EXPERT, str(number)), (rows, columns)) for number in range(count)]
@@ -94,6 +97,17 @@ class Checkpoint:
         if len(sources) < count:
             raise self.settings.error(f"the tensors {pattern!r} must all have one dtype, of at most 32 bits")
         return self._quantized(name, Constant(Joined(sources), (count, rows, columns), parts[0].dtype).named(pattern))
+
+    def mxfp4(self, name: str, count: int, rows: int, columns: int) -> gg.Tensor:
+        """A stack of matrices from `<name>.blocks` and `<name>.scales`."""
+        if columns % 32:
+            raise self.settings.error(f"rows of {columns} weights are no whole blocks of MXFP4")
+        codes, exponents = (
+            self._take_stored(self._stored_name(f"{name}.{part}"), (count, rows, columns // 32, *last), bytes=True)
+            for part, last in (("blocks", [16]), ("scales", []))
+        )
+        assert isinstance(codes, Constant) and isinstance(exponents, Constant)
+        return joined(codes, exponents).named(self._stored_name(f"{name}.blocks"))
 
     def _quantized(self, name: str, weight: gg.Tensor) -> gg.Tensor:
         target = self._target
@@ -137,7 +151,7 @@ class Checkpoint:
     def _take(self, name: str, shape: tuple[int | None, ...]) -> gg.Tensor:
         return self._take_stored(self._stored_name(name), shape)
 
-    def _take_stored(self, stored: str, shape: tuple[int | None, ...]) -> gg.Tensor:
+    def _take_stored(self, stored: str, shape: tuple[int | None, ...], bytes: bool = False) -> gg.Tensor:
         weight = self._source.weights[stored]
         self._used.add(stored)
         fits = weight.ndim == len(shape) and all(
@@ -146,8 +160,9 @@ class Checkpoint:
         if not fits:
             wanted = str(shape).replace("None", "any")
             raise self.settings.error(f"{stored!r} has shape {weight.shape}, but the settings imply {wanted}")
-        if weight.dtype.kind not in ("float", "quantized"):
-            raise self.settings.error(f"{stored!r} is {weight.dtype}; a weight must be float or quantised")
+        if weight.dtype != "uint8" if bytes else weight.dtype.kind not in ("float", "quantized"):
+            rule = "it must be uint8" if bytes else "a weight must be float or quantised"
+            raise self.settings.error(f"{stored!r} is {weight.dtype}; {rule}")
         return weight.astype("float32") if weight.dtype == "float64" else weight
 
 

@@ -11,7 +11,9 @@ def route(checkpoint: Checkpoint, layer: int, x: gg.Tensor, normalised: bool = T
     count, used = checkpoint.size("expert_count"), checkpoint.size("expert_used_count")
     if used > count:
         raise checkpoint.settings.error(f"{checkpoint.key('expert_used_count')} is {used}, of only {count} experts")
-    scores = gg.linear(x, checkpoint.floats(f"blk.{layer}.ffn_gate_inp.weight", count, int(x.shape[-1])))
+    name = f"blk.{layer}.ffn_gate_inp"
+    bias = checkpoint.floats(f"{name}.bias", count) if checkpoint.has(f"{name}.bias") else None
+    scores = gg.linear(x, checkpoint.floats(f"{name}.weight", count, int(x.shape[-1])), bias)
     shares, chosen = gg.top_k(scores if normalised else gg.softmax(scores), used)
     return gg.softmax(shares) if normalised else shares, chosen
 
@@ -27,8 +29,8 @@ def mixture(
     """Each expert is a gated feed-forward layer."""
     (shares, chosen), width, rows = routes, int(x.shape[-1]), x[:, None]
 
-    def stacked(name: str, *shape: int) -> gg.Tensor:
-        return checkpoint.experts(f"blk.{layer}.ffn_{name}_exps.weight", checkpoint.size("expert_count"), *shape)
+    def stacked(name: str, rows: int, columns: int) -> gg.Tensor:
+        return checkpoint.experts(f"blk.{layer}.ffn_{name}_exps.weight", checkpoint.size("expert_count"), rows, columns)
 
     if checkpoint.has(f"blk.{layer}.ffn_gate_up_exps.weight"):
         both = stacked("gate_up", 2 * hidden_width, width)

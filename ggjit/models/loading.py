@@ -1,7 +1,7 @@
 """Turns a path or a hub repository into a model that is ready to run, or into its tokenizer."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import ggjit as gg
 from ggjit.formats.location import Location, model_title, open_model
@@ -10,6 +10,7 @@ from ggjit.models.batch import Batch
 from ggjit.models.checkpoint import Checkpoint
 from ggjit.models.model import Model
 from ggjit.models.sequences import Plans, Sequences
+from ggjit.models.settings import Settings
 from ggjit.models.source import ModelFiles
 from ggjit.models.tokenizer import Tokenizer
 from ggjit.models.tokenizer_bytes import ByteLevelTokenizer
@@ -20,7 +21,11 @@ from ggjit.scheduler.options import Balance, as_balance
 
 DEFAULT_CONTEXT = 4096
 
-_GGUF_TOKENIZERS = {"gpt2": ByteLevelTokenizer, "llama": SentencePieceTokenizer, "gemma4": GemmaTokenizer}
+_GGUF_TOKENIZERS: dict[str, Callable[[Settings], Tokenizer]] = {
+    "gpt2": ByteLevelTokenizer,
+    "llama": SentencePieceTokenizer,
+    "gemma4": GemmaTokenizer,
+}
 
 
 def load(

@@ -53,6 +53,9 @@ class _FromConfig(Checkpoint):
     def check_all_used(self) -> None:
         pass
 
+    def mxfp4(self, name: str, count: int, rows: int, columns: int) -> gg.Tensor:
+        return gg.placeholder((count, rows, columns), "mxfp4").named(name)
+
     def _stored_name(self, name: str) -> str:
         return name
 

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import accumulate
 
 from ggjit.caching import cached_property
@@ -19,10 +19,18 @@ END_TOKENS = {
 }  # fmt: skip
 MAX_TOKEN_LENGTH = 256  # characters, on average over a prompt; ordinary text has about 4
 
+_HARMONY_ENDS = {"<|return|>", "<|call|>"}
 _LOOKS_SPECIAL = re.compile(r"<[|｜].*[|｜]>")  # files often mark a token that opens a turn as an ordinary word
 _MOST_PENDING = 16  # tokens that a stream holds back
 _SLICE = 1 << 15  # characters of a long prompt that are counted at a time
 _TOKENS_A_CUT = 64  # more than cutting a text in two adds to it
+
+
+def end_tokens(vocabulary: Collection[str]) -> set[str]:
+    """In gpt-oss's format, `<|end|>` ends only a part of a reply, such as its reasoning."""
+    if all(token in vocabulary for token in _HARMONY_ENDS):
+        return END_TOKENS - {"<|end|>"} | _HARMONY_ENDS
+    return END_TOKENS
 
 
 class Tokenizer(ABC):

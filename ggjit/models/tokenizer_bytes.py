@@ -21,6 +21,11 @@ _TEKKEN_WORDS = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+_CONTRACTION = r"(?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))?"
+_GPT4O_WORDS = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+{_CONTRACTION}|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*{_CONTRACTION}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ _FAMILIES = {  # llama.cpp has several names for most
     "smaug-bpe dbrx": _Splitting((_LLAMA3_WORDS,)),
     "qwen2 deepseek-r1-qwen megrez kormo stablelm2 hunyuan": _Splitting((_QWEN2_WORDS,)),
     "qwen35": _Splitting((_QWEN35_WORDS,)),
+    "gpt-4o": _Splitting((_GPT4O_WORDS,)),
     "tekken pixtral": _Splitting((_TEKKEN_WORDS,), True, True),
 }
 _PRE_TOKENIZERS = {name: splitting for names, splitting in _FAMILIES.items() for name in names.split()}

@@ -7,11 +7,11 @@ from itertools import groupby
 from ggjit.caching import cached_property
 from ggjit.models.chat import ChatTemplate
 from ggjit.models.settings import Settings
-from ggjit.models.tokenizer import END_TOKENS, Tokenizer
+from ggjit.models.tokenizer import Tokenizer, end_tokens
 
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4  # the token types that are matched whole, before any splitting
 _END_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
-_ENDS = END_TOKENS | {"<|fim_pad|>", "<|repo_name|>", "<|file_sep|>"}  # special, whatever type the file gives them
+_ENDS = {"<|fim_pad|>", "<|repo_name|>", "<|file_sep|>"}  # special, whatever type the file gives them
 _PHI3_KEEPS_SPACE_AFTER = ("<unk>", "<s>", "<|endoftext|>")
 
 
@@ -22,7 +22,8 @@ class GgufTokenizer(Tokenizer):
         self._metadata = metadata
         self._tokens = metadata.list_of("tokenizer.ggml.tokens", str)
         types = metadata.list_of("tokenizer.ggml.token_type", int, [])[: len(self._tokens)]
-        ends = [index for index, token in enumerate(self._tokens) if token in _ENDS]
+        end_texts = end_tokens(self._tokens) | _ENDS
+        ends = [index for index, token in enumerate(self._tokens) if token in end_texts]
         special = [index for index, kind in enumerate(types) if _UNKNOWN <= kind <= _USER_DEFINED] + ends
         self._special = {index: self._tokens[index] for index in special if self._tokens[index]}
         self._start, self._end = self._added("bos", adds_start), self._added("eos", False)

@@ -11,7 +11,7 @@ from ggjit.formats.folders import Folder
 from ggjit.formats.identify import refuse_lookalike
 from ggjit.models.chat import ChatTemplate
 from ggjit.models.settings import Settings
-from ggjit.models.tokenizer import END_TOKENS, Tokenizer
+from ggjit.models.tokenizer import Tokenizer, end_tokens
 from ggjit.models.tokenizer_config import configure
 
 
@@ -32,7 +32,7 @@ class JsonTokenizer(Tokenizer):
         self._origin = str(path.parent)
         self._named_tokens = configure(self._engine, self._config)
         added = self._engine.get_added_tokens_decoder()
-        end_texts = {*END_TOKENS, self._named_tokens.get("eos_token")}
+        end_texts = {*end_tokens([token.content for token in added.values()]), self._named_tokens.get("eos_token")}
         super().__init__(
             {index: token.content for index, token in added.items()},
             [index for index, token in added.items() if token.special],

@@ -44,3 +44,14 @@ def test_a_token_costs_only_the_experts_that_it_chooses():
         return gg.schedule(y, devices=[SimulatedDevice("gpu")]).makespan
 
     assert makespan(64) == pytest.approx(makespan(2))
+
+
+def test_a_small_gpu_gets_the_dense_layers_and_the_experts_stay_on_the_host():
+    h = gg.input("h", (1, 8192))
+    for _ in range(4):
+        h = h + gg.linear(gg.rms_norm(h), gg.placeholder((8192, 8192), "q8_0"))
+        chosen = gg.top_k(gg.linear(h, gg.placeholder((32, 8192))), 2)[1]
+        h = h + gg.expert_linear(h[:, None], gg.placeholder((32, 8192, 8192), "q4_0"), chosen).sum(1)
+    steps = gg.schedule(h, devices=[SimulatedDevice("gpu", memory=1 << 30), "cpu"]).steps
+    places = [(node.op, step.device.name) for step in steps for node in step.nodes if node.shape[-1] == 8192]
+    assert places.count(("linear", "gpu")) == 4 and places.count(("expert_linear", "cpu")) >= 3

@@ -63,3 +63,14 @@ def test_a_long_block_with_one_scale_needs_only_its_description():
     plan = gg.compile(gg.linear(gg.input("x", (1, 256)), weights), devices=["cpu"])
     assert (weights.dtype.name, plan.steps[0].kernel) == ("tq2_0", "packed_int8")
     assert error(plan(x=VALUES[:1]), VALUES[:1] @ gguf.quants.dequantize(raw, KINDS["tq2_0"]).T) < 1e-4
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(1, "mxfp4"), (1e-7, "float32"), (1e7, "float32")])
+def test_mxfp4_stays_packed_unless_its_scales_pass_those_of_float16(size, dtype):
+    random = np.random.default_rng(0)
+    w = gg.quantize(size * random.normal(size=(19, 64)) * 2.0 ** -np.arange(19)[:, None], "mxfp4")
+    x, rows = random.normal(size=(3, 64)), gg.input("x", (3, 64))
+    assert w.dtype == dtype
+    for precision, bound in (("exact", 1e-5), ("default", 0.03)):
+        got, want = gg.compile(gg.linear(rows, w), devices=["cpu"], precision=precision)(x=x), x @ w.numpy().T
+        assert (abs(got - want) <= bound * np.linalg.norm(w.numpy(), axis=1)).all()

@@ -81,6 +81,7 @@ CONVERTED = {
     "gemma4-experts": GEMMA4 | GEMMA_EXPERTS,
     "qwen3_5": rotary("qwen3_5_text", {"partial_rotary_factor": 0.5}, **HYBRID),
     "qwen3_5_moe": rotary("qwen3_5_moe_text", **HYBRID, **QWEN_EXPERTS, shared_expert_intermediate_size=24),
+    "gpt_oss": rotary("gpt_oss", TUNED_YARN, num_local_experts=4, num_experts_per_tok=2, sliding_window=7),
     "gpt2": GPT2 | {"model_type": "gpt2"},
 }
 # The converter leaves these settings out of the file.
@@ -97,7 +98,7 @@ NOT_CONVERTED = {
     "gpt2-exact-gelu": GPT2 | {"model_type": "gpt2", "activation_function": "gelu", "n_inner": 96},
 }
 
-SLOW = ("gemma3", "gemma4.", "gemma4-", "phi3-", "qwen3_5.", "qwen3_5_moe", "qwen3_moe", "smollm3")
+SLOW = ("gpt_oss.", "gemma3", "gemma4.", "gemma4-", "phi3-", "qwen3_5.", "qwen3_5_moe", "qwen3_moe", "smollm3")
 """These would take long to compile, and need no kernel that another does not."""
 
 # One process converts them all, as each would spend seconds on importing PyTorch.
@@ -105,8 +106,9 @@ CONVERT = """
 import runpy, sys
 tree, *folders = sys.argv[1:]
 sys.path[:0] = [tree, f"{tree}/gguf-py"]
-from conversion import gemma, qwen
-for kind in (gemma.Gemma4Model, qwen.Qwen3MoeModel, qwen.Qwen3_5TextModel, qwen.Qwen3_5MoeTextModel):
+from conversion import gemma, gpt_oss, qwen
+qwens = qwen.Qwen3MoeModel, qwen.Qwen3_5TextModel, qwen.Qwen3_5MoeTextModel
+for kind in (gemma.Gemma4Model, gpt_oss.GptOssModel, *qwens):
     kind.set_vocab = lambda model: None  # they take only their real vocabularies
     kind.no_mtp = kind.__name__.startswith("Qwen3_5")
 for folder in folders:
@@ -186,7 +188,7 @@ def test_experts_are_quantised_on_request_and_a_config_is_enough_for_a_dry_run(s
     assert outline(root / name / "config.json", 64, "q8_0", False, None)[0].outputs.shape[-1] == model.vocabulary
 
 
-@pytest.mark.parametrize("name", ["qwen3_5", "gemma4"])
+@pytest.mark.parametrize("name", ["qwen3_5", "gemma4", "gpt_oss"])
 def test_sequences_of_a_hybrid_give_what_they_give_alone(saved, monkeypatch, name):
     alone = load(saved[0] / name, context=48, devices=["reference"])
     monkeypatch.setattr(batch, "MAX_TOKENS", 4)
@@ -208,6 +210,30 @@ def test_the_text_part_of_a_checkpoint_with_vision_loads(saved, tmp_path, name, 
     (tmp_path / "config.json").write_text(json.dumps({"model_type": kind, "text_config": text}))
     got = load(tmp_path, context=64, devices=["reference"]).logits(TOKENS, all=True)
     assert relative_error(got, wanted[name]) < FLOAT16_CACHE
+
+
+def test_experts_in_mxfp4_stay_packed_and_give_what_their_values_do(saved, tmp_path):
+    import torch
+    from safetensors.numpy import load_file, save_file
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    floats, packed, random = load_file(saved[0] / "gpt_oss/model.safetensors"), {}, np.random.default_rng(0)
+    for name in [name for name in floats if name.endswith("_proj")]:
+        count, columns, rows = floats[name].shape
+        packed[f"{name}_blocks"] = codes = random.integers(0, 256, (count, rows, columns // 32, 16), np.uint8)
+        packed[f"{name}_scales"] = scales = random.integers(120, 124, codes.shape[:-1], np.uint8)
+        values = convert_moe_packed_tensors(torch.tensor(codes), torch.tensor(scales), dtype=torch.float32)
+        floats[name] = np.ascontiguousarray(values.numpy())
+    packed |= {name: array for name, array in floats.items() if not name.endswith("_proj")}
+    config, logits = json.loads((saved[0] / "gpt_oss/config.json").read_text()), []
+    for weights, more in ((floats, {}), (packed, {"quantization_config": {"quant_method": "mxfp4"}})):
+        (folder := tmp_path / str(len(logits))).mkdir()
+        save_file(weights, folder / "model.safetensors")
+        (folder / "config.json").write_text(json.dumps(config | more))
+        logits.append((model := load(folder, context=64, devices=["reference"])).logits(TOKENS, all=True))
+    assert [node.inputs[1].dtype for node in model.plan.graph.nodes if node.op == "expert_linear"] == ["mxfp4"] * 6
+    assert relative_error(*logits) < 1e-9
+    assert relative_error(load(folder, context=64).logits(TOKENS, all=True), logits[0]) < 0.01
 
 
 def test_a_converted_mistral_has_lost_its_window_until_the_key_is_added(saved):

@@ -192,8 +192,8 @@ def test_quantising_on_load_equals_loading_a_quantised_file(tmp_path, dtype, dev
 
 
 def test_a_file_of_a_type_without_kernels_runs_as_float32(tmp_path):
-    tiny, kind = TinyLlama(), gguf.GGMLQuantizationType.MXFP4
-    model = load(tiny.save_gguf(tmp_path, dtype="mxfp4"))
+    tiny, kind = TinyLlama(hidden_size=256, intermediate_size=256, head_dim=64), gguf.GGMLQuantizationType.TQ2_0
+    model = load_on_reference(tiny.save_gguf(tmp_path, dtype="tq2_0"))
     for name, array in tiny.weights.items():
         tiny.weights[name] = gguf.dequantize(gguf.quantize(array, kind), kind) if array.ndim == 2 else array
     assert_matches(model, tiny)

@@ -25,7 +25,7 @@ def vocabulary(name):
 @pytest.mark.parametrize("name", ["gpt-2", "llama-bpe", "qwen2", "qwen35", "llama-spm", "phi-3", "gemma-4"])
 def test_every_case_gives_exactly_its_ids_and_decodes_to_its_text(name):
     path, tokenizer = vocabulary(name), load_tokenizer(vocabulary(name))
-    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split(SEPARATOR)[:-1]
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(SEPARATOR).split(SEPARATOR)
     lines = path.with_suffix(".gguf.out").read_text().splitlines()
     assert len(texts) > 40
     for text, line in zip(texts, lines, strict=True):

@@ -67,7 +67,7 @@ class Llama(Decoder):
         q = self.rotated(layer, f"blk.{layer}.attn_q", self.project(f"blk.{layer}.attn_q", x, self.heads))
         k = self.rotated(layer, f"blk.{layer}.attn_k", self.project(f"blk.{layer}.attn_k", x, self.kv_heads))
         v = self.project(f"blk.{layer}.attn_v", x, self.kv_heads)
-        return self.batch.attend(q, k, v, scale=self.scale(layer), window=self.window(layer))
+        return self.batch.attend(q, k, v, scale=self.scale(layer), window=self.window(layer), sinks=self.sinks(layer))
 
     def feed_forward(self, layer: int, x: gg.Tensor) -> gg.Tensor:
         gate = self.linear(f"blk.{layer}.ffn_gate", x, self.hidden_width(layer))
@@ -92,6 +92,10 @@ class Llama(Decoder):
     def scale(self, layer: int) -> float:
         """The factor on attention's scores."""
         return float(self.rotary.magnitude**2 / self.head_dim**0.5)
+
+    def sinks(self, layer: int) -> gg.Tensor | None:
+        """For each head, the score of one more key, whose value is zero."""
+        return None
 
     def window(self, layer: int) -> int | None:
         """How many of the latest tokens a query sees, if not all. As GGUF, a Mistral is a Llama."""
