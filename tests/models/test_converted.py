@@ -236,6 +236,14 @@ def test_experts_in_mxfp4_stay_packed_and_give_what_their_values_do(saved, tmp_p
     assert relative_error(load(folder, context=64).logits(TOKENS, all=True), logits[0]) < 0.01
 
 
+@pytest.mark.filterwarnings("ignore:<top_k")
+def test_a_mixture_with_sinks_and_a_ring_runs_on_webgpu(saved, monkeypatch):
+    monkeypatch.setattr(batch, "MAX_TOKENS", 8)
+    model = load(saved[0] / "gpt_oss", context=40, devices=["webgpu:0", "reference"])
+    assert {step.device.name for step in model.plan.steps if step.kernel == "dot"} == {"webgpu:0"}
+    assert relative_error(model.logits(TOKENS, all=True), saved[1]["gpt_oss"]) < FLOAT16_CACHE
+
+
 def test_a_converted_mistral_has_lost_its_window_until_the_key_is_added(saved):
     from gguf import GGUFReader
 
