@@ -35,7 +35,7 @@ def run(
     threads: options.Threads = None,
     revision: options.Revision = None,
 ) -> None:
-    """Answer a prompt, or continue it if the model has no chat template. The speed goes to stderr."""
+    """Answer a prompt, or continue it. The text goes to stdout, and the speed to stderr."""
     sampling = asdict(Sampler(temperature, top_k, top_p, min_p, seed))  # checked before the wait for the model
     prompt = _read_prompt(prompt, prompt_file)
     model = options.load_model(name, context, quantize, devices, threads, revision)
