@@ -8,7 +8,7 @@ ON_LAVAPIPE = VK_DRIVER_FILES="$(CURDIR)/.venv/lavapipe/share/vulkan/icd.d/lvp_i
 WINDOWS := .venv/windows
 WINE = WINEPREFIX="$(CURDIR)/$(WINDOWS)/wine" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml=" wine
 
-.PHONY: demo help test test-all test-full test-webgpu test-emulated test-windows lint bench check-cuda browsers wine
+.PHONY: demo help test test-all test-full test-long test-webgpu test-emulated test-windows lint bench check-cuda browsers wine
 
 ## Builds, places, computes, checks and draws a small graph.
 demo: .venv/.installed-viz
@@ -26,7 +26,11 @@ test-all: test test-full test-emulated
 
 ## The tests that need a model, PyTorch, a browser or a driver, or take long. It needs micromamba, npm and apt-get.
 test-full: .venv/.installed-dev .venv/.installed-oracles browsers $(WEBGPU_TOOLS)
-	$(ON_LAVAPIPE) $(PYTEST) -m full
+	$(ON_LAVAPIPE) $(PYTEST) -m "full and not long"
+
+## The few tests that take longest, which test-all leaves out. Run them before a release.
+test-long: .venv/.installed-dev .venv/.installed-oracles $(WEBGPU_TOOLS)
+	$(ON_LAVAPIPE) $(PYTEST) -m long
 
 ## The WebGPU backend's tests, on a software driver. It needs micromamba and npm.
 test-webgpu: .venv/.installed-dev $(WEBGPU_TOOLS)

@@ -238,6 +238,7 @@ print(len(workers))
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_memory_levels_off_over_many_lengths_and_many_plans(run_python):
     script = """
 import gc

@@ -72,6 +72,7 @@ def test_a_hub_model_is_quantised_and_run(ggjit):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_a_gguf_file_gives_transformers_greedy_text(ggjit, tmp_path):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer

@@ -250,6 +250,7 @@ def test_every_function_in_the_source_is_called_through_the_real_bindings(double
 
 @pytest.mark.full
 @pytest.mark.parametrize("function", sorted({*FUNCTIONS} - {*RELEASES, "cuGetErrorString", "cublasGetProperty"}))
+@pytest.mark.long
 def test_a_failure_of_any_function_is_an_error_that_names_it(double, held, function):
     cublas.provide(double, 12)
     held()

@@ -27,7 +27,7 @@ def ptxas():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80"])
+@pytest.mark.parametrize("architecture", [pytest.param("sm_75", marks=pytest.mark.long), "sm_80"])
 def test_ptxas_assembles_every_kernel_with_no_spill(ggjit, tmp_path, architecture):
     """sm_90 has the kernels of sm_80."""
     ops = {op for op in ops_with_kernels() if architecture == "sm_80" or op in BY_ARCHITECTURE}

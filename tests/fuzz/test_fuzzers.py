@@ -37,6 +37,7 @@ def test_any_input_gives_a_result_or_a_clear_error(fuzzer, device, first, count,
 
 @full
 @pytest.mark.parametrize(("fuzzer", "count", "best"), [("graphs", 60, "computed"), ("headers", 500, "opened though")])
+@pytest.mark.long
 def test_so_does_any_input_that_coverage_leads_to(fuzzer, count, best):
     output = output_of("tests.fuzz.guided", fuzzer, "--count", count)
     assert int(re.search(rf"^{count} inputs: .*?(\d+) {best}", output, re.MULTILINE)[1]) >= count // 20

@@ -67,6 +67,7 @@ def test_a_numba_function_has_no_unwind_table_on_windows():
 
 @pytest.mark.full
 @pytest.mark.parametrize(("triple", "name"), [(MAC_ARM, "neon_i8mm"), (MAC_X86, "avx512_vnni"), (WINDOWS, "generic")])
+@pytest.mark.long
 def test_every_kernel_needs_just_what_the_loader_gives(triple, name):
     """On x86, only the conversions of half floats need other helpers under macOS than under Windows."""
     isa, found, routines = all_isas()[name], {}, {}

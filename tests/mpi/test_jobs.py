@@ -23,6 +23,7 @@ def test_the_tests_on_rank_0_pass_over_tcp(tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_the_long_tests_on_rank_0_pass(tmp_path):
     status, out, err = launching.run(3, "-c", INSIDE, tmp_path, "-m", "full")
     assert status == 0, out + err

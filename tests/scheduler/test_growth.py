@@ -57,6 +57,7 @@ def test_ten_times_the_nodes_take_at_most_fifteen_times_the_work(build, options,
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_a_chain_of_a_hundred_thousand_nodes_runs():
     assert gg.compile(chain(100_000))(x=[1, 2]).tolist() == [1, 2]
 

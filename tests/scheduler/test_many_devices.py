@@ -93,6 +93,7 @@ def test_random_graphs_match_numpy_with_the_cpu_among_the_devices(seed):
 
 @pytest.mark.full
 @pytest.mark.parametrize("seed", range(40, 48))
+@pytest.mark.long
 def test_more_and_larger_random_graphs_match_numpy(seed):
     check_calls(seed, steps=30)
     check_submissions(seed)

@@ -36,6 +36,7 @@ def test_a_small_llama_matches_numpy_with_no_optional_feature(plain_gpu, tmp_pat
     assert error(got, llama.logits(tokens).astype(np.float32)) < 1e-5
 
 
+@pytest.mark.long
 def test_smollm2_in_q4_k_m_agrees_with_the_cpu_whole_and_split(gpu, tmp_path, monkeypatch, capsys):
     """One test, as the file and the plans cost more than the checks."""
     path = tmp_path / "q4_k_m.gguf"
