@@ -13,7 +13,7 @@ from ggjit.formats.shards import fetch_shard, shard_paths
 from ggjit.formats.weights import Entry, Weights, cut_short
 
 _NUMBERED = re.compile(r"\d-of-\d")
-_TYPE_NAMES = {
+TYPE_NAMES = {
     "BOOL": "bool",
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -83,7 +83,7 @@ def _entry(path: Path, file: MappedFile, start: int, name: str, fields: Any) -> 
         case {"dtype": str(code), "shape": [*shape], "data_offsets": [begin, end]} if all(
             type(number) is int and 0 <= number < 2**63 for number in (*shape, begin, end)
         ):
-            entry = Entry(path, file, name, _TYPE_NAMES.get(code, code), tuple(shape), start + begin)
+            entry = Entry(path, file, name, TYPE_NAMES.get(code, code), tuple(shape), start + begin)
         case _:
             raise FormatError(f"{path}: tensor {name!r} needs a dtype, a shape and two offsets, all valid")
     if start + end > file.size:

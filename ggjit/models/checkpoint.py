@@ -47,10 +47,8 @@ class Checkpoint:
 
     def size(self, name: str, default: int | None = None, layer: int = 0) -> int:
         """GGUF may give a size for each layer."""
-        key = self.key(name)
-        return (
-            self.settings.for_layer(key, layer) if self.is_gguf and self.architecture.VARIED else self.settings
-        ).size(key, default)
+        key, is_varied = self.key(name), self.is_gguf and self.architecture.VARIED
+        return (self.settings.for_layer(key, layer) if is_varied else self.settings).size(key, default)
 
     def number(self, name: str, default: float | None = None) -> float:
         return self.settings.number(self.key(name), default)

@@ -20,6 +20,7 @@ class Decoder(ABC):
     DERIVED: ClassVar[tuple[str, ...]] = ()  # endings of stored tensors that follow from the settings
     TRANSPOSED: ClassVar[bool] = False  # transformers stores the blocks' matrices as (in, out)
     BIASED: ClassVar[tuple[str, ...]] = ()  # beginnings of the layers that have a bias, unless the config says
+    FFN_NORM: ClassVar[str] = "ffn_norm"  # GGUF's name for the norm before the feed-forward layer
     VARIED: ClassVar[bool] = False  # its layers may differ in size
     TIED: ClassVar[bool] = False  # the default of `tie_word_embeddings`
 
@@ -55,8 +56,12 @@ class Decoder(ABC):
 
     def finish_block(self, layer: int, h: gg.Tensor, attended: gg.Tensor) -> gg.Tensor:
         """The rest of a block, in which each row is computed alone."""
-        h = self.residual(h, self.linear(f"blk.{layer}.attn_output", attended, self.width))
-        return self.residual(h, self.feed_forward(layer, self.norm(f"blk.{layer}.ffn_norm", h)))
+        h = self.residual(h, self.linear(f"blk.{layer}.{self.output_name(layer)}", attended, self.width))
+        return self.residual(h, self.feed_forward(layer, self.norm(f"blk.{layer}.{self.FFN_NORM}", h)))
+
+    def output_name(self, layer: int) -> str:
+        """That of the projection after attention."""
+        return "attn_output"
 
     def residual(self, h: gg.Tensor, branch: gg.Tensor) -> gg.Tensor:
         return h + branch

@@ -28,3 +28,8 @@ def merge(text: str, rank: Callable[[str, str], float | None]) -> list[str]:
             offer(before[left], left)
             offer(left, end)
     return [piece for piece in pieces if piece]
+
+
+def ranks_of(merges: list[str]) -> dict[str, int]:
+    """The rank of each merge is its place in the list. Of equal ones, the first counts."""
+    return dict(zip(reversed(merges), range(len(merges), 0, -1), strict=True))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ggjit.caching import cached_property
-from ggjit.models.merging import merge
+from ggjit.models.merging import merge, ranks_of
 from ggjit.models.settings import Settings
 from ggjit.models.tokenizer_gguf import GgufTokenizer
 
@@ -68,7 +68,7 @@ class ByteLevelTokenizer(GgufTokenizer):
 
     @cached_property
     def _ranks(self) -> dict[str, int]:
-        return dict(zip(reversed(self._merges), range(len(self._merges), 0, -1), strict=True))  # the first wins
+        return ranks_of(self._merges)
 
     def _plain_ids(self, text: str) -> Iterator[int]:
         text = unicodedata.normalize("NFC", text) if self._composes else text

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ggjit.caching import cached_property
-from ggjit.models.merging import merge
+from ggjit.models.merging import merge, ranks_of
 from ggjit.models.settings import Settings
 from ggjit.models.tokenizer_gguf import GgufTokenizer, role_key
 
@@ -53,8 +53,7 @@ class GemmaTokenizer(SentencePieceTokenizer):
 
     @cached_property
     def _ranks(self) -> dict[str, int]:
-        merges = self._metadata.list_of("tokenizer.ggml.merges", str)
-        return dict(zip(reversed(merges), range(len(merges), 0, -1), strict=True))  # the first wins
+        return ranks_of(self._metadata.list_of("tokenizer.ggml.merges", str))
 
     def _plain_ids(self, text: str) -> Iterator[int]:
         for run in re.findall("\n+|[^\n]+", text):

@@ -16,7 +16,7 @@ from ggjit.buffers.mapped import MappedFile
 from ggjit.errors import FormatError, NotFoundError
 from ggjit.formats.files import MAX_JSON_BYTES, parse_json
 from ggjit.formats.identify import identify
-from ggjit.formats.safetensors import read_header
+from ggjit.formats.safetensors import TYPE_NAMES, read_header
 from ggjit.formats.weights import cut_short
 from ggjit.graph.dtypes import DType
 from ggjit.graph.leaves import Source
@@ -25,8 +25,7 @@ VERSION = 1
 """It goes up when a file may hold what earlier releases would misread. Every earlier version must still load."""
 
 _ALIGNMENT = 64
-_CODES = {"bool": "BOOL", "bfloat16": "BF16", "complex64": "C64"}
-_CODES |= {f"{kind}{bits}": f"{kind[0].upper()}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)}
+_CODES = {name: code for code, name in TYPE_NAMES.items()} | {"complex64": "C64"}
 
 
 class Stored(NamedTuple):

@@ -39,13 +39,12 @@ class Gemma3Text(Llama):
     def __init__(self, checkpoint: Checkpoint, batch: Batch) -> None:
         super().__init__(checkpoint, batch)
         config = checkpoint.settings
-        config.choice("hidden_activation", "activation", ["gelu_pytorch_tanh"], default="gelu_pytorch_tanh")
         checkpoint.require("attn_logit_softcapping", None)
         if config.values.get("use_bidirectional_attention") not in (None, False, "vision"):
             raise config.error("use_bidirectional_attention is set; only causal attention is supported")
 
     def check_activation(self) -> None:
-        """Gemma ignores `hidden_act`."""
+        self.checkpoint.settings.choice("hidden_activation", "activation", ["gelu_pytorch_tanh"], "gelu_pytorch_tanh")
 
     def read_rotary(self) -> Rotary:
         return read_rotary(self.checkpoint, self.head_size(False), layer_type="full_attention")

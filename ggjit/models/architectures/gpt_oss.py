@@ -36,6 +36,7 @@ class GptOss(Llama):
         },
     }
     BIASED: ClassVar[tuple[str, ...]] = ("attn", "ffn")
+    FFN_NORM = "post_attention_norm"
     PERMUTED = False
 
     def window(self, layer: int) -> int | None:
@@ -44,10 +45,6 @@ class GptOss(Llama):
 
     def sinks(self, layer: int) -> gg.Tensor:
         return self.checkpoint.floats(f"blk.{layer}.attn_sinks.weight", self.heads)
-
-    def finish_block(self, layer: int, h: gg.Tensor, attended: gg.Tensor) -> gg.Tensor:
-        h = h + self.linear(f"blk.{layer}.attn_output", attended, self.width)
-        return h + self.feed_forward(layer, self.norm(f"blk.{layer}.post_attention_norm", h))
 
     def feed_forward(self, layer: int, x: gg.Tensor) -> gg.Tensor:
         checkpoint, size, (shares, chosen) = self.checkpoint, self.hidden_width(layer), route(self.checkpoint, layer, x)

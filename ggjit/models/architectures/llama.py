@@ -70,9 +70,12 @@ class Llama(Decoder):
         return self.batch.attend(q, k, v, scale=self.scale(layer), window=self.window(layer), sinks=self.sinks(layer))
 
     def feed_forward(self, layer: int, x: gg.Tensor) -> gg.Tensor:
-        gate = self.linear(f"blk.{layer}.ffn_gate", x, self.hidden_width(layer))
-        up = self.linear(f"blk.{layer}.ffn_up", x, self.hidden_width(layer))
-        return self.linear(f"blk.{layer}.ffn_down", self.activation(gate) * up, self.width)
+        return self.gated(layer, x, self.hidden_width(layer))
+
+    def gated(self, layer: int, x: gg.Tensor, size: int, ending: str = "") -> gg.Tensor:
+        """A gated feed-forward layer, whose weights' names may have an ending."""
+        gate, up = (self.linear(f"blk.{layer}.ffn_{part}{ending}", x, size) for part in ("gate", "up"))
+        return self.linear(f"blk.{layer}.ffn_down{ending}", self.activation(gate) * up, self.width)
 
     def activation(self, x: gg.Tensor) -> gg.Tensor:
         return gg.silu(x)

@@ -23,12 +23,8 @@ class Qwen35MoeText(Qwen35Text):
     }
 
     def feed_forward(self, layer: int, x: gg.Tensor) -> gg.Tensor:
-        checkpoint, name = self.checkpoint, f"blk.{layer}.ffn"
-        gate, up = (
-            self.linear(f"{name}_{part}_shexp", x, checkpoint.size("expert_shared_feed_forward_length"))
-            for part in ("gate", "up")
-        )
-        share = checkpoint.row(f"{name}_gate_inp_shexp.weight", self.width)
-        shared = self.linear(f"{name}_down_shexp", gg.silu(gate) * up, self.width) * gg.sigmoid(gg.linear(x, share))
+        checkpoint = self.checkpoint
+        share = gg.sigmoid(gg.linear(x, checkpoint.row(f"blk.{layer}.ffn_gate_inp_shexp.weight", self.width)))
+        shared = self.gated(layer, x, checkpoint.size("expert_shared_feed_forward_length"), "_shexp") * share
         size = checkpoint.size("expert_feed_forward_length")
         return shared + mixture(checkpoint, layer, x, route(checkpoint, layer, x), size)

@@ -32,6 +32,7 @@ class Qwen35Text(Qwen3):
         "ssm_norm": "linear_attn.norm",
         "ssm_out": "linear_attn.out_proj",
     }
+    FFN_NORM = "post_attention_norm"
     GAINS_FROM_ONE = True
 
     def __init__(self, checkpoint: Checkpoint, batch: Batch) -> None:
@@ -49,11 +50,8 @@ class Qwen35Text(Qwen3):
         usual = "linear_attention" if config.for_layer(key, layer).flag(key, by_interval) else "full_attention"
         return self.layer_type(layer, "linear_attention", usual) == "linear_attention"
 
-    def finish_block(self, layer: int, h: gg.Tensor, attended: gg.Tensor) -> gg.Tensor:
-        h = h + self.linear(
-            f"blk.{layer}.{'ssm_out' if self.is_linear(layer) else 'attn_output'}", attended, self.width
-        )
-        return h + self.feed_forward(layer, self.norm(f"blk.{layer}.post_attention_norm", h))
+    def output_name(self, layer: int) -> str:
+        return "ssm_out" if self.is_linear(layer) else super().output_name(layer)
 
     def attention(self, layer: int, x: gg.Tensor) -> gg.Tensor:
         if self.is_linear(layer):
